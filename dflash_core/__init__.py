@@ -1,0 +1,1 @@
+"""Everything that DFlash Lens does, without its user interface."""

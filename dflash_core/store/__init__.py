@@ -1,0 +1,1 @@
+"""The data folder: saved configs, runs and uploads."""

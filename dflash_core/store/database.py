@@ -1,0 +1,80 @@
+"""The SQLite file that the dashboard, the command line and the workers share."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from dflash_core.errors import InputError
+from dflash_core.store.home import HOME_VARIABLE, data_folder
+
+BUSY_TIMEOUT_S = 30
+
+# Entry i takes a store from format i to format i + 1. Append to this list; never change a released entry.
+MIGRATIONS = (
+    """
+    CREATE TABLE configs (
+        id TEXT PRIMARY KEY, created REAL NOT NULL, drafter TEXT NOT NULL, target TEXT NOT NULL,
+        bare INTEGER NOT NULL, document TEXT NOT NULL, origins TEXT NOT NULL
+    );
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL NOT NULL, kind TEXT NOT NULL, status TEXT NOT NULL,
+        drafter TEXT, target TEXT, request TEXT NOT NULL, holds TEXT NOT NULL, processes TEXT NOT NULL,
+        stop_requested INTEGER NOT NULL DEFAULT 0, progress TEXT NOT NULL DEFAULT '{}',
+        facts TEXT NOT NULL DEFAULT '{}', error TEXT, ended REAL
+    );
+    CREATE TABLE entries (
+        id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, kind TEXT NOT NULL,
+        body TEXT NOT NULL
+    );
+    CREATE INDEX entries_of_a_run ON entries (run, kind, id);
+    CREATE TABLE library (
+        location TEXT PRIMARY KEY, created REAL NOT NULL, name TEXT NOT NULL, note TEXT NOT NULL DEFAULT '',
+        kind TEXT NOT NULL, size_bytes INTEGER NOT NULL
+    );
+    CREATE TABLE digests (
+        path TEXT PRIMARY KEY, size_bytes INTEGER NOT NULL, modified_ns INTEGER NOT NULL, sha256 TEXT NOT NULL
+    );
+    """,
+)
+FORMAT_VERSION = len(MIGRATIONS)
+
+
+@contextmanager
+def database() -> Iterator[sqlite3.Connection]:
+    """A connection whose writes are committed together when the block ends."""
+    path = data_folder() / "store.sqlite3"
+    try:
+        with closing(sqlite3.connect(path, timeout=BUSY_TIMEOUT_S)) as connection:
+            connection.row_factory = sqlite3.Row
+            if _version(connection) != FORMAT_VERSION:
+                _migrate(connection, path)
+            connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
+            with connection:
+                yield connection
+    except sqlite3.DatabaseError as error:
+        if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
+            raise
+        raise InputError(
+            f"The store {path} cannot be used: {error}. Free some space, restore it, or set {HOME_VARIABLE} to "
+            "another folder."
+        ) from None
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    with FileLock(path.with_suffix(".lock")):
+        version = _version(connection)
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {version}, from a newer DFlash Lens; this one reads up to {FORMAT_VERSION}. "
+                "Upgrade it. The store was left as it is."
+            )
+        connection.execute("PRAGMA journal_mode = WAL")
+        for reached, script in enumerate(MIGRATIONS[version:], start=version + 1):
+            connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
