@@ -1,0 +1,1 @@
+"""From bytes to a tensor listing. No weight is read here."""

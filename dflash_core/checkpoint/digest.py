@@ -1,0 +1,29 @@
+"""A checkpoint's SHA-256: its file's own, or for shards the SHA-256 of their hex digests in order."""
+
+import hashlib
+from functools import partial
+
+from dflash_core.checkpoint.files import Progress, reading
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.store.digests import file_digest, known_digest
+
+
+def checkpoint_digest(checkpoint: Checkpoint, progress: Progress) -> str:
+    folder = checkpoint.fetch(progress)
+    with reading(folder):
+        names = checkpoint.weight_files
+        return _combined([file_digest(folder / name, partial(progress, f"Hashing {name}")) for name in names])
+
+
+def known_checkpoint_digest(checkpoint: Checkpoint) -> str | None:
+    """Without reading any weights."""
+    folder = checkpoint.files.local_folder
+    if folder is None or checkpoint.unrunnable:
+        return None
+    with reading(folder):
+        digests = [known_digest(folder / name) for name in checkpoint.weight_files]
+    return None if None in digests else _combined(list(filter(None, digests)))
+
+
+def _combined(digests: list[str]) -> str:
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()

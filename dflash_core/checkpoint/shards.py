@@ -1,0 +1,119 @@
+"""Which of a folder's files make one checkpoint."""
+
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from dflash_core.checkpoint.files import Files
+from dflash_core.checkpoint.foreign import GGUF, PICKLE, PICKLE_SUFFIXES
+from dflash_core.checkpoint.header import MAX_TENSORS, Header, read_header
+from dflash_core.checkpoint.listing import read_json_file
+from dflash_core.errors import InputError
+from dflash_core.units import shown, some
+
+INDEX_SUFFIX = ".safetensors.index.json"
+_SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,5})-of-(?P<count>\d{1,5})\.safetensors")
+_NOT_WEIGHTS = re.compile(r"\.|(.*[_.-])?(optim|scheduler|rng_state|train(er|ing)_(state|args)|mask_embedding)")
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """Sorts checkpoint-900 before checkpoint-1000."""
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
+
+
+def holds_weights(name: str) -> bool:
+    return name.lower().endswith(".safetensors") and not _NOT_WEIGHTS.match(name)
+
+
+def entry_points(names: Iterable[str]) -> list[str]:
+    """One name for each checkpoint in a folder: its index, one of its shards or its only file. The last is the best."""
+    ordered = sorted(names, key=natural_order)
+    indexes = [name for name in ordered if name.endswith(INDEX_SUFFIX) and not _NOT_WEIGHTS.match(name)]
+    weights = [name for name in ordered if holds_weights(name)]
+    if indexes and "model.safetensors" not in weights:
+        return sorted(indexes, key=lambda name: name.startswith("model."))
+    one_of_each = {_SHARD.sub(r"\g<stem>*-of-\g<count>", name): name for name in weights}
+    return sorted(one_of_each.values(), key=lambda name: name == "model.safetensors")
+
+
+def read_headers(files: Files, entry: str) -> tuple[Header, ...]:
+    """The headers of the checkpoint that the file `entry` belongs to."""
+    if entry.endswith(".index.json"):
+        return _indexed(files, entry)
+    if shard := _SHARD.fullmatch(entry):
+        index = shard["stem"].rstrip("-_.") + INDEX_SUFFIX
+        if index in files.sizes and entry in _weight_map(files, index).values():
+            return _indexed(files, index)
+    return _joined(_headers(files, _shard_set(entry)))
+
+
+def unnumbered_shards(files: Files, entries: list[str]) -> tuple[Header, ...] | None:
+    """Several files are one checkpoint if no tensor name comes twice."""
+    if len(entries) < 2 or "model.safetensors" in entries or any(_SHARD.match(e) or ".index." in e for e in entries):
+        return None
+    try:
+        _joined(_headers(files, entries[-2:]))  # Settles a folder of training steps without reading them all.
+        return _joined(_headers(files, entries))
+    except InputError:
+        return None
+
+
+def why_no_weights(names: Iterable[str]) -> str | None:
+    """Name a file that holds the weights in a form that we do not read."""
+    for name in sorted(names):
+        if name.endswith(PICKLE_SUFFIXES) and not _NOT_WEIGHTS.match(name):
+            return f"{name} {PICKLE}"
+        if name.endswith(".gguf"):
+            return f"{name} {GGUF}"
+    return None
+
+
+def _shard_set(name: str) -> list[str]:
+    shard = _SHARD.fullmatch(name)
+    if not shard or not 0 < int(shard["number"]) <= int(shard["count"]):
+        return [name]
+    width = len(shard["count"]) if len(shard["number"]) == len(shard["count"]) else 0
+    return [f"{shard['stem']}{i:0{width}}-of-{shard['count']}.safetensors" for i in range(1, int(shard["count"]) + 1)]
+
+
+def _headers(files: Files, names: list[str]) -> tuple[Header, ...]:
+    if missing := [name for name in names if name not in files.sizes]:
+        raise InputError(f"{len(missing)} of {len(names)} shards missing: {some(missing)}. Download or copy them too.")
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        return tuple(pool.map(lambda name: read_header(name, files.sizes[name], partial(files.read, name)), names))
+
+
+def _joined(headers: tuple[Header, ...]) -> tuple[Header, ...]:
+    homes: dict[str, str] = {}
+    for header in headers:
+        for tensor in header.tensors:
+            if (first := homes.setdefault(tensor.name, header.file)) != header.file:
+                raise InputError(
+                    f"Tensor {shown(tensor.name)} is in both {first} and {header.file}, so they are not shards of "
+                    "one checkpoint."
+                )
+    if len(homes) > MAX_TENSORS:
+        raise InputError(f"The shards list {len(homes):,} tensors; the limit is {MAX_TENSORS:,}.")
+    return headers
+
+
+def _weight_map(files: Files, index: str) -> dict[str, str]:
+    file = read_json_file(files, index)
+    weight_map = file.content.get("weight_map") if file else None
+    if not isinstance(weight_map, dict) or not weight_map or not all(isinstance(v, str) for v in weight_map.values()):
+        raise InputError(f"{index} has no weight_map from tensor names to shard files, so it is not a shard index.")
+    return weight_map
+
+
+def _indexed(files: Files, index: str) -> tuple[Header, ...]:
+    weight_map = _weight_map(files, index)
+    headers = _joined(_headers(files, sorted(set(weight_map.values()), key=natural_order)))
+    homes = {tensor.name: header.file for header in headers for tensor in header.tensors}
+    if homes != weight_map:
+        name = min(name for name, _ in homes.items() ^ weight_map.items())
+        raise InputError(
+            f"{index} and the shards disagree: the index puts {shown(name)} in {weight_map.get(name, 'no shard')}, "
+            f"but it is in {homes.get(name, 'none of them')}. They come from different saves: fetch them together."
+        )
+    return headers
