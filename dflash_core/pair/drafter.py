@@ -1,0 +1,58 @@
+"""A checkpoint read as a drafter."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dflash_core.checkpoint.jsonfile import JsonFile
+from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
+from dflash_core.errors import InputError
+from dflash_core.pair.kind import Kind, kind_of, kind_of_config
+from dflash_core.pair.layout import Stated, read_stated
+from dflash_core.pair.proof import Proof, prove
+from dflash_core.pair.speculators import as_authors_layout
+from dflash_core.units import shown, some
+
+
+@dataclass(frozen=True, eq=False)
+class DrafterFiles:
+    checkpoint: Checkpoint
+    kind: Kind
+    proof: Proof | None
+    """None for a config with no weights."""
+    config: JsonFile | None
+    """None for a bare file."""
+    notes: tuple[str, ...]
+
+    @cached_property
+    def stated(self) -> Stated | None:
+        return read_stated(as_authors_layout(self.config.content)) if self.config else None
+
+    @property
+    def has_mask_embedding(self) -> bool:
+        return MASK_EMBEDDING_FILE in self.checkpoint.files.sizes
+
+
+def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: bool = False) -> DrafterFiles:
+    """`config` stands in for the drafter's own; `bare` sets that aside."""
+    kind, notes = kind_of(checkpoint), checkpoint.notes
+    if not checkpoint.headers:
+        return DrafterFiles(
+            checkpoint, kind if kind.is_drafter else Kind.DFLASH, None, config or checkpoint.config, notes
+        )
+    if not kind.is_drafter:
+        names = some([shown(tensor.name) for tensor in checkpoint.tensors], 3) or "none at all"
+        raise InputError(
+            f"{checkpoint.name} is not a drafter that we know: a DFlash drafter has fc.weight, hidden_norm.weight and "
+            f"layers.N tensors. Its tensors: {names}."
+        )
+    proof = prove(checkpoint, kind)
+    own = None if bare else checkpoint.config
+    if own and not config and _describes_another_model(own, proof):
+        own, notes = None, (*notes, "The config.json beside the drafter is another model's, so it is not used.")
+    return DrafterFiles(checkpoint, kind, proof, config or own, notes)
+
+
+def _describes_another_model(config: JsonFile, proof: Proof) -> bool:
+    """A drafter is often dropped into its target's folder."""
+    depth = read_stated(config.content).values.get("num_hidden_layers")
+    return kind_of_config(config.content) is Kind.TARGET and depth != proof.values.get("num_hidden_layers")

@@ -1,0 +1,102 @@
+"""The config for a pair: what the weights prove, then the drafter's own file, then the target, then guesses."""
+
+from typing import Any
+
+from dflash_core.errors import InputError
+from dflash_core.pair.config import Config, Origin, Provenance
+from dflash_core.pair.fields import ARCHITECTURES, FIELDS, SIZES
+from dflash_core.pair.guesses import guesses
+from dflash_core.pair.kind import Kind
+from dflash_core.pair.layout import with_values
+from dflash_core.pair.pair import Pair
+from dflash_core.pair.releases import Release
+from dflash_core.pair.spec import SLIDING
+from dflash_core.units import shown, some
+
+Sourced = dict[str, tuple[Any, Provenance]]
+
+# In a complete config, leaving one of these out is itself a statement.
+_MEANINGFUL_ABSENCE = ("layer_types", "sliding_window", "is_causal", "rope_scaling", "partial_rotary_factor")
+
+
+def generate_config(pair: Pair, *, releases: tuple[Release, ...] | None = None) -> Config:
+    """The file that the authors' package, vLLM and SGLang all load, with every value's origin."""
+    drafter = pair.drafter
+    if not drafter.kind.drafts_blocks:
+        raise InputError(
+            f"{drafter.checkpoint.name} is not a DFlash drafter ({drafter.kind.label}), so has no such config."
+        )
+    ranked = guesses(pair, releases)
+    found: Sourced = {name: (best.value, Provenance(Origin.GUESS, best.reason)) for name, (best, *_) in ranked.items()}
+    found |= _from_layout(pair) | _from_target(pair) | _from_file(pair) | _from_weights(pair)
+    if unknown := [name for name in SIZES if name not in found]:
+        source = "Its tensors do not show" if drafter.proof else "Its config does not state"
+        raise InputError(f"{drafter.checkpoint.name} cannot be given a config. {source} {some(unknown, 6)}.")
+    slides, source = SLIDING in found["layer_types"][0], found["layer_types"][1].origin
+    found["use_sliding_window"] = (slides, Provenance(source, "follows layer_types"))
+    if found["sliding_window"][1].origin is Origin.GUESS:
+        window = next(guess for guess in ranked["sliding_window"] if (guess.value is not None) == slides)
+        found["sliding_window"] = (window.value, Provenance(Origin.GUESS, window.reason))
+    ordered = {name: found[name] for name in FIELDS if name in found}
+    document = with_values(drafter.stated.document if drafter.stated else {}, {n: v for n, (v, _) in ordered.items()})
+    return Config(document, {name: provenance for name, (_, provenance) in ordered.items()})
+
+
+def _from_layout(pair: Pair) -> Sourced:
+    source = Origin.WEIGHTS if pair.drafter.proof else Origin.GUESS
+    name = ARCHITECTURES.get(pair.drafter.kind, ARCHITECTURES[Kind.DFLASH])[0]
+    return {
+        "architectures": ([name], Provenance(Origin.GUESS, "the class that all three engines know")),
+        "model_type": ("qwen3", Provenance(source, "layers with q_norm and k_norm are Qwen3's")),
+        "tie_word_embeddings": (False, Provenance(source, "no tensor serves as both embedding and head")),
+    }
+
+
+def _from_target(pair: Pair) -> Sourced:
+    target = pair.target
+    values = {
+        "vocab_size": (target.vocab_size, "the target's vocabulary, whose embedding the drafter shares"),
+        "num_target_layers": (target.num_hidden_layers, "the target's num_hidden_layers"),
+        "max_position_embeddings": (target.max_position_embeddings, "the target's longest context"),
+    }
+    fallback = Provenance(Origin.GUESS, "Qwen3Config's default, since the target's files do not state one")
+    return {
+        name: (value, Provenance(Origin.TARGET, evidence)) if value else (FIELDS[name].absent, fallback)
+        for name, (value, evidence) in values.items()
+    }
+
+
+def _from_file(pair: Pair) -> Sourced:
+    file, stated = pair.drafter.config, pair.drafter.stated
+    if file is None or stated is None:
+        return {}
+    for message in stated.unreadable.values():
+        raise InputError(f"In {file.name}, {message}")
+    left_out = Provenance(Origin.FILE, f"{file.name} leaves it unset, which engines read as this")
+    found = {name: (stated[name], left_out) for name in _MEANINGFUL_ABSENCE if "hidden_size" in stated.values}
+    return found | {name: (v, Provenance(Origin.FILE, f"stated in {file.name}")) for name, v in stated.values.items()}
+
+
+def _from_weights(pair: Pair) -> Sourced:
+    proof, stated = pair.drafter.proof, pair.drafter.stated.values if pair.drafter.stated else {}
+    if proof is None:
+        return {}
+    fits = stated.get("architectures", [None])[0] in ARCHITECTURES.get(pair.drafter.kind, ())
+    proven = {}
+    for name, value in proof.values.items():
+        if stated.get(name, value) == value:
+            proven[name] = (value, Provenance(Origin.WEIGHTS, proof.evidence[name]))
+        elif not (name == "dtype" or (name == "architectures" and fits)):  # In these a file may rightly differ.
+            evidence = f"{proof.evidence[name]}; the drafter's config says {shown(stated[name])}"
+            proven[name] = (value, Provenance(Origin.WEIGHTS, evidence))
+    return proven
+
+
+def corrections(pair: Pair, config: Config) -> list[str]:
+    """Where the weights overruled the drafter's own config, in words."""
+    stated = pair.drafter.stated.values if pair.drafter.stated else {}
+    return [
+        f"{name} is {shown(config[name])}: {provenance.evidence}."
+        for name, provenance in config.origins.items()
+        if provenance.origin is Origin.WEIGHTS and stated.get(name, config[name]) != config[name]
+    ]

@@ -1,0 +1,121 @@
+"""The authors' config layout: what a file states, and how to change it so that every engine sees the change."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from dflash_core.pair.dotted import drop, find, put
+from dflash_core.pair.fields import AUX_LAYER_IDS, FIELDS, D, Field
+from dflash_core.pair.rope import scaling_of, with_scaling
+from dflash_core.pair.spec import FULL, SLIDING
+from dflash_core.pair.values import depth, is_mistyped, size, whole
+from dflash_core.units import shown
+
+FIRST_SLIDING_LAYER = 28  # Qwen3Config's default max_window_layers.
+
+
+@dataclass(frozen=True)
+class Stated:
+    """A config file, read once into typed values."""
+
+    document: dict[str, Any]
+    places: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each field, its value at every place that gives one, strongest first."""
+    values: dict[str, Any] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    mistyped: dict[str, str] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        """The stated value, or what engines assume without one."""
+        if name == "layer_types" and name not in self.values:
+            return [FULL] * int(self["num_hidden_layers"])
+        return self.values.get(name, FIELDS[name].absent)
+
+
+def read_stated(document: dict[str, Any]) -> Stated:
+    stated = Stated(document)
+    for setting in FIELDS.values():
+        for place in setting.places:
+            if (raw := find(document, place)) is not None:
+                _read_place(stated, setting, place, raw)
+    stated.values.update({name: next(iter(places.values())) for name, places in stated.places.items()})
+    stated.values.pop("rope_scaling", None)
+    if scaling := scaling_of(document.get("rope_scaling") or document.get("rope_parameters")):
+        stated.values["rope_scaling"] = scaling
+    for name in ("dflash_config", "rope_parameters"):
+        if not isinstance(document.get(name), dict | None):
+            stated.unreadable[name] = f"{name} is {shown(document[name])}, but must be an object, {{...}}."
+    stated.values.update(_implied_masks(stated))
+    return stated
+
+
+def _read_place(stated: Stated, setting: Field, place: str, raw: Any) -> None:
+    try:
+        value = setting.read(raw)
+    except ValueError as expected:
+        stated.unreadable[setting.name] = f"{place} is {shown(raw)}, but must be {expected}."
+        return
+    must_be_int = type(raw) is float and setting.read in (whole, size, depth)
+    if must_be_int or is_mistyped(raw, value):
+        stated.mistyped[setting.name] = f"{place} is written as {shown(raw)}, not as {shown(value)}."
+    stated.places.setdefault(setting.name, {})[place] = [i - 1 for i in value] if place == AUX_LAYER_IDS else value
+
+
+def _implied_masks(stated: Stated) -> dict[str, Any]:
+    """Masks that a file gives indirectly."""
+    document, layers = stated.document, stated["num_hidden_layers"]
+    implied: dict[str, Any] = {}
+    if find(document, D + "use_swa") and SLIDING not in stated["layer_types"]:  # As vLLM reads it.
+        implied = {"layer_types": [SLIDING] * layers, "is_causal": False}
+    elif "layer_types" not in stated.values and stated["use_sliding_window"] and stated["sliding_window"]:
+        try:
+            first = whole(document.get("max_window_layers", FIRST_SLIDING_LAYER))
+        except ValueError:
+            first = FIRST_SLIDING_LAYER
+        implied = {"layer_types": [SLIDING if i >= first else FULL for i in range(layers)]}
+    if document.get("model_type") == "muse_glimmer_assistant":  # Both servers key on this name.
+        implied["is_causal"] = False
+    return implied | {name: stated.values[name] for name in ("is_causal",) if name in stated.values}
+
+
+def with_values(document: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with each field set everywhere that an engine looks. Any other name is a path, set as it is."""
+    changed = deepcopy(document)
+    if isinstance(values.get("layer_types"), list):
+        values = {**values, "use_sliding_window": values.get("use_sliding_window", SLIDING in values["layer_types"])}
+        if SLIDING not in values["layer_types"]:
+            drop(changed, D + "use_swa")
+    for name, value in values.items():
+        if name == "rope_scaling":
+            changed["rope_parameters"] = with_scaling(changed.get("rope_parameters"), value)
+        elif name in FIELDS:
+            _write(changed, FIELDS[name], value)
+        elif value is None:
+            drop(changed, name)
+        else:
+            put(changed, name, value)
+    if any(name.startswith(("rope_", "partial_rotary", "mrope")) for name in values):
+        _settle_rope(changed, "rope_scaling" in values)
+    return changed
+
+
+def _write(document: dict[str, Any], setting: Field, value: Any) -> None:
+    for place in setting.places:
+        if setting.optional and value in (None, setting.absent):
+            drop(document, place)
+        elif place in setting.homes or find(document, place) is not None:
+            put(document, place, [i + 1 for i in value] if place == AUX_LAYER_IDS and value else deepcopy(value))
+
+
+def _settle_rope(document: dict[str, Any], scaling_changed: bool) -> None:
+    """transformers lets a `rope_scaling` object replace `rope_parameters` whole, so the two must say the same."""
+    parameters = document.get("rope_parameters")
+    scaling = scaling_of(parameters if scaling_changed else document.get("rope_scaling") or parameters)
+    document["rope_parameters"] = parameters = with_scaling(parameters, scaling)
+    if "mrope_section" not in parameters:
+        parameters.pop("mrope_interleaved", None)
+    if scaling:
+        document["rope_scaling"] = deepcopy(parameters)
+    elif document.get("rope_scaling") is not None:
+        del document["rope_scaling"]
