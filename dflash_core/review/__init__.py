@@ -1,0 +1,1 @@
+"""Findings about a config, and their fixes."""

@@ -1,0 +1,71 @@
+"""A review as Markdown, to paste into a ticket."""
+
+import re
+
+from dflash_core.pair.config import Config
+from dflash_core.pair.pair import Pair
+from dflash_core.review.finding import Finding
+from dflash_core.review.review import UNPROVABLE, verdicts
+from dflash_core.units import shown
+
+# Renderers turn these into links, emoji or arrows even when escaped, so such words become code spans.
+_ACTIVE = re.compile(r"://|www\.|\w@\w|:[\w/+-]+:|^(<?-+>?|[<>~]=)$", re.IGNORECASE)
+
+
+def literal(text: str) -> str:
+    """Markdown that shows `text` as it is, on one line."""
+    return " ".join(_code(word) if _ACTIVE.search(word) else _escaped(word) for word in text.split())
+
+
+def _escaped(word: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~$#&!:]|^[-+=]|(?<=\d)[.)]$)", r"\\\1", word)
+
+
+def _code(word: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", word)), default=0) + 1)
+    return f"{fence} {word} {fence}"
+
+
+def review_markdown(pair: Pair, config: Config, findings: list[Finding]) -> str:
+    lines = [
+        "# Drafter config review",
+        "",
+        f"- Drafter: {literal(pair.drafter.checkpoint.name)}",
+        f"- Target: {literal(pair.target.checkpoint.name)}",
+        *(f"- {verdict.label}: {literal(verdict.summary)}" for verdict in verdicts(findings)),
+        "",
+        "## Findings",
+        "",
+        *_table(
+            ["Severity", "Field", "Evidence", "If it stays", "Suggested", "Engines"],
+            [
+                [f.severity, f.field, f.message, f.consequence, shown(f.fix) if f.fix else "", ", ".join(f.engines)]
+                for f in findings
+            ],
+        ),
+        "",
+        UNPROVABLE,
+        "",
+        "## Where each value came from",
+        "",
+        *_table(
+            ["Field", "Value", "Origin", "Evidence"],
+            [[name, shown(config[name]), source.origin, source.evidence] for name, source in config.origins.items()],
+        ),
+        "",
+        "## config.json",
+        "",
+        "```json",
+        config.text.rstrip(),
+        "```",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _table(head: list[str], rows: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *(map(_cell, row) for row in rows))]
+
+
+def _cell(text: str) -> str:
+    """In a table, a bar ends the cell even inside a code span."""
+    return re.sub(r"(?<!\\)\|", r"\\|", literal(text))

@@ -1,0 +1,45 @@
+"""Whether a job may start on a pair, decided from headers before any weight is loaded."""
+
+from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
+from dflash_core.errors import InputError, LensError
+from dflash_core.pair.config import Config
+from dflash_core.pair.fields import FIELDS
+from dflash_core.pair.pair import Pair
+from dflash_core.review.finding import Finding
+from dflash_core.review.review import errors
+from dflash_core.units import some
+
+NOT_IMPLEMENTED = ("attention_sink_bias", "attention_value_scale", "is_neox_style")
+
+
+class FaultyConfigError(LensError):
+    """The review found an error, so a run would fail or mislead."""
+
+
+def require_no_errors(findings: list[Finding], pair: Pair) -> None:
+    """Faults that DFlash Lens mends itself when it reads or exports a drafter do not stop a job."""
+    proof = pair.drafter.proof
+    mended = {"config.json", *(w.name for plain, w in proof.weights.items() if w.name != plain)} if proof else set()
+    if found := [finding for finding in errors(findings) if finding.field not in mended]:
+        raise FaultyConfigError("The config has errors. " + " ".join(f"{f.field}: {f.message}" for f in found[:5]))
+
+
+def require_weights(*checkpoints: Checkpoint) -> None:
+    for checkpoint in checkpoints:
+        if checkpoint.unrunnable:
+            raise InputError(checkpoint.unrunnable)
+
+
+def require_modelled(pair: Pair, config: Config) -> None:
+    """The built-in drafter never runs while ignoring a weight or a setting: its figure would mislead."""
+    drafter, ignored = pair.drafter, []
+    if drafter.proof:
+        ignored += drafter.proof.unknown
+        ignored += sorted({f"{w.quantisation} weights" for w in drafter.checkpoint.weights if w.quantisation})
+    ignored += [MASK_EMBEDDING_FILE] if drafter.has_mask_embedding else []
+    ignored += [name for name in NOT_IMPLEMENTED if config[name] != FIELDS[name].absent]
+    if ignored or not drafter.kind.is_modelled:
+        raise InputError(
+            f"The built-in engine does not model all of this {drafter.kind.label}, and would ignore "
+            f"{some(ignored) or 'what sets it apart'}. Benchmark it on vLLM or SGLang."
+        )
