@@ -1,0 +1,1 @@
+"""Drafting and verification in PyTorch. Only the worker imports this."""

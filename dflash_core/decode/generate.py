@@ -1,0 +1,123 @@
+"""Decoding, with a drafter or without. Both give the target's own tokens."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dflash_core.decode.proposer import DraftState, Proposer
+from dflash_core.decode.sampling import Chooser
+from dflash_core.decode.target import TargetModel, TargetState
+from dflash_core.decode.tree import Tree, chain
+from dflash_core.errors import InputError, RunError
+from dflash_core.measure.request import Sampling
+from dflash_core.pair.spec import LINEAR
+
+
+class Step(NamedTuple):
+    tokens: list[int]
+    """The accepted drafts, then one token of the target's own."""
+    drafted: int
+
+
+@dataclass(frozen=True)
+class Speculation:
+    proposer: Proposer
+    drafts: int
+    tree_budget: int = 0
+
+
+class Decoder:
+    """One request."""
+
+    def __init__(
+        self, target: TargetModel, prompt: list[int], limit: int, sampling: Sampling, speculation: Speculation | None
+    ) -> None:
+        self.target, self.prompt, self.limit, self.speculation = target, prompt, limit, speculation
+        self.produced = 0
+        capacity = len(prompt) + limit + 1
+        if speculation:
+            taps = speculation.proposer.drafter.spec.target_layer_ids
+            self.state = TargetState(target, capacity + speculation.tree_budget, taps, speculation.drafts)
+            self.context = DraftState(speculation.proposer, capacity)
+            if speculation.tree_budget and LINEAR in self.state.kinds:
+                raise InputError(
+                    f"A tree cannot be verified on {target.config.model_type}: its linear-attention layers cannot "
+                    "branch. The replay engine gives a tree's acceptance for it."
+                )
+        else:
+            self.state = TargetState(target, capacity)
+        self.choose = Chooser(sampling, limit + 1, target.device)
+
+    @torch.inference_mode()
+    def steps(self) -> Iterator[Step]:
+        """The prefill's one token, then each verify step, up to the limit or a stop token."""
+        step = self._prefill()
+        while True:
+            self.produced += len(step.tokens)
+            yield step
+            if self.produced >= self.limit or step.tokens[-1] in self.target.stop_tokens:
+                return
+            step = self._step()
+
+    def _prefill(self) -> Step:
+        logits, taps = self.state.prefill(torch.tensor(self.prompt, device=self.target.device))
+        self.anchor = self.choose(logits, logits.new_zeros(1, dtype=torch.long))
+        if taps is not None:
+            self.context.extend(taps)
+        token, sound = torch.cat([self.anchor, _is_sound(logits)]).tolist()
+        _require(sound, "target", logits)
+        return Step([token], drafted=0)
+
+    def _step(self) -> Step:
+        tree, drafter_is_sound = self._draft()
+        if self.speculation and self.speculation.tree_budget:
+            logits, taps = self.state.score_tree(tree.tokens, tree.depths, tree.ancestry)
+        else:
+            logits, taps = self.state.score(tree.tokens)
+        choices = self.choose(logits, self.produced + tree.depths)
+
+        # The step's one trip to the host.
+        *nodes, drafter_ok, target_ok = torch.cat(
+            [torch.where(tree.accepted(choices), choices, -1), drafter_is_sound, _is_sound(logits)]
+        ).tolist()
+        _require(target_ok, "target", logits)
+        _require(drafter_ok, "drafter", logits)
+        path = [node for node, choice in enumerate(nodes) if choice >= 0]
+
+        self.state.keep(len(nodes), path)
+        self.anchor = choices[path[-1] : path[-1] + 1]
+        if taps is not None:
+            self.context.extend(taps[: len(path)] if path[-1] == len(path) - 1 else taps[path])
+        return Step(until_stop([nodes[node] for node in path], self.target.stop_tokens), drafted=len(nodes) - 1)
+
+    def _draft(self) -> tuple[Tree, Tensor]:
+        """Never more drafts than the limit has room for."""
+        room = self.limit - self.produced - 1
+        if not self.speculation or not room:
+            return chain(self.anchor, self.anchor[:0]), torch.ones_like(self.anchor)
+        states, logits = self.context.draft(self.anchor, self.speculation.drafts)
+        tree = self.speculation.proposer.tree(self.anchor, states[:room], logits[:room], self.speculation.tree_budget)
+        return tree, _is_sound(logits)
+
+
+def until_stop(tokens: list[int], stop_tokens: frozenset[int]) -> list[int]:
+    end = next((i for i, token in enumerate(tokens) if token in stop_tokens), len(tokens))
+    return tokens[: end + 1]
+
+
+def _is_sound(logits: Tensor) -> Tensor:
+    """[1]. A NaN anywhere makes the maximum NaN, and a target may rightly rule tokens out with -inf."""
+    return logits.amax().isfinite().long()[None]
+
+
+def _require(sound: int, model: str, logits: Tensor) -> None:
+    if not sound:
+        raise RunError(non_finite(model, logits.dtype))
+
+
+def non_finite(model: str, dtype: torch.dtype) -> str:
+    advice = "Run it in bfloat16 or float32." if dtype == torch.float16 else "Check its weights for NaN or infinity."
+    return f"The {model}'s activations are not finite in {str(dtype).removeprefix('torch.')}. {advice}"

@@ -1,0 +1,52 @@
+"""From a drafter's files to a module on a device."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+from torch.nn.functional import linear
+
+from dflash_core.checkpoint.files import Progress
+from dflash_core.decode.drafter import Drafter
+from dflash_core.decode.packed import pack_linears
+from dflash_core.decode.proposer import Proposer
+from dflash_core.pair.anatomy import plain_name
+from dflash_core.pair.drafter import DrafterFiles
+from dflash_core.pair.spec import DrafterSpec
+
+
+def read_weights(files: DrafterFiles, like: Tensor, progress: Progress) -> dict[str, Tensor]:
+    """Every tensor under its plain name, on the device of `like` and, if it is a float, in its dtype."""
+    folder, weights = files.checkpoint.fetch(progress), {}
+    for name in files.checkpoint.weight_files:
+        with safe_open(folder / name, "pt") as file:
+            for key in file.keys():  # noqa: SIM118
+                tensor = file.get_tensor(key)
+                weights[plain_name(key)] = tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+    return weights
+
+
+def build_proposer(
+    spec: DrafterSpec,
+    weights: dict[str, Tensor],
+    embedding: Tensor,
+    head: Callable[[Tensor], Tensor],
+    pack: bool = True,
+) -> Proposer:
+    """`embedding` and `head` are the target's; a drafter that has its own uses those."""
+    weights = dict(weights)
+    embedding = weights.pop("embed_tokens.weight", embedding)
+    if (own_head := weights.pop("lm_head.weight", None)) is not None:
+        head = partial(linear, weight=own_head)
+    offsets = weights.pop("d2t", None)
+    weights.pop("t2d", None)
+    with torch.device("meta"):
+        drafter = Drafter(spec)
+    drafter.load_state_dict(weights, assign=True)
+    drafter.eval().requires_grad_(False)
+    if pack:
+        pack_linears(drafter)
+    token_ids = None if offsets is None else torch.arange(len(offsets), device=offsets.device) + offsets
+    return Proposer(drafter, embedding, head, token_ids)

@@ -1,0 +1,35 @@
+"""Linear layers with their weights laid out once for oneDNN, which on a CPU beats the stock layer."""
+
+import torch
+from torch import Tensor, nn
+
+TYPICAL_TOKENS = 8
+
+
+class PackedLinear(nn.Module):
+    """For inference only. `weight` keeps its shape and dtype for code that asks, but its values are opaque."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), TYPICAL_TOKENS)
+        self.bias = None if bias is None else bias.detach()
+
+    def forward(self, x: Tensor) -> Tensor:
+        out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, "none", [], "")
+        return out
+
+
+def packable(weight: Tensor) -> bool:
+    if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    return weight.dtype == torch.float32 or (
+        weight.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )
+
+
+def pack_linears(model: nn.Module) -> None:
+    """Replace every plain linear layer that can be packed. Subclasses, such as quantised ones, stay."""
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Linear and packable(child.weight):
+                setattr(parent, name, PackedLinear(child.weight, child.bias))

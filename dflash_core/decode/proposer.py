@@ -1,0 +1,63 @@
+"""A drafter joined to the embedding and head that it borrows: from tapped states to draft tokens."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dflash_core.decode.drafter import Context, Drafter
+from dflash_core.decode.tree import Tree, best_tree, chain
+
+
+@dataclass(frozen=True)
+class Proposer:
+    drafter: Drafter
+    embedding: Tensor  # [vocabulary, hidden], with no scale or norm of the target's
+    head: Callable[[Tensor], Tensor]
+    token_ids: Tensor | None = None
+    """For a reduced head, the target's id of each row."""
+
+    def embed(self, anchor_tokens: Tensor, drafts: int) -> Tensor:  # [anchors] to [anchors, block, hidden]
+        spec = self.drafter.spec
+        blocks = anchor_tokens.new_full((len(anchor_tokens), spec.slots(drafts)), spec.mask_token_id)
+        blocks[:, 0] = anchor_tokens
+        return self.embedding[blocks] * spec.input_embedding_scale
+
+    def states(self, anchor_tokens: Tensor, anchors: Tensor, context: Context, drafts: int) -> Tensor:
+        """[anchors, drafts, hidden]: the final state of each slot that predicts a draft."""
+        states: Tensor = self.drafter(self.embed(anchor_tokens, drafts), anchors, context)
+        return states[:, -drafts:]
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.drafter.shape_logits(self.head(states).to(states.device))
+
+    def tree(self, anchor: Tensor, states: Tensor, logits: Tensor, budget: int) -> Tree:
+        """One block's drafts: the likeliest chain, or with a `budget` the best tree of that many nodes."""
+        if budget:
+            return best_tree(anchor, logits.float().log_softmax(-1), self.token_ids, budget)
+        if self.drafter.candidate_selector:
+            return chain(anchor, self.drafter.candidate_selector(anchor, states, logits, self.token_ids))
+        rows = logits.argmax(-1)
+        return chain(anchor, rows if self.token_ids is None else self.token_ids[rows])
+
+
+class DraftState:
+    """One sequence's context keys and values. Only accepted tokens enter, so nothing is ever rolled back."""
+
+    def __init__(self, proposer: Proposer, capacity: int) -> None:
+        self.proposer, self.length = proposer, 0
+        spec = proposer.drafter.spec
+        shape = (len(spec.layer_types), spec.num_key_value_heads, capacity, spec.head_dim)
+        self.keys, self.values = proposer.embedding.new_empty(shape), proposer.embedding.new_empty(shape)
+
+    def extend(self, taps: Tensor) -> None:
+        added, end = self.proposer.drafter.context(taps, self.length), self.length + len(taps)
+        self.keys[:, :, self.length : end], self.values[:, :, self.length : end] = added.keys, added.values
+        self.length = end
+
+    def draft(self, anchor: Tensor, drafts: int) -> tuple[Tensor, Tensor]:
+        """States and logits, each [drafts, ...], of the block whose anchor follows the context."""
+        context = Context(self.keys[:, :, : self.length], self.values[:, :, : self.length])
+        states = self.proposer.states(anchor, torch.full_like(anchor, self.length), context, drafts)[0]
+        return states, self.proposer.logits(states)

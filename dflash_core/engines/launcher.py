@@ -1,0 +1,111 @@
+"""A server of our own, on loopback, for as long as a `with` block lasts. Its output goes to the run's log."""
+
+import os
+import re
+import shlex
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+import httpx
+
+from dflash_core.errors import RunError
+from dflash_core.measure.reporter import Reporter
+
+START_TIMEOUT_S = 3600
+REMEMBERED_LINES = 400
+
+# The first that matches the log names a failed start.
+CAUSES = {
+    r"out of memory|OutOfMemoryError|No available memory|Not enough memory|less than desired .* memory|"
+    r"larger than the available KV cache": (
+        "it ran out of memory. Lower the context length, change the memory share, or use more GPUs"
+    ),
+    r"unrecognized arguments|invalid choice|Input should be .*ngram|DFlash\w*'?\]? (are|is) not supported|"
+    r"Unknown speculative algorithm": "it does not know a flag or method, so its version is probably too old",
+    r"No module named|command not found|No such file or directory": "its installation is incomplete",
+    r"ValidationError|validation error|ValueError|AssertionError|NotImplementedError": "it refused the config",
+}
+
+
+class StartError(RunError):
+    """The server exited before it was ready."""
+
+
+@contextmanager
+def launched(command: list[str], environment: dict[str, str], name: str, reporter: Reporter) -> Iterator[str]:
+    """Yields the URL of the healthy server."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command, url = [*command, "--host", "127.0.0.1", "--port", str(port)], f"http://127.0.0.1:{port}"
+    print(f"$ {shlex.join(command)}", flush=True)
+    lines: deque[str] = deque(maxlen=REMEMBERED_LINES)
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "dflash_core.engines.leash", *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | environment | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"},
+        start_new_session=True,
+        text=True,
+        errors="replace",
+    ) as leash:
+        copier = threading.Thread(target=_copy_to_log, args=(leash.stdout, lines), daemon=True)
+        copier.start()
+        try:
+            deadline = time.monotonic() + START_TIMEOUT_S
+            while not _is_healthy(url):
+                if leash.poll() is not None:
+                    copier.join(5)
+                    raise StartError(f"{name} did not start: {cause_in(list(lines))}")
+                if time.monotonic() > deadline:
+                    raise StartError(f"{name} was not ready after {START_TIMEOUT_S // 60} minutes. See the log.")
+                reporter.stage(*_loading_progress(name, list(lines)))
+                time.sleep(0.5)
+            yield url
+        finally:
+            if leash.stdin:
+                leash.stdin.close()
+            leash.wait()
+            copier.join(5)
+
+
+def _copy_to_log(output: IO[str], lines: deque[str]) -> None:
+    for line in output:
+        if text := re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line).rstrip():
+            lines.append(text)
+            print(text, flush=True)
+
+
+def _is_healthy(url: str) -> bool:
+    with suppress(httpx.HTTPError):
+        return httpx.get(f"{url}/health", timeout=10, trust_env=False, verify=False).status_code == 200
+    return False
+
+
+def _loading_progress(name: str, lines: list[str]) -> tuple[str, float | None]:
+    """Both servers draw progress bars for loading shards and for capturing graphs."""
+    bar = re.search(r"([A-Za-z][A-Za-z ]{5,50})(?:\(.*\))?: +(\d{1,3})%", lines[-1]) if lines else None
+    return (f"Starting {name}: {bar[1].strip()}", min(1.0, int(bar[2]) / 100)) if bar else (f"Starting {name}", None)
+
+
+def cause_in(lines: list[str]) -> str:
+    for pattern, cause in CAUSES.items():
+        for place, line in enumerate(lines):
+            is_a_source_line = re.search(r"\b(raise|except|class) \w*Error", line)
+            if re.search(pattern, line) and not is_a_source_line and not re.search(r"\b(INFO|WARNING)\b", line):
+                quoted = lines[place : place + (2 if "validation error" in line else 1)]
+                return f"{cause}. Its log says: {' '.join(map(_message, quoted))[:500]}"
+    errors = [line for line in lines if re.search(r"\w+(Error|Exception): ", line)]
+    return f"its log ends with: {' '.join(map(_message, errors[:1] + lines[-1:]))[:500]}"
+
+
+def _message(line: str) -> str:
+    """Without the process, level and time that vLLM puts first."""
+    return re.sub(r"^(\(\w+ pid=\d+\) )?(ERROR [\d: -]+ \[\S+\] )?", "", line).strip()

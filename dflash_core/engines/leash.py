@@ -1,0 +1,45 @@
+"""`python -m dflash_core.engines.leash COMMAND...` runs a server, and ends its whole process tree when either the
+server exits or our standard input closes. The latter happens however the worker dies, SIGKILL included.
+
+It must be started as the leader of a new session.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+
+GRACE_S = 8
+
+
+def kill_all(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=5)
+
+
+def main(command: list[str]) -> None:
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    released = threading.Thread(target=os.read, args=(0, 1), daemon=True)
+    released.start()
+    seen: set[psutil.Process] = set()  # Remembered, because a child that outlives the server is no longer ours.
+    while released.is_alive() and server.poll() is None:
+        released.join(0.5)
+        seen |= set(psutil.Process().children(recursive=True))
+    if server.poll() is None:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(GRACE_S)
+    else:
+        print(f"The server exited with status {server.returncode}.", flush=True)
+    kill_all(list(seen))
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,142 @@
+"""Benchmarks on vLLM or SGLang, launched by us or already running."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+
+from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.checkpoint.staging import stage
+from dflash_core.engines.client import ServerClient
+from dflash_core.engines.counting import PassCounter
+from dflash_core.engines.dialects import DIALECTS, PER_REQUEST_METRICS
+from dflash_core.engines.launcher import StartError, launched
+from dflash_core.engines.subject import open_subject
+from dflash_core.errors import RunError
+from dflash_core.measure.records import Acceptance, Record, Variant
+from dflash_core.measure.reporter import Reporter
+from dflash_core.measure.request import BenchRequest, Method
+from dflash_core.pair.export import export_drafter
+from dflash_core.pair.pair import open_model
+from dflash_core.settings import API_KEY
+
+WARM_UP_TOKENS = 24
+COUNTER_INTERVAL_S = 2.0
+
+
+class ServerEngine:
+    def __init__(self, request: BenchRequest, reporter: Reporter) -> None:
+        self.request, self.reporter = request, reporter
+        self.passes_done, self.passes = 0, 1
+        self.counted: dict[Variant, Acceptance] = {}
+
+    def attached(self) -> Iterator[Record]:
+        request = self.request
+        urls = {Variant(method=request.methods[0]): request.url, Variant(): request.baseline_url}
+        clients = {v: ServerClient(url, request, self.reporter.secrets.get(API_KEY)) for v, url in urls.items() if url}
+        self.passes = len(clients) * len(request.concurrencies)
+        models = list(dict.fromkeys(client.model for client in clients.values()))
+        self.reporter.fact("served_model", models[0])
+        if len(models) > 1:
+            self.reporter.note(f"The two servers name different models: {models[0]} and {models[1]}.")
+        for variant, client in clients.items():
+            yield from self._measure(client, variant)
+
+    def launched(self) -> Iterator[Record]:
+        """One server for each method and draft length, and then one without speculation, which is everyone's baseline."""
+        request, reporter = self.request, self.reporter
+        target = open_model(request.target or "")
+        reporter.fact("target_sha256", checkpoint_digest(target, reporter.stage))
+        folders, block_drafts = {}, 0
+        if Method.DFLASH in request.methods:
+            pair, config = open_subject(request)
+            reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
+            folders["dflash"] = str(export_drafter(pair, config, reporter.scratch / "drafter", progress=reporter.stage))
+            block_drafts = config.spec.drafts
+        if Method.EAGLE3 in request.methods:
+            folders["eagle3"] = str(open_model(request.eagle3 or "").fetch(reporter.stage))
+        dialect, variants = DIALECTS[request.engine], [*request.variants(block_drafts), Variant()]
+        self.passes = len(variants) * len(request.concurrencies)
+        command = [
+            *dialect.program(),
+            *dialect.flags(request, str(stage(target, reporter.scratch / "target", reporter.stage))),
+        ]
+        for variant in variants:
+            flags = (
+                []
+                if variant.is_baseline
+                else dialect.speculation(variant.method, folders.get(variant.method), variant.drafts)
+            )
+            with ExitStack() as stack:
+                url = self._start(stack, command + flags, f"{request.engine.label} ({variant.label})")
+                yield from self._measure(ServerClient(url, request), variant)
+
+    def _start(self, stack: ExitStack, command: list[str], name: str) -> str:
+        environment = DIALECTS[self.request.engine].environment
+        try:
+            return stack.enter_context(launched(command, environment, name, self.reporter))
+        except StartError as error:
+            if command[-2:] != PER_REQUEST_METRICS or PER_REQUEST_METRICS[0] not in str(error):
+                raise
+        return stack.enter_context(launched(command[:-2], environment, name, self.reporter))
+
+    def _measure(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
+        if not self.passes_done:
+            self.reporter.fact("engine_version", f"{self.request.engine.label} {client.version()}")
+        for concurrency in self.request.concurrencies:
+            yield from self._pass(client, variant.model_copy(update={"concurrency": concurrency}))
+            self.passes_done += 1
+
+    def _pass(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
+        """Every prompt once, with `variant.concurrency` requests open for as long as there are that many left."""
+        limit, count = self.request.max_new_tokens, len(self.request.prompts)
+        self.reporter.stage(f"Warming up: {variant.label}", self.passes_done / self.passes)
+        list(_completions(client, variant, variant.concurrency, min(limit, WARM_UP_TOKENS)))
+        counter = PassCounter(client)
+        per_request, tokens, scraped = False, 0, time.monotonic()
+        for done, record in enumerate(_completions(client, variant, count, limit), start=1):
+            yield record
+            per_request, tokens = per_request or record.acceptance is not None, tokens + record.new_tokens
+            self.reporter.stage(f"{variant.label}: {count:,} prompts", (self.passes_done + done / count) / self.passes)
+            if not per_request and time.monotonic() - scraped > COUNTER_INTERVAL_S:
+                self._report_counted(variant, counter.so_far())
+                scraped = time.monotonic()
+        counted, caveats = counter.final(tokens, per_request)
+        self._report_counted(variant, counted)
+        if variant.is_baseline and (per_request or counted):
+            caveats.append("The baseline server speculates too, so the speed-up is not against plain decoding.")
+        if not variant.is_baseline and not per_request and not counted and not counter.was_reset:
+            caveats.append("The server reported no speculation. Was it started with a drafter, and with metrics on?")
+        for caveat in caveats:
+            self.reporter.note(caveat)
+
+    def _report_counted(self, variant: Variant, counted: Acceptance | None) -> None:
+        if counted != self.counted.get(variant):
+            self.counted = {v: a for v, a in (self.counted | {variant: counted}).items() if a}
+            self.reporter.fact("counted", [(v.model_dump(), a.model_dump()) for v, a in self.counted.items()])
+
+
+def _completions(client: ServerClient, variant: Variant, count: int, limit: int) -> Iterator[Record]:
+    """After a failure no new request starts, but those that still finish are kept."""
+    failures: list[RunError] = []
+
+    def attempt(index: int) -> Record | None:
+        try:
+            return None if failures else client.complete(index, variant, limit)
+        except RunError as error:
+            failures.append(error)
+            return None
+
+    with ThreadPoolExecutor(variant.concurrency) as pool:
+        futures = [pool.submit(attempt, index) for index in range(count)]
+        try:
+            yield from filter(None, (future.result() for future in as_completed(futures)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    if failures:
+        raise failures[0]
+
+
+def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
+    engine = ServerEngine(request, reporter)
+    return engine.attached() if request.url else engine.launched()

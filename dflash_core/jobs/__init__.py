@@ -1,0 +1,1 @@
+"""The queue, and the worker process that runs what is in it."""

@@ -1,0 +1,99 @@
+"""Start a job in a worker process, and record the cause if that process dies."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from dflash_core.errors import InputError
+from dflash_core.hosts import is_loopback
+from dflash_core.measure.gpus import visible_gpus
+from dflash_core.measure.request import JobRequest
+from dflash_core.settings import API_KEY
+from dflash_core.store import runs
+
+DEVICE = "device:"
+LOG_TAIL_BYTES = 20_000
+
+
+def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None = None) -> int:
+    """Queue a job and return its run's id. `secrets` reach the worker through a pipe and are stored nowhere."""
+    holds = [*(DEVICE + name for name in _devices(request)), *request.locations]
+    run_id = runs.create_run(kind, request.drafter, request.target, request.model_dump_json(), holds)
+    try:
+        with runs.log_path(run_id).open("wb") as log:
+            worker = subprocess.Popen(
+                [sys.executable, "-P", "-m", "dflash_core.jobs.worker", str(run_id)],
+                stdin=subprocess.PIPE,  # Held open: the worker ends when it closes, however this process goes.
+                stdout=log,
+                stderr=log,
+                bufsize=0,
+                env={k: v for k, v in os.environ.items() if k != API_KEY} | _gpu_environment(request),
+                start_new_session=True,
+            )
+    except OSError as error:
+        runs.end_run(run_id, runs.Status.FAILED, f"The worker could not be started: {error.strerror}.")
+        return run_id
+    threading.Thread(target=_attend, args=(run_id, worker, dict(secrets or {})), daemon=True).start()
+    return run_id
+
+
+def stop_job(run_id: int, patience_s: float = 15) -> None:
+    """Ask the worker to stop, and wait until it has."""
+    runs.request_stop(run_id)
+    deadline = time.monotonic() + patience_s
+    while runs.load_run(run_id).is_active and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+def log_tail(run_id: int) -> str:
+    try:
+        with runs.log_path(run_id).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
+            return log.read().decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _devices(request: JobRequest) -> list[str]:
+    """A server on loopback may be using this machine's devices, so a job that measures it holds those too."""
+    if request.urls and not any(is_loopback(urlsplit(url).hostname or "") for url in request.urls):
+        return request.urls
+    gpus = visible_gpus()
+    if missing := [index for index in request.gpus if index >= len(gpus)]:
+        raise InputError(f"There is no GPU {missing[0]}: this machine shows {len(gpus)}.")
+    return request.urls + ([gpu.uuid for gpu in gpus if gpu.index in request.gpus or not request.gpus] or ["cpu"])
+
+
+def _gpu_environment(request: JobRequest) -> dict[str, str]:
+    environment = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # NVML's order.
+    if request.gpus:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = [visible.split(",")[index].strip() if visible else str(index) for index in request.gpus]
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(names)
+    return environment
+
+
+def _attend(run_id: int, worker: "subprocess.Popen[bytes]", secrets: dict[str, str]) -> None:
+    with worker:
+        try:
+            if worker.stdin:
+                worker.stdin.write(json.dumps(secrets).encode() + b"\n")
+        except BrokenPipeError:
+            pass
+        code = worker.wait()
+    if code:
+        runs.end_run(run_id, runs.Status.FAILED, _cause_of_death(run_id, code))
+
+
+def _cause_of_death(run_id: int, code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "The worker was killed (SIGKILL). Most often that is the system running out of memory."
+    how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit status {code}"
+    last_line = log_tail(run_id).rpartition("\n")[2]
+    return f"The worker died {how}." + (f" Its last words: {last_line[:300]}" if last_line else "")

@@ -1,0 +1,107 @@
+"""Runs as rows and as JSON, for tables and downloads."""
+
+from dataclasses import asdict
+from typing import Any
+
+from dflash_core.jobs.results import Results
+from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.summary import Latency, Summary, by_category
+from dflash_core.pair.fields import FIELDS
+from dflash_core.pair.layout import read_stated
+from dflash_core.units import plural, shown
+
+NOT_MEASURED = "–"
+_FACTS = ("engine_version", "hardware", "device", "dtype", "served_model", "drafter_sha256", "target_sha256")
+
+
+def estimate_text(estimate: Estimate | None, spec: str = ".2f", unit: str = "") -> str:
+    return estimate.text(spec, unit) if estimate else NOT_MEASURED
+
+
+def _latency_text(latency: Latency | None) -> str:
+    return f"{latency.p50_s * 1000:,.1f} / {latency.p95_s * 1000:,.1f}" if latency else NOT_MEASURED
+
+
+def summary_rows(summaries: list[Summary]) -> list[dict[str, str]]:
+    """Columns that nothing was measured for are left out."""
+    rows = [
+        {
+            "Decoding": summary.variant.label,
+            "Requests": f"{summary.requests:,}",
+            "Acceptance length": estimate_text(summary.acceptance_length),
+            "Acceptance rate": estimate_text(summary.acceptance_rate, ".1%"),
+            "Tokens/s": estimate_text(summary.tokens_per_s, ",.1f"),
+            "Speed-up": estimate_text(summary.speedup, unit="×"),
+            "First token, ms p50 / p95": _latency_text(summary.ttft),
+            "Per token, ms p50 / p95": _latency_text(summary.per_token),
+            "Same output": f"{summary.compared - len(summary.differences)} of {summary.compared}"
+            if summary.compared
+            else NOT_MEASURED,
+        }
+        for summary in summaries
+    ]
+    return [{name: cell for name, cell in row.items() if any(r[name] != NOT_MEASURED for r in rows)} for row in rows]
+
+
+def category_rows(results: Results) -> list[dict[str, str]]:
+    """Empty where the prompts have one category."""
+    categories = by_category(results.records)
+    named = [(name, s) for name, summaries in categories.items() for s in summaries if not s.variant.is_baseline]
+    rows = summary_rows([summary for _, summary in named]) if len(categories) > 1 else []
+    return [{"Category": name} | row for (name, _), row in zip(named, rows, strict=False)]
+
+
+def request_rows(results: Results) -> list[dict[str, Any]]:
+    return [
+        {
+            "run": results.run.id,
+            "decoding": record.variant.label,
+            "prompt": record.prompt + 1,
+            **record.model_dump(include={"category", "prompt_tokens", "new_tokens", "ttft_s", "total_s"}),
+            **{name: getattr(record.acceptance, name, None) for name in ("steps", "drafted", "accepted")},
+            "prompt_text": results.request.prompts[record.prompt].text,
+            "text": record.text,
+        }
+        for record in results.records
+    ]
+
+
+def conditions(results: Results) -> dict[str, str]:
+    """Everything that could make one run differ from another."""
+    request = results.request
+    settings = request.model_dump(mode="json", exclude={"config", "prompts", "sampling", "server"})
+    settings |= request.sampling.model_dump() | (request.server.model_dump() if request.engine.is_server else {})
+    settings["prompts"] = f"{plural(len(request.prompts), 'prompt')}, {request.prompts_digest[:8]}"
+    settings |= {name: results.run.facts[name] for name in _FACTS if name in results.run.facts}
+    if request.config:
+        stated = read_stated(request.config)
+        settings |= {f"config: {name}": stated[name] for name in FIELDS}
+    return {name: v if isinstance(v, str) else shown(v) for name, v in settings.items() if v not in (None, [])}
+
+
+def differing_conditions(compared: list[Results]) -> list[dict[str, str]]:
+    columns = {f"Run {results.run.id}": conditions(results) for results in compared}
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    rows = [
+        {"Setting": name} | {run: column.get(name, NOT_MEASURED) for run, column in columns.items()} for name in names
+    ]
+    return [row for row in rows if len({row[run] for run in columns}) > 1]
+
+
+def as_json(results: Results, records: bool = True) -> dict[str, Any]:
+    run = results.run
+    summaries = [asdict(summary) | {"variant": summary.variant.model_dump()} for summary in results.summaries]
+    about = {"run": run.id, "status": run.status, "error": run.error, "remarks": results.remarks, "variants": summaries}
+    if not records:
+        return results.figures | about
+    return (
+        results.figures
+        | about
+        | {
+            "created": run.created,
+            "facts": run.facts,
+            "request": results.request.model_dump(mode="json"),
+            "records": [record.model_dump() for record in results.records],
+            "telemetry": [sample.model_dump() for sample in results.samples],
+        }
+    )

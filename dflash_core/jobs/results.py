@@ -1,0 +1,59 @@
+"""A stored benchmark, read back while it runs or after."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dflash_core.jobs.store_reporter import RECORD, SAMPLE
+from dflash_core.measure.advice import explain
+from dflash_core.measure.records import Acceptance, Record, Variant
+from dflash_core.measure.request import BenchRequest
+from dflash_core.measure.summary import Summary, headline, key_figures, summarise
+from dflash_core.measure.telemetry import Sample
+from dflash_core.pair.layout import read_stated
+from dflash_core.store import runs
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    run: runs.Run
+    request: BenchRequest
+    records: list[Record]
+    samples: list[Sample]
+
+    @cached_property
+    def in_flight(self) -> Record | None:
+        unfinished = self.run.progress.get("request") if self.run.is_active else None
+        return Record.model_validate(unfinished) if unfinished else None
+
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        passes = self.run.facts.get("counted", [])
+        counted = {Variant(**variant): Acceptance(**acceptance) for variant, acceptance in passes}
+        found = summarise(self.records, not self.request.sampling.temperature, counted)
+        return sorted(found, key=lambda summary: summary.variant.is_baseline)
+
+    @property
+    def headline(self) -> Summary | None:
+        return headline(self.summaries)
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """The run's own caveats, then what its figures mean."""
+        window = read_stated(self.request.config)["sliding_window"] if self.request.config else None
+        dtype = self.run.facts.get("dtype", self.request.dtype)
+        return [*self.run.facts.get("notes", []), *explain(self.summaries, self.records, window, dtype)]
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return key_figures(self.headline)
+
+
+def load_results(run_id: int, earlier: Results | None = None) -> Results:
+    """With `earlier` results of the same run, only what is new is read."""
+    run = runs.load_run(run_id)
+    if earlier is None or earlier.run.id != run_id:
+        earlier = Results(run, BenchRequest.model_validate_json(runs.load_request(run_id)), [], [])
+    new = map(Record.model_validate_json, runs.entries(run_id, RECORD, skip=len(earlier.records)))
+    sampled = map(Sample.model_validate_json, runs.entries(run_id, SAMPLE, skip=len(earlier.samples)))
+    return Results(run, earlier.request, [*earlier.records, *new], [*earlier.samples, *sampled])

@@ -1,0 +1,47 @@
+"""The reporter that a worker writes its run through."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from dflash_core.measure.records import Record
+from dflash_core.store import runs
+
+RECORD, SAMPLE = "record", "sample"
+PROGRESS_INTERVAL_S = 0.2
+
+
+class StoreReporter:
+    def __init__(self, run_id: int, secrets: Mapping[str, str]) -> None:
+        self.run_id, self.secrets = run_id, secrets
+        self.scratch = runs.scratch_folder(run_id)
+        self.progress: dict[str, Any] = {}
+        self.facts: dict[str, Any] = {}
+        self.written = 0.0
+
+    def stage(self, text: str, fraction: float | None = None) -> None:
+        is_new = text != self.progress.get("stage")
+        self.progress |= {"stage": text, "fraction": fraction}
+        if is_new or time.monotonic() - self.written > PROGRESS_INTERVAL_S:
+            self._write_progress()
+
+    def live(self, name: str, value: Any) -> None:
+        self.progress[name] = value
+        self._write_progress()
+
+    def _write_progress(self) -> None:
+        runs.set_progress(self.run_id, self.progress)
+        self.written = time.monotonic()
+
+    def record(self, record: Record) -> None:
+        runs.add_entry(self.run_id, RECORD, record.model_dump_json())
+        if self.progress.pop("request", None):
+            self._write_progress()
+
+    def fact(self, name: str, value: Any) -> None:
+        self.facts[name] = value
+        runs.set_facts(self.run_id, self.facts)
+
+    def note(self, text: str) -> None:
+        if text not in (notes := self.facts.get("notes", [])):
+            self.fact("notes", [*notes, text])

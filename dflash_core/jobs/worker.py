@@ -1,0 +1,103 @@
+"""The process that runs one job: `python -m dflash_core.jobs.worker RUN_ID`. Nothing else reaches torch."""
+
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+import psutil
+
+from dflash_core.engines.leash import kill_all
+from dflash_core.engines.run import run_benchmark
+from dflash_core.errors import InputError, LensError
+from dflash_core.jobs.launch import DEVICE
+from dflash_core.jobs.repeat import repeating_command
+from dflash_core.jobs.results import load_results
+from dflash_core.jobs.store_reporter import SAMPLE, StoreReporter
+from dflash_core.measure.gpus import describe_hardware, visible_gpus
+from dflash_core.measure.request import BenchRequest
+from dflash_core.measure.telemetry import samples
+from dflash_core.store import runs
+from dflash_core.store.database import database
+from dflash_core.store.runs import Status
+
+POLL_S = 0.3
+_ending = threading.Lock()
+
+
+def main(run_id: int) -> NoReturn:
+    runs.join_run(run_id)
+    reporter = StoreReporter(run_id, json.loads(sys.stdin.readline() or "{}"))
+    for watch in (_watch_for_stop, _watch_starter):
+        threading.Thread(target=watch, args=(run_id,), daemon=True).start()
+    try:
+        _wait_for_devices(run_id, reporter)
+        runs.begin_run(run_id)
+        _work(run_id, reporter)
+    except LensError as error:
+        with suppress(LensError):
+            reporter.fact("bad_input", isinstance(error, InputError))
+        _end(run_id, Status.FAILED, str(error))
+    except Exception as error:
+        traceback.print_exc()
+        _end(run_id, Status.FAILED, f"{type(error).__name__}: {str(error).strip()[:600]}")
+    _end(run_id, Status.FINISHED)
+
+
+def _work(run_id: int, reporter: StoreReporter) -> None:
+    request = BenchRequest.model_validate_json(runs.load_request(run_id))
+    if not request.urls:  # Even a loopback URL may be a tunnel, so this machine never speaks for a running server.
+        reporter.fact("hardware", describe_hardware(visible_gpus()))
+        threading.Thread(target=_record_telemetry, args=(run_id,), daemon=True).start()
+    reporter.fact("command", repeating_command(request, runs.run_folder(run_id)))
+    reporter.stage("Starting")
+    reporter.fact("engine", request.engine.label)
+    run_benchmark(request, reporter)
+    reporter.fact("figures", load_results(run_id).figures)  # For listing runs without reading their records.
+
+
+def _record_telemetry(run_id: int) -> None:
+    for sample in samples():
+        runs.add_entry(run_id, SAMPLE, sample.model_dump_json())
+
+
+def _wait_for_devices(run_id: int, reporter: StoreReporter) -> None:
+    """First come, first served, among the jobs that share a device."""
+    devices = {name for name in runs.load_run(run_id).holds if name.startswith(DEVICE)}
+    while ahead := [run.id for run in runs.active_runs() if run.id < run_id and devices & set(run.holds)]:
+        reporter.stage(f"Queued behind run {', '.join(map(str, ahead))}, on the same device")
+        time.sleep(POLL_S)
+
+
+def _watch_for_stop(run_id: int) -> None:
+    while not runs.load_run(run_id).stop_requested:
+        time.sleep(POLL_S)
+    _end(run_id, Status.STOPPED)
+
+
+def _watch_starter(run_id: int) -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    _end(run_id, Status.INTERRUPTED, "The dashboard or command that started it has ended.")
+
+
+def _end(run_id: int, status: Status, error: str | None = None) -> NoReturn:
+    """Children go first, so that the next job finds the devices free."""
+    with _ending:
+        kill_all(psutil.Process().children(recursive=True))
+        try:
+            runs.end_run(run_id, status, error)
+        except LensError:
+            traceback.print_exc()
+            os._exit(1)
+        sys.stdout.flush()
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    with database():  # While one connection stays open, SQLite does not flush its log after every record.
+        main(int(sys.argv[1]))

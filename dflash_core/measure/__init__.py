@@ -1,0 +1,1 @@
+"""Prompts, one raw record a request, and the statistics derived from them."""

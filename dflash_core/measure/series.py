@@ -1,0 +1,63 @@
+"""A run's figures as they stood after each request, thinned to what a chart can show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from dflash_core.measure.records import Record, Variant
+from dflash_core.measure.summary import BusyClock, by_variant
+
+MAX_POINTS = 200
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Point:
+    requests: int
+    tokens_per_s: float | None
+    speedup: float | None
+    acceptance_length: float | None
+
+
+def thinned(items: Sequence[Item]) -> list[Item]:
+    """Evenly spaced, and always with the last."""
+    return list(items[::-1][:: max(1, -(-len(items) // MAX_POINTS))][::-1])
+
+
+def running_figures(records: Sequence[Record]) -> dict[Variant, list[Point]]:
+    groups = {variant: sorted(own, key=lambda record: record.prompt) for variant, own in by_variant(records).items()}
+    return {
+        variant: thinned(_points(own, [] if variant.is_baseline else groups.get(variant.baseline, [])))
+        for variant, own in groups.items()
+    }
+
+
+def _points(own: list[Record], plain: list[Record]) -> list[Point]:
+    baselines = {record.prompt: record for record in plain}
+    clock, paired, baseline = BusyClock(), BusyClock(), BusyClock()
+    steps = accepted = 0
+    points = []
+    for count, record in enumerate(own, start=1):
+        clock.add(record)
+        speedup = None
+        if record.prompt in baselines:
+            paired.add(record)
+            baseline.add(baselines[record.prompt])
+            speedup = (
+                paired.tokens_per_s / baseline.tokens_per_s if paired.tokens_per_s and baseline.tokens_per_s else None
+            )
+        if record.acceptance:
+            steps, accepted = steps + record.acceptance.steps, accepted + record.acceptance.accepted
+        points.append(Point(count, clock.tokens_per_s, speedup, 1 + accepted / steps if steps else None))
+    return points
+
+
+def by_context_length(records: Sequence[Record]) -> dict[int, float]:
+    """Acceptance length by the context at each step, in bins that double. The key is a bin's upper end."""
+    bins: dict[int, list[int]] = {}
+    for record in records:
+        context = record.prompt_tokens + 1
+        for accepted in (record.acceptance.by_step if record.acceptance else None) or ():
+            bins.setdefault(max(64, 1 << (context - 1).bit_length()), []).append(accepted)
+            context += accepted + 1
+    return {end: 1 + sum(counts) / len(counts) for end, counts in sorted(bins.items())}
