@@ -1,0 +1,1 @@
+"""The dashboard server, the command line, and what the pages share."""

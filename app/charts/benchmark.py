@@ -1,0 +1,112 @@
+"""Charts of a benchmark, live or finished."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import plotly.graph_objects as go
+
+from dflash_core.measure.gpus import Gpu
+from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.series import Point, thinned
+from dflash_core.measure.summary import Summary
+from dflash_core.measure.telemetry import Sample
+from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label, marker
+
+Named = Sequence[tuple[str, Summary]]
+"""Each summary with the name that it goes by in a legend."""
+
+
+def running(points: Mapping[str, list[Point]], plain: set[str], field: str, title: str) -> go.Figure:
+    """One figure as it stood after each request. The series named in `plain` are baselines."""
+    chart = figure(title, x="Requests so far")
+    speculating = [name for name in points if name not in plain]
+    for name, series in points.items():
+        known = [point for point in series if getattr(point, field) is not None]
+        style = (
+            {"color": TARGET, "symbol": "circle-open", "size": 7} if name in plain else marker(speculating.index(name))
+        )
+        if known:
+            chart.add_scatter(
+                x=[point.requests for point in known],
+                y=[getattr(point, field) for point in known],
+                name=label(name),
+                mode="lines+markers" if len(known) <= 50 else "lines",
+                marker=style,
+                line={"color": style["color"], "dash": "dot" if name in plain else "solid"},
+                hovertemplate="%{y:,.2f} after %{x}",
+            )
+    if field != "tokens_per_s":
+        chart.add_shape(
+            type="line", xref="paper", x0=0, x1=1, y0=1, y1=1, line={"color": NEUTRAL, "dash": "dash", "width": 1}
+        )
+    longest = max((series[-1].requests for series in points.values()), default=0)
+    return chart.update_layout(showlegend=True).update_xaxes(dtick=1 if longest < 8 else None)
+
+
+def by_position(summaries: Named) -> go.Figure:
+    chart = figure("Acceptance by draft position", x="Draft position")
+    shown = [(name, summary.by_position) for name, summary in summaries if summary.by_position]
+    for series, (name, shares) in enumerate(shown):
+        trace = {"x": list(range(1, len(shares) + 1)), "y": shares, "name": label(name), "hovertemplate": "%{y:.1%}"}
+        if len(shown) == 1:
+            chart.add_bar(**trace, marker_color=DRAFTER)
+        else:
+            chart.add_scatter(**trace, mode="lines+markers", marker=marker(series))
+    return chart.update_layout(showlegend=True).update_yaxes(tickformat=".0%", range=[0, 1]).update_xaxes(dtick=1)
+
+
+def with_intervals(summaries: Named, field: str, title: str) -> go.Figure:
+    """A bar for each summary, with its 95% interval."""
+    known: list[tuple[str, Summary, Estimate]] = [(n, s, e) for n, s in summaries if (e := getattr(s, field))]
+    chart = figure(title, height=110 + 34 * len(known))
+    chart.add_bar(
+        y=[label(name) for name, _, _ in known],
+        x=[estimate.value for _, _, estimate in known],
+        error_x={"array": [estimate.margin for _, _, estimate in known], "color": NEUTRAL},
+        text=[f" {estimate.value:,.2f}" for _, _, estimate in known],
+        textposition="inside",
+        insidetextanchor="start",
+        textfont_color="white",
+        orientation="h",
+        marker_color=[TARGET if summary.variant.is_baseline else DRAFTER for _, summary, _ in known],
+        hovertemplate="%{x:,.2f}<extra></extra>",
+    )
+    return chart.update_yaxes(autorange="reversed", showgrid=False, type="category").update_xaxes(showgrid=True)
+
+
+def by_context(lengths: Mapping[str, Mapping[int, float]]) -> go.Figure:
+    chart = figure("Acceptance length by context", x="Tokens of context, up to")
+    for series, (name, bins) in enumerate(lengths.items()):
+        chart.add_scatter(
+            x=list(bins), y=list(bins.values()), name=label(name), mode="lines+markers", marker=marker(series)
+        )
+    ends = sorted({end for bins in lengths.values() for end in bins})
+    return chart.update_layout(showlegend=True).update_xaxes(type="log", tickvals=ends)
+
+
+GPU_READINGS: dict[str, Callable[[Gpu], float | None]] = {
+    "GPU utilisation, %": lambda gpu: gpu.utilisation_percent,
+    "GPU memory, GB": lambda gpu: None if gpu.memory_used_bytes is None else gpu.memory_used_bytes / 1e9,
+    "GPU power, W": lambda gpu: gpu.power_w,
+    "GPU temperature, °C": lambda gpu: gpu.temperature_c,
+}
+
+
+def telemetry(samples: Sequence[Sample]) -> list[go.Figure]:
+    """A chart for each reading that some GPU gives; without GPUs, CPU and memory."""
+    samples = thinned(samples)
+    readings: dict[str, dict[str, list[float | None]]] = {}
+    for title, read in GPU_READINGS.items():
+        for gpu in samples[-1].gpus:
+            values = [next((read(g) for g in sample.gpus if g.uuid == gpu.uuid), None) for sample in samples]
+            if any(value is not None for value in values):
+                readings.setdefault(title, {})[f"GPU {gpu.index}"] = values
+    if not samples[-1].gpus:
+        readings["CPU, %"] = {"CPU": [sample.cpu_percent for sample in samples]}
+        readings["Memory in use, GB"] = {"Memory": [sample.memory_used_bytes / 1e9 for sample in samples]}
+    charts = []
+    for title, lines in readings.items():
+        charts.append(figure(title, x="Seconds", height=200))
+        for series, (name, values) in enumerate(lines.items()):
+            colour = marker(series + 1)["color"]
+            charts[-1].add_scatter(x=[s.at_s for s in samples], y=values, name=name, mode="lines", line_color=colour)
+    return charts

@@ -1,0 +1,67 @@
+"""Pictures of a model's build."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+
+from dflash_core.checkpoint.table import Row
+from dflash_core.pair.spec import FULL, LINEAR, SLIDING
+from dflash_core.units import human_count
+from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label
+
+MAX_TILES = 300
+LAYER_STYLES = {FULL: (TARGET, "", 1.0), SLIDING: ("#6fb1ec", "/", 0.75), LINEAR: ("#a9c9e8", "", 0.5)}
+
+
+def parameter_treemap(rows: Sequence[Row], colour: str) -> go.Figure:
+    """Parts of the model, each split into its folded tensors. Past the largest tiles, the rest stay in their part."""
+    parts: Counter[str] = Counter()
+    for row in rows:
+        parts[row.part] += row.parameters or 0
+    tiles = sorted((row for row in rows if row.parameters), key=lambda row: -(row.parameters or 0))[:MAX_TILES]
+    names = [*parts, *(label(".".join(row.name.removesuffix(".weight").split(".")[-2:]).lstrip("*.")) for row in tiles)]
+    values = [*parts.values(), *(row.parameters or 0 for row in tiles)]
+    treemap = go.Treemap(
+        ids=[*parts, *map(str, range(len(tiles)))],
+        labels=names,
+        parents=[""] * len(parts) + [row.part for row in tiles],
+        values=values,
+        text=[human_count(value) for value in values],
+        hovertext=[*parts, *(label(row.name) for row in tiles)],
+        branchvalues="total",
+        texttemplate="%{label}<br>%{text} · %{percentRoot:.1%}",
+        hovertemplate="%{hovertext}<br>%{value:,} parameters<extra></extra>",
+        marker={"colors": [NEUTRAL] * len(parts) + [colour] * len(tiles), "pad": {"t": 24, "l": 3, "r": 3, "b": 3}},
+        textfont={"color": "white"},
+        pathbar={"visible": False},
+    )
+    return figure(height=340).add_trace(treemap).update_layout(margin={"l": 0, "r": 0, "t": 0, "b": 0})
+
+
+def layer_stack(layer_types: Sequence[str], taps: Sequence[int], taps_label: str) -> go.Figure:
+    stack = figure(x="Target layer, counted from 0", height=210)
+    for kind in dict.fromkeys(layer_types):
+        layers = [i for i, other in enumerate(layer_types) if other == kind]
+        colour, pattern, height = LAYER_STYLES.get(kind, (NEUTRAL, ".", 0.35))
+        name = label(kind.replace("_", " "))
+        stack.add_bar(
+            x=layers,
+            y=[height] * len(layers),
+            name=f"{name} ({len(layers)})",
+            marker={"color": colour, "pattern": {"shape": pattern}},
+            width=0.85,
+            hovertemplate=f"layer %{{x}}: {name}<extra></extra>",
+        )
+    if taps:
+        stack.add_scatter(
+            x=list(taps),
+            y=[1.2] * len(taps),
+            text=[str(tap) for tap in taps],
+            name=taps_label,
+            mode="markers+text",
+            textposition="top center",
+            marker={"color": DRAFTER, "symbol": "triangle-down", "size": 14},
+            hovertemplate="the drafter reads the output of layer %{x}<extra></extra>",
+        )
+    return stack.update_layout(barmode="overlay", showlegend=True).update_yaxes(visible=False, range=[0, 1.7])

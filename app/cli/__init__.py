@@ -1,0 +1,38 @@
+"""The `dflash-lens` command. Each command imports what it needs when it runs, so that the light ones stay fast."""
+
+import sys
+
+import typer
+
+from dflash_core.errors import InputError, LensError
+from dflash_lens.app.cli import bench, configs, models, serve
+from dflash_lens.app.cli.output import say
+
+app = typer.Typer(
+    help="Inspect, configure and benchmark DFlash drafters. With no command, serve the dashboard.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    serve.serve,
+    models.inspect,
+    configs.config,
+    configs.check,
+    models.compare,
+    configs.export,
+    bench.bench,
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+        arguments = ["serve", *arguments]
+    try:
+        app(arguments, prog_name="dflash-lens")
+    except LensError as error:
+        say(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,108 @@
+"""`config`, `check` and `export`."""
+
+import shlex
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Exit, Option
+
+from dflash_core.checkpoint.local import pasted_path
+from dflash_core.pair.config import Config
+from dflash_core.pair.export import Format, export_drafter, formatted
+from dflash_core.pair.serving import serve_commands
+from dflash_core.pair.speculators import speculators_mask_warning
+from dflash_core.review.finding import ALL, ERROR, NOTE, Finding
+from dflash_core.review.review import errors, for_engine, review_config, verdicts
+from dflash_core.review.runnable import require_no_errors
+from dflash_core.units import shown
+from dflash_lens.app.cli.options import Bare, ConfigFile, Drafter, Json, Settings, Target, load_config, load_pair
+from dflash_lens.app.cli.output import StagePrinter, say, show, show_json
+
+FormatOption = Annotated[Format, Option("--format", help="The authors' layout, or the speculators format.")]
+Judge = StrEnum("Judge", ALL)  # type: ignore[misc]
+
+
+def config(
+    drafter: Drafter,
+    target: Target,
+    config_file: ConfigFile = None,
+    bare: Bare = False,
+    settings: Settings = None,
+    layout: FormatOption = Format.DFLASH,
+) -> None:
+    """Print the drafter's config.json. Guesses and findings go to standard error."""
+    pair = load_pair(drafter, target, config_file, bare)
+    generated = load_config(pair, settings)
+    findings = review_config(pair, generated)
+    _warn(findings, generated, layout)
+    show_json(formatted(pair, generated, layout))
+    raise Exit(1 if errors(findings) else 0)
+
+
+def check(
+    drafter: Drafter,
+    target: Target,
+    config_file: ConfigFile = None,
+    bare: Bare = False,
+    settings: Settings = None,
+    engine: Annotated[Judge | None, Option(help="Judge for one engine; dflash is the authors' package.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Review a config against the weights and the target. Exits with 1 on an error finding."""
+    pair = load_pair(drafter, target, config_file, bare)
+    findings = review_config(pair, load_config(pair, settings) if settings else None)
+    judged = [verdict for verdict in verdicts(findings) if engine in (None, verdict.engine)]
+    if engine:
+        findings = for_engine(findings, engine)
+    if as_json:
+        summaries = {verdict.engine: verdict.summary for verdict in judged}
+        show_json({"findings": [finding.as_json() for finding in findings], "verdicts": summaries})
+    else:
+        for finding in findings:
+            show(f"{_line(finding)}\n    {finding.consequence}")
+            if finding.fix:
+                show(
+                    "    fix: "
+                    + shlex.join(p for k, v in finding.fix.items() for p in ("--set", f"{k}={shown(v, 9999)}"))
+                )
+        for verdict in judged:
+            show(f"{verdict.label}: {verdict.summary}")
+    raise Exit(1 if errors(findings) else 0)
+
+
+def export(
+    drafter: Drafter,
+    target: Target,
+    output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    config_file: ConfigFile = None,
+    bare: Bare = False,
+    settings: Settings = None,
+    layout: FormatOption = Format.DFLASH,
+    force: Annotated[bool, Option("--force", help="Overwrite an earlier export.")] = False,
+) -> None:
+    """Write a folder that engines load, and print the commands that serve it."""
+    pair = load_pair(drafter, target, config_file, bare)
+    generated = load_config(pair, settings)
+    findings = review_config(pair, generated)
+    require_no_errors(findings, pair)
+    _warn([finding for finding in findings if finding.severity is not ERROR], generated, layout)
+    folder = export_drafter(
+        pair, generated, pasted_path(output), format=layout, overwrite=force, progress=StagePrinter()
+    )
+    say(f"Wrote {folder}. To serve it:")
+    for engine, command in serve_commands(pair, generated, str(folder)).items():
+        if layout is Format.DFLASH or engine == "vLLM":
+            show(shlex.join(command))
+
+
+def _line(finding: Finding) -> str:
+    only = "" if finding.engines == ALL else f" [{', '.join(finding.engines)}]"
+    return f"{finding.severity}: {finding.field}{only}: {finding.message}"
+
+
+def _warn(findings: list[Finding], generated: Config, layout: Format) -> None:
+    for finding in findings:
+        if finding.severity is not NOTE:
+            say(_line(finding))
+    if layout is Format.SPECULATORS and (warning := speculators_mask_warning(generated.document)):
+        say(f"warning: {warning}")

@@ -1,0 +1,31 @@
+"""Waiting for a job from the command line."""
+
+import time
+
+from dflash_core.errors import InputError, RunError
+from dflash_core.jobs.launch import stop_job
+from dflash_core.store import runs
+from dflash_lens.app.cli.output import StagePrinter
+
+POLL_S = 0.25
+
+
+def follow(run_id: int) -> runs.Run:
+    """Print the job's progress until it ends. Ctrl-C stops it."""
+    printer = StagePrinter()
+    try:
+        while (run := runs.load_run(run_id)).is_active:
+            if "stage" in run.progress:
+                printer(run.progress["stage"], run.progress["fraction"])
+            time.sleep(POLL_S)
+    except KeyboardInterrupt:
+        stop_job(run_id)
+        return runs.load_run(run_id)
+    return run
+
+
+def require_finished(run: runs.Run) -> None:
+    if run.facts.get("bad_input"):
+        raise InputError(run.error)
+    if run.status is not runs.Status.FINISHED:
+        raise RunError(f"Run {run.id} {run.status}. {run.error or ''} Its log is {runs.log_path(run.id)}")

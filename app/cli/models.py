@@ -1,0 +1,56 @@
+"""`inspect` and `compare`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument
+
+from dflash_core.checkpoint.table import tensor_rows
+from dflash_core.pair import compare as comparing
+from dflash_core.pair.overview import overview
+from dflash_core.pair.pair import open_model
+from dflash_core.units import human_bytes
+from dflash_lens.app.cli.options import Json
+from dflash_lens.app.cli.output import say, show, show_json, table
+
+
+def inspect(
+    path: Annotated[str, Argument(metavar="PATH", help="A file, a folder or a Hub id.")], as_json: Json = False
+) -> None:
+    """List a checkpoint's tensors, from its headers alone."""
+    checkpoint = open_model(path)
+    about = overview(checkpoint)
+    for remark in (*about.warnings, *checkpoint.notes):
+        say(f"note: {remark}")
+    if as_json:
+        tensors = [{"name": t.name, "dtype": t.dtype, "shape": t.shape} for t in checkpoint.tensors]
+        facts = {"kind": about.kind, "parameters": checkpoint.parameters, "size_bytes": checkpoint.size_bytes}
+        show_json(facts | {"warnings": about.warnings, "unmodelled": about.unmodelled, "tensors": tensors})
+        return
+    show(f"{checkpoint.name}: {about.headline}")
+    rows = [
+        [r.name, r.layers, str(list(r.shape)), r.dtype, _count(r.parameters), human_bytes(r.size_bytes), r.unpacked]
+        for r in tensor_rows(checkpoint, fold=True)
+    ]
+    if rows:
+        show(table([["name", "layers", "shape", "dtype", "parameters", "size", ""], *rows]))
+
+
+def _count(parameters: int | None) -> str:
+    return "unknown" if parameters is None else f"{parameters:,}"
+
+
+def compare(
+    a: Annotated[str, Argument(metavar="A", help="A model or a config.")],
+    b: Annotated[str, Argument(metavar="B", help="Another.")],
+    as_json: Json = False,
+) -> None:
+    """Show two models or configs side by side."""
+    first, second = comparing.profile_of(open_model(a)), comparing.profile_of(open_model(b))
+    rows = comparing.compare(first, second)
+    if as_json:
+        show_json({"a": first.name, "b": second.name, "rows": [asdict(row) for row in rows]})
+        return
+    marks = {True: "≠", False: "", None: "?"}
+    lines = [[marks[r.differs], r.field, *map(comparing.figure_text, (r.a, r.b)), r.rule or ""] for r in rows]
+    show(table([["", "", first.name, second.name, ""], *lines]))

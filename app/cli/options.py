@@ -1,0 +1,91 @@
+"""Arguments that several commands share, and how they are read."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from dflash_core.checkpoint.files import reading
+from dflash_core.checkpoint.jsonfile import MAX_JSON_BYTES, JsonFile, parse_json, read_json
+from dflash_core.checkpoint.local import pasted_path
+from dflash_core.errors import InputError
+from dflash_core.pair.config import Config
+from dflash_core.pair.generate import corrections, generate_config
+from dflash_core.pair.pair import Pair, open_pair
+from dflash_core.pair.values import whole_numbers
+from dflash_core.settings import TRUST_REMOTE_CODE
+from dflash_core.units import shown
+from dflash_lens.app.cli.output import say
+
+if TYPE_CHECKING:
+    from dflash_core.measure.prompts import Prompt
+
+Drafter = Annotated[str, Argument(metavar="DRAFTER", help="A file, a folder or a Hub id.")]
+Target = Annotated[str, Option("--target", metavar="TARGET", help="The model that it drafts for.")]
+ConfigFile = Annotated[str | None, Option("--config", metavar="FILE", help="Use this config, not the drafter's own.")]
+Bare = Annotated[bool, Option("--bare", help="Ignore the drafter's own config.json.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=JSON", help="Set a field. May be repeated.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+PromptsFile = Annotated[str | None, Option("--prompts", metavar="FILE", help="JSON Lines, JSON, CSV or text.")]
+Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Take only the first N prompts.")]
+NewTokens = Annotated[int | None, Option("--max-new-tokens", metavar="N", help="The longest answer.")]
+Thinking = Annotated[bool | None, Option("--thinking/--no-thinking", help="Unset, the chat template decides.")]
+DtypeName = Annotated[str, Option("--dtype", metavar="NAME", help="auto, bfloat16, float16 or float32.")]
+Gpus = Annotated[list[str] | None, Option("--gpu", metavar="N,...", help="Which of the visible GPUs to use.")]
+TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Let a target's own Python code run.")]
+
+
+def allow_remote_code(allowed: bool) -> None:
+    if allowed:
+        os.environ[TRUST_REMOTE_CODE] = "1"
+
+
+def load_pair(drafter: str, target: str, config_file: str | None, bare: bool) -> Pair:
+    pair = open_pair(drafter, target, config=load_json(pasted_path(config_file)) if config_file else None, bare=bare)
+    for note in (*pair.drafter.notes, *pair.target.checkpoint.notes):
+        say(f"note: {note}")
+    return pair
+
+
+def load_json(path: Path) -> JsonFile:
+    with reading(path), path.open("rb") as file:
+        return read_json(file.read(MAX_JSON_BYTES + 1), path.name)
+
+
+def load_config(pair: Pair, settings: list[str] | None) -> Config:
+    """The generated config with `--set` applied. What was guessed or corrected is said on standard error."""
+    config = generate_config(pair)
+    for correction in corrections(pair, config):
+        say(f"corrected: {correction}")
+    if pair.drafter.config and pair.drafter.config.quirks:
+        say(f"note: {pair.drafter.config.name} has {' and '.join(pair.drafter.config.quirks)}, which engines refuse.")
+    config = config.with_values(dict(map(_setting, settings or [])))
+    for name in config.guessed:
+        say(f"guess: {name} = {shown(config[name])}: {config.origins[name].evidence}")
+    return config
+
+
+def load_prompts_or_default(file: str | None, pair: Pair | None, limit: int | None) -> "list[Prompt]":
+    from dflash_core.jobs.benchmark import default_prompts
+    from dflash_core.measure.prompts import load_prompts
+
+    return (load_prompts(pasted_path(file)) if file else default_prompts(pair))[:limit]
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """A plain word needs no quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set {text}: write it as KEY=JSON, such as block_size=8.")
+    try:
+        return key, parse_json(value, f"--set {key}")[0]
+    except InputError:
+        if value.isidentifier():
+            return key, value
+        raise
+
+
+def numbers(texts: list[str] | None, flag: str) -> list[int]:
+    """From a repeated flag, each value of which may be a list with commas."""
+    return whole_numbers(",".join(texts or []), flag)

@@ -1,0 +1,44 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _printable(text: str) -> str:
+    """A tensor's name must not be able to drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    print(_printable(text), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    print(_printable(text))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+class StagePrinter:
+    """Says each stage once, and its fraction in tenths."""
+
+    def __init__(self) -> None:
+        self.last: tuple[str, int | None] | None = None
+
+    def __call__(self, stage: str, fraction: float | None = None) -> None:
+        current = (stage, None if fraction is None else int(fraction * 10))
+        if current != self.last:
+            say(stage if fraction is None else f"{stage} ({fraction:.0%})")
+        self.last = current

@@ -1,0 +1,106 @@
+"""`serve`."""
+
+import os
+import re
+import secrets
+import socket
+import threading
+import time
+import webbrowser
+from typing import Annotated
+
+from typer import Option
+
+from dflash_core import settings
+from dflash_core.checkpoint.local import pasted_path
+from dflash_core.errors import InputError
+from dflash_core.hosts import is_loopback
+from dflash_lens.app.cli.options import TrustRemoteCode, allow_remote_code
+from dflash_lens.app.cli.output import say
+
+TOKEN_VARIABLE = "DFLASH_LENS_TOKEN"
+MIN_TOKEN_LENGTH = 12
+EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+def serve(
+    host: Annotated[str, Option(help="Any address but loopback shares the dashboard, behind a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = 8501,
+    base_path: Annotated[str, Option(metavar="PATH", help="Serve under this path, behind a reverse proxy.")] = "",
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME[:PORT]", help="A name that users reach it by. This shares it too.")
+    ] = None,
+    allow_folder: Annotated[
+        list[str] | None, Option(metavar="DIR", help="A folder that users may read and export to when it is shared.")
+    ] = None,
+    allow_url: Annotated[
+        list[str] | None, Option(metavar="URL", help="A running engine that users may attach to when it is shared.")
+    ] = None,
+    trust_remote_code: TrustRemoteCode = False,
+    open_browser: Annotated[bool, Option("--open", help="Open it in the browser.")] = False,
+) -> None:
+    """Serve the dashboard."""
+    from dflash_core.store.runs import active_runs
+    from dflash_core.store.uploads import expire_parts
+    from dflash_lens.app.gate import Access
+    from dflash_lens.app.server import run_server
+
+    proxies = frozenset(name.lower().split("://")[-1].strip("/") for name in allow_host or [])
+    token = os.environ.pop(TOKEN_VARIABLE, "")  # Taken out, so that no worker or engine inherits it.
+    is_shared = bool(token or proxies or allow_folder or allow_url) or not is_loopback(host) or settings.is_shared()
+    if token and not re.fullmatch(rf"[\w.~-]{{{MIN_TOKEN_LENGTH},}}", token, re.ASCII):
+        raise InputError(f"{TOKEN_VARIABLE} must have at least {MIN_TOKEN_LENGTH} letters, digits, dots or dashes.")
+    if is_shared:
+        _share(allow_folder or [], allow_url or [])
+    allow_remote_code(trust_remote_code)
+    _require_free(host, port)
+    settings.upload_quota_bytes()
+    active_runs()  # A store that cannot be used is better reported here than on every page.
+    expire_parts()
+
+    machine = socket.gethostname().lower()
+    names = {machine, machine.partition(".")[0], host.lower(), *(name.partition(":")[0] for name in proxies)}
+    access = Access(
+        token=(token or secrets.token_urlsafe(24)) if is_shared else None,
+        host_names=frozenset(names if is_shared else ()),
+        proxies=proxies,
+        base_path=f"/{base_path.strip('/')}".rstrip("/"),
+    )
+    shown_host = machine if host in EVERY_ADDRESS else f"[{host}]" if ":" in host else host
+    address = f"http://{shown_host}:{port}{access.base_path}/"
+    link = f"{address}?token={access.token}" if is_shared else address
+    say(f"DFlash Lens is at {f'{address}?token=${TOKEN_VARIABLE}' if token else link}")
+    if open_browser:
+        threading.Thread(target=_open_when_up, args=(host, port, link), daemon=True).start()
+    run_server(host, port, access)
+
+
+def _share(folders: list[str], urls: list[str]) -> None:
+    paths = [pasted_path(folder) for folder in folders]
+    if missing := [path for path in paths if not path.is_dir()]:
+        raise InputError(f"--allow-folder {missing[0]} is not a folder.")
+    os.environ[settings.SHARED] = "1"
+    for variable, separator, added in (
+        (settings.ALLOWED_FOLDERS, os.pathsep, paths),
+        (settings.ALLOWED_URLS, " ", urls),
+    ):
+        os.environ[variable] = separator.join([os.environ.get(variable, ""), *map(str, added)])
+
+
+def _require_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise InputError(f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port.") from None
+
+
+def _open_when_up(host: str, port: int, link: str) -> None:
+    for _ in range(100):
+        try:
+            socket.create_connection(("localhost" if host in EVERY_ADDRESS else host, port), timeout=1).close()
+        except OSError:
+            time.sleep(0.2)
+        else:
+            webbrowser.open(link)
+            return

@@ -1,0 +1,158 @@
+"""The form that describes a benchmark."""
+
+from typing import Any, get_args
+
+import streamlit as st
+
+from dflash_core.engines.dialects import DIALECTS
+from dflash_core.errors import InputError
+from dflash_core.measure.records import METHOD_LABELS
+from dflash_core.measure.request import DEFAULT_NEW_TOKENS, BenchRequest, Engine, KvDtype, Method, validated
+from dflash_core.pair.pair import Pair
+from dflash_core.pair.values import whole_numbers
+from dflash_core.review.runnable import require_weights
+from dflash_core.store import library
+from dflash_lens.app import session
+from dflash_lens.app.widgets.job_form import model_options, prompts_input
+
+ENGINE_NOTES = {
+    Engine.TORCH: "Our own PyTorch decoder, one request at a time, beside plain decoding of the same prompts.",
+    Engine.REPLAY: "Acceptance only, from a recording of the target's answers. After the first time it needs no target.",
+    Engine.VLLM: "The figures that decide a deployment on vLLM.",
+    Engine.SGLANG: "The figures that decide a deployment on SGLang.",
+}
+LAUNCH, ATTACH = "Launch it here", "Attach by URL"
+
+
+def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
+    """The request and the API key. Raises InputError while the form does not describe a run that could start."""
+    with st.container(horizontal=True):
+        engine = st.segmented_control(
+            "Engine", list(Engine), default=Engine.TORCH, required=True, format_func=lambda e: e.label, key="engine"
+        )
+        attaching = (
+            engine.is_server
+            and st.segmented_control("Server", [LAUNCH, ATTACH], default=LAUNCH, required=True) == ATTACH
+        )
+    st.caption(ENGINE_NOTES[engine])
+    values, api_key = _attachment() if attaching else (_subject(pair, engine), "")
+    prompts = prompts_input(pair, "bench_prompts")
+    values |= _sweeps(engine, attaching, len(prompts))
+    count = values.pop("count")
+    if engine is Engine.REPLAY and pair:
+        values["rivals"] = _rivals(pair)
+    with st.expander("More options"):
+        values |= model_options("bench", local=not attaching)
+        if engine is not Engine.REPLAY:
+            values["sampling"] = _sampling()
+        if engine.is_server and not attaching:
+            values |= _launch_options()
+    for name, label in (
+        ("draft_lengths", "Draft lengths"),
+        ("tree_budgets", "Tree budgets"),
+        ("concurrencies", "Requests at once"),
+    ):
+        if numbers := whole_numbers(values.pop(name, ""), label):
+            values[name] = numbers
+    if not prompts or (attaching and not values["url"].strip()):
+        raise IncompleteError("Give the server's URL." if prompts else "Give some prompts.")
+    return validated(BenchRequest, engine=engine, prompts=prompts[:count], **values), api_key
+
+
+class IncompleteError(InputError):
+    """Nothing is wrong, but something is still to be chosen."""
+
+
+def _subject(pair: Pair | None, engine: Engine) -> dict[str, Any]:
+    if pair is None:
+        raise IncompleteError(
+            "Choose a drafter and a target on the Models page, or attach to a running vLLM or SGLang."
+        )
+    try:
+        require_weights(pair.drafter.checkpoint, pair.target.checkpoint)
+        if engine.is_server:
+            DIALECTS[engine].program()
+    except InputError as error:
+        raise IncompleteError(str(error)) from None
+    config = session.current_config(pair).document if pair.drafter.kind.drafts_blocks else None
+    return {"drafter": pair.drafter.checkpoint.location, "target": pair.target.checkpoint.location, "config": config}
+
+
+def _attachment() -> tuple[dict[str, Any], str]:
+    first, second, third, fourth = st.columns([3, 3, 2, 2])
+    values = {
+        "url": first.text_input("URL", placeholder="http://gpu-box:8000"),
+        "baseline_url": second.text_input("Baseline URL", help="Optional: the same target without speculation."),
+        "methods": [
+            fourth.selectbox("Its method", list(Method), format_func=METHOD_LABELS.__getitem__, help="Only a label.")
+        ],
+    }
+    return values, third.text_input("API key", type="password", help="Sent to both URLs. Never stored or logged.")
+
+
+def _sweeps(engine: Engine, attaching: bool, prompts: int) -> dict[str, Any]:
+    first, second, third, fourth = st.columns(4)
+    values: dict[str, Any] = {
+        "count": first.number_input("How many prompts", 1, max(1, prompts), max(1, prompts), key=f"count_{prompts}"),
+        "max_new_tokens": second.number_input(
+            "New tokens, at most", 1, 100_000, DEFAULT_NEW_TOKENS, step=16, key="new_tokens"
+        ),
+    }
+    if not attaching:
+        why = "Drafts a step. Several, such as 3, 7, 15, make a sweep."
+        values["draft_lengths"] = third.text_input(
+            "Draft lengths", placeholder="Block size − 1", help=why, key="drafts"
+        )
+    if engine.is_server:
+        why = "Several, such as 1, 4, 16, make a sweep."
+        values["concurrencies"] = fourth.text_input("Requests at once", placeholder="1", help=why)
+    else:
+        why = "DDTree verifies a tree of this many drafts in one pass. Each budget, such as 16, 64, runs beside the plain chain."
+        values["tree_budgets"] = fourth.text_input("Tree budgets", placeholder="No tree", help=why, key="budgets")
+    return values
+
+
+def _rivals(pair: Pair) -> list[str]:
+    """Checkpoints found beside the drafter, and the library's of the same kind and size."""
+    own = pair.drafter.checkpoint
+    names = {location: location.rpartition("/")[2] for location in st.session_state.get("siblings_drafter", ())}
+    alike = (
+        e for e in library.library() if e.kind == pair.drafter.kind and 0.99 < e.size_bytes / own.size_bytes < 1.01
+    )
+    names |= {entry.location: f"{entry.name} ({entry.location[-8:]})" for entry in alike}
+    names.pop(own.location, None)
+    placeholder = "Choose some" if names else "Open a trainer's output folder, or upload more checkpoints"
+    why = "Each runs under this drafter's config, on the same recording."
+    return st.multiselect(
+        "Rank against other checkpoints", names, None, names.__getitem__, placeholder=placeholder, help=why
+    )
+
+
+def _sampling() -> dict[str, Any]:
+    first, second, third, fourth = st.columns(4)
+    return {
+        "temperature": first.number_input("Temperature", 0.0, 10.0, 0.0, 0.1, help="0 is greedy."),
+        "top_p": second.number_input("Top-p", 0.01, 1.0, 1.0, 0.05),
+        "top_k": third.number_input("Top-k", 0, 1_000_000, 0, help="0 is off."),
+        "seed": fourth.number_input("Seed", 0, 2**31 - 1, 0),
+    }
+
+
+def _launch_options() -> dict[str, Any]:
+    first, second = st.columns(2)
+    methods = first.multiselect(
+        "Methods", list(Method), [Method.DFLASH], METHOD_LABELS.__getitem__, help="MTP is the target's own head."
+    )
+    eagle3 = second.text_input("EAGLE-3 drafter", placeholder="A path or Hub id", disabled=Method.EAGLE3 not in methods)
+    cells, own = [*st.columns(4), *st.columns(4)], "The server's own"
+    server = {
+        "tensor_parallel_size": cells[0].number_input("Tensor-parallel size", 1, 64, 1),
+        "kv_cache_dtype": cells[1].selectbox("KV cache dtype", get_args(KvDtype)),
+        "context_length": cells[2].number_input("Context length", 1, None, None, placeholder=own),
+        "memory_share": cells[3].number_input("Share of GPU memory", 0.01, 1.0, None, 0.05, placeholder=own),
+        "max_sequences": cells[4].number_input("Sequences in a batch", 1, None, None, placeholder=own),
+        "max_batched_tokens": cells[5].number_input("Tokens in a batch", 1, None, None, placeholder=own),
+        "attention_backend": cells[6].text_input("Attention backend", placeholder=own).strip() or None,
+    }
+    location = session.checkpoint_at(eagle3).location if eagle3 and Method.EAGLE3 in methods else None
+    return {"methods": methods, "eagle3": location, "server": server}

@@ -1,0 +1,161 @@
+"""A benchmark's figures, charts and text, live or finished."""
+
+import threading
+import time
+from collections import OrderedDict
+from functools import lru_cache
+from html import escape
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from dflash_core.jobs import report
+from dflash_core.jobs.results import Results, load_results
+from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.series import by_context_length, running_figures
+from dflash_core.measure.summary import by_variant
+from dflash_core.store.runs import Run
+from dflash_lens.app.charts import benchmark as charts
+from dflash_lens.app.charts.style import DRAFTER, TARGET
+from dflash_lens.app.widgets.components import chart
+from dflash_lens.app.widgets.job_status import log_panel, status_line
+from dflash_lens.app.widgets.text import caption, remark, text_table
+
+FRESH_S = 0.7
+KEPT_RUNS = 8
+METRICS = {
+    "speedup": ("Speed-up", ".2f", "×", "Tokens/s over plain decoding's, on the prompts that both have finished."),
+    "acceptance_length": ("Acceptance length", ".2f", "", "Tokens a verify step: 1 + accepted drafts / steps."),
+    "acceptance_rate": ("Acceptance rate", ".1%", "", "Accepted drafts / drafted."),
+    "tokens_per_s": ("Tokens/s", ",.1f", "", "New tokens over the time that requests were open, prefill included."),
+}
+RUNNING = {
+    "tokens_per_s": "Tokens/s",
+    "speedup": "Speed-up over plain decoding, ×",
+    "acceptance_length": "Acceptance length",
+}
+SPAN_STYLES = {
+    True: f"background:{DRAFTER}33;border-bottom:2px solid {DRAFTER}",
+    False: f"color:{TARGET};font-weight:600",
+}
+
+_loaded: OrderedDict[tuple[int, float], tuple[float, Results]] = OrderedDict()
+_loading = threading.Lock()
+
+
+def shared_results(run: Run) -> Results:
+    """Every tab that watches a run shares one reading of it, and so its summaries and charts too."""
+    key = (run.id, run.created)
+    with _loading:
+        loaded_at, results = _loaded.pop(key, (0.0, None))
+        is_stale = run.is_active and time.monotonic() - loaded_at > FRESH_S
+        if results is None or is_stale or (results.run.is_active and not run.is_active):
+            loaded_at, results = time.monotonic(), load_results(run.id, results)
+        _loaded[key] = (loaded_at, results)
+        if len(_loaded) > KEPT_RUNS:
+            _loaded.popitem(last=False)
+    return results
+
+
+def results_panel(run: Run) -> None:
+    results = shared_results(run)
+    status_line(run)
+    with st.container():
+        _metrics(results)
+    with st.container():
+        for text in [] if run.is_active else results.remarks:
+            remark(text)
+    with st.container():
+        figures = _charts(results)
+        columns = [column for _ in range(0, len(figures), 2) for column in st.columns(2)]
+        for column, (key, figure) in zip(columns, figures.items(), strict=False):
+            with column:
+                chart(figure, f"chart_{key}", run.id)
+        if results.request.urls:
+            st.caption("There is no telemetry for a server that was attached by URL.")
+        elif results.samples and not results.samples[-1].gpus:
+            st.caption("NVML reports no GPU on this machine, so CPU and memory are shown.")
+    with st.container():
+        _answer(results)
+    with st.container():
+        if not run.is_active:
+            _details(results)
+    log_panel(run)
+
+
+def _metrics(results: Results) -> None:
+    main = results.headline
+    if main is None:
+        return
+    for column, (field, (title, spec, unit, meaning)) in zip(st.columns(4), METRICS.items(), strict=True):
+        estimate: Estimate | None = getattr(main, field)
+        margin = f"± {estimate.margin:{spec}}" if estimate and estimate.margin is not None else None
+        value = f"{estimate.value:{spec}}{unit}" if estimate else report.NOT_MEASURED
+        column.metric(title, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
+    same = {True: " Its output is identical to plain decoding's.", False: "", None: ""}[main.identical_outputs]
+    where = ", ".join(filter(None, map(results.run.facts.get, ("engine_version", "dtype", "hardware"))))
+    caption(f"Run {results.run.id}, {main.variant.label}.{same} ± is a 95% interval over prompts. {where}")
+
+
+@lru_cache(KEPT_RUNS)
+def _charts(results: Results) -> dict[str, str]:
+    figures: dict[str, go.Figure] = {}
+    summaries = [(summary.variant.label, summary) for summary in results.summaries]
+    series = running_figures([*results.records, *filter(None, [results.in_flight])])
+    points = {variant.label: series[variant] for variant in sorted(series, key=lambda variant: variant.is_baseline)}
+    plain = {variant.label for variant in series if variant.is_baseline}
+    if sum(not summary.variant.is_baseline for _, summary in summaries) > 1:
+        for field, title in (("speedup", "Speed-up, ×"), ("acceptance_length", "Acceptance length")):
+            if any(getattr(summary, field) for _, summary in summaries):
+                figures[f"sweep_{field}"] = charts.with_intervals(summaries, field, title)
+    for field, title in RUNNING.items():
+        if any(getattr(point, field) for line in points.values() for point in line):
+            figures[field] = charts.running(points, plain, field, f"{title}, so far")
+    if any(summary.by_position for _, summary in summaries):
+        figures["by_position"] = charts.by_position(summaries)
+    contexts = {
+        v.label: bins for v, own in by_variant(results.records).items() if len(bins := by_context_length(own)) > 2
+    }
+    if contexts:
+        figures["by_context"] = charts.by_context(contexts)
+    if results.samples:
+        figures |= {f"telemetry_{i}": figure for i, figure in enumerate(charts.telemetry(results.samples))}
+    return {key: figure.to_json() for key, figure in figures.items()}
+
+
+def _answer(results: Results) -> None:
+    main = results.headline
+    records = [record for record in results.records if main and record.variant == main.variant and record.spans]
+    record = results.in_flight or (records[-1] if records else None)
+    if record is None:
+        return
+    st.subheader("Generated text")
+    if not results.run.is_active:
+        number = st.number_input("Request", 1, len(records), 1, key=f"request_{results.run.id}", width=160)
+        record = records[number - 1]
+    st.text(results.request.prompts[record.prompt].text[:600])
+    if results.request.engine.is_server:
+        st.code(record.text, language=None, wrap_lines=True)
+        return
+    key = _marked([("accepted drafts", True)]) + " and " + _marked([("the target's own tokens", False)])
+    st.html(
+        f'<div class="answer" style="white-space:pre-wrap;overflow-wrap:anywhere">{_marked(record.spans)}</div><p><small>Key: {key}</small></p>'
+    )
+
+
+def _marked(spans: list[tuple[str, bool]]) -> str:
+    tags = {True: "u", False: "b"}
+    return "".join(
+        f'<{tags[drafted]} style="text-decoration:none;{SPAN_STYLES[drafted]}">{escape(text)}</{tags[drafted]}>'
+        for text, drafted in spans
+    )
+
+
+def _details(results: Results) -> None:
+    text_table(report.summary_rows(results.summaries))
+    if rows := report.category_rows(results):
+        with st.expander("By category"):
+            text_table(rows[:200])
+    with st.expander("Conditions, and the command that repeats it"):
+        st.code(results.run.facts.get("command", ""), language="bash", wrap_lines=True)
+        text_table([{"Setting": name, "Value": value} for name, value in report.conditions(results).items()])

@@ -1,0 +1,103 @@
+"""A config's review: the verdicts, the findings with their fixes, and each field's origin."""
+
+import streamlit as st
+
+from dflash_core.pair.config import Config, Origin, config_of_file
+from dflash_core.pair.pair import Pair
+from dflash_core.review.finding import ALL, ERROR, NOTE, WARNING, Finding
+from dflash_core.review.markdown import literal
+from dflash_core.review.review import UNPROVABLE, errors, fixed, review_config, verdicts
+from dflash_core.units import plural, shown, some
+from dflash_lens.app import session
+from dflash_lens.app.widgets.text import caution, text_table
+
+SEVERITY_STYLES = {
+    ERROR: ("red", "error"),
+    WARNING: ("yellow", "warning"),
+    NOTE: ("gray", "info"),
+    None: ("green", "check_circle"),
+}
+ORIGIN_STYLES = {
+    Origin.GUESS: ("yellow", "help"),
+    Origin.EDITED: ("violet", "edit"),
+    Origin.MEASURED: ("green", "straighten"),
+    Origin.FILE: ("gray", "description"),
+    Origin.TARGET: ("blue", "target"),
+    Origin.WEIGHTS: ("orange", "bolt"),
+}
+FIRST = ("target_layer_ids", "mask_token_id")
+ORIGIN_HELP = (
+    "**weights**: proved by a tensor's shape. **target**: taken from the target's files. **file**: stated by the "
+    "drafter's config. **guess**: a convention or a published release's value. **measured**: found by calibration. "
+    "**edited**: typed by you."
+)
+
+
+def _badge(style: tuple[str, str], text: str) -> str:
+    return f":{style[0]}-badge[:material/{style[1]}: {text}]"
+
+
+def verdict_cards(findings: list[Finding]) -> None:
+    for column, verdict in zip(st.columns(3, border=True), verdicts(findings), strict=True):
+        colour, icon = SEVERITY_STYLES[verdict.severity]
+        column.markdown(f":small[{verdict.label}]  \n:{colour}[:material/{icon}: **{literal(verdict.summary)}**]")
+    st.caption(UNPROVABLE)
+
+
+def own_file_notice(pair: Pair) -> None:
+    """The generated config mends some faults of the drafter's own file, which engines would still meet."""
+    file = pair.drafter.config
+    if file is None or session.selection().config_id:
+        return
+    if found := errors(review_config(pair)):
+        fields = some(list(dict.fromkeys(finding.field for finding in found)))
+        caution(f"The drafter's own {file.name} has errors ({fields}). What follows is the generated config.")
+        st.button("Review its own file as it stands", on_click=session.apply_config, args=(config_of_file(file),))
+
+
+def finding_list(config: Config, findings: list[Finding]) -> None:
+    notes = [finding for finding in findings if finding.severity is NOTE]
+    for place, finding in enumerate(finding for finding in findings if finding.severity is not NOTE):
+        with st.container(border=True):
+            _finding(config, finding, f"fix_{place}")
+    with st.expander(plural(len(notes), "note")):
+        for place, finding in enumerate(notes):
+            _finding(config, finding, f"fix_note_{place}")
+
+
+def _finding(config: Config, finding: Finding, key: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        engines = "" if finding.engines == ALL else f" Concerns: {', '.join(finding.engines)}."
+        st.markdown(
+            f"{_badge(SEVERITY_STYLES[finding.severity], finding.severity)} **{literal(finding.field)}** "
+            f"{literal(finding.message)}  \n:small[:gray[{literal(finding.consequence + engines)}]]",
+            width="stretch",
+        )
+        if finding.fix:
+            change = "; ".join(f"{name} = {shown(value)}" for name, value in finding.fix.items())
+            if st.button("Fix", key=f"{key}_{finding.field}", help=literal(f"Set {change}"), icon=":material/build:"):
+                session.apply_config(fixed(config, finding))
+                st.rerun()
+
+
+def value_text(config: Config, name: str) -> str:
+    return (
+        shown(config[name]).replace("_attention", "").replace('"', "") if name == "layer_types" else shown(config[name])
+    )
+
+
+def field_table(config: Config) -> None:
+    st.caption(ORIGIN_HELP)
+    ordered = sorted(
+        config.origins.items(), key=lambda item: (list(Origin).index(item[1].origin), item[0] not in FIRST)
+    )
+    rows = [
+        {
+            "Field": name,
+            "Value": value_text(config, name),
+            "Origin": _badge(ORIGIN_STYLES[source.origin], source.origin),
+            "Evidence": source.evidence,
+        }
+        for name, source in ordered
+    ]
+    text_table(rows, markup=["Origin"])

@@ -1,0 +1,67 @@
+"""Inputs that benchmarks and calibrations share."""
+
+from typing import Any, get_args
+
+import streamlit as st
+
+from dflash_core.jobs.benchmark import default_prompts
+from dflash_core.measure.gpus import visible_gpus
+from dflash_core.measure.prompts import Prompt, read_prompts
+from dflash_core.measure.request import Dtype
+from dflash_core.measure.telemetry import busy_warning
+from dflash_core.pair.examples import DEMO_CAVEAT, is_demo
+from dflash_core.pair.pair import Pair
+from dflash_core.units import plural
+from dflash_lens.app.widgets.text import caption, caution
+
+THINKING = {"As the chat template has it": None, "On": True, "Off": False}
+
+
+def prompts_input(pair: Pair | None, key: str) -> list[Prompt]:
+    """Raises InputError for a file that cannot be read."""
+    demo = pair is not None and is_demo(pair.drafter.checkpoint)
+    shipped = "The demo's own" if demo else "Built-in set"
+    source = st.segmented_control(
+        "Prompts", [shipped, "A file", "Typed"], default=shipped, required=True, key=f"{key}_{demo}"
+    )
+    if source == "A file":
+        forms = "JSON Lines, JSON, CSV or text, with a prompt, messages or turns field and an optional category"
+        file = st.file_uploader(forms, key=f"{key}_file")
+        prompts = read_prompts(file.getvalue(), file.name) if file else []
+    elif source == "Typed":
+        text = st.text_area("One prompt a line", key=f"{key}_text")
+        prompts = [
+            Prompt(messages=[{"role": "user", "content": line.strip()}]) for line in text.split("\n") if line.strip()
+        ]
+    else:
+        prompts = default_prompts(pair)
+    categories = ", ".join(list(dict.fromkeys(prompt.category for prompt in prompts))[:12])
+    held_out = " They were held out of its training." if demo and source == shipped else ""
+    caption(
+        (f"{plural(len(prompts), 'prompt')}: {categories}.{held_out} " if prompts else "")
+        + (DEMO_CAVEAT if demo else "")
+    )
+    return prompts
+
+
+def model_options(key: str, local: bool = True) -> dict[str, Any]:
+    """`local` is for jobs that load the model on this machine."""
+    first, second, third = st.columns(3)
+    why = "A drafter trained on answers without thinking drafts thinking poorly."
+    options: dict[str, Any] = {
+        "thinking": THINKING[first.selectbox("Thinking", THINKING, help=why, key=f"{key}_thinking")]
+    }
+    if local:
+        why = "auto is bfloat16 on a GPU and float32 on a CPU; a server chooses for itself."
+        options["dtype"] = second.selectbox("Dtype", get_args(Dtype), help=why, key=f"{key}_dtype")
+        names = {gpu.index: f"{gpu.index}: {gpu.name}" for gpu in visible_gpus()}
+        placeholder = "All" if names else "None found: it runs on the CPU"
+        options["gpus"] = third.multiselect(
+            "GPUs", names, None, names.__getitem__, placeholder=placeholder, disabled=not names, key=f"{key}_gpus"
+        )
+    return options
+
+
+def warn_if_busy(gpus: list[int]) -> None:
+    if warning := busy_warning(gpus):
+        caution(warning)

@@ -1,0 +1,31 @@
+"""Start a benchmark, and watch it."""
+
+import streamlit as st
+
+from dflash_core.jobs.benchmark import BENCHMARK, start_benchmark
+from dflash_lens.app import session
+from dflash_lens.app.navigation import link_to
+from dflash_lens.app.widgets.bench_form import IncompleteError, bench_form
+from dflash_lens.app.widgets.bench_results import results_panel
+from dflash_lens.app.widgets.job_form import warn_if_busy
+from dflash_lens.app.widgets.job_status import live_panel, run_to_show, watch
+from dflash_lens.app.widgets.text import caution, explained, remark
+
+st.title("Benchmark")
+run = run_to_show(BENCHMARK)
+with st.expander("New run", expanded=run is None), explained():
+    try:
+        request, api_key = bench_form(session.current_pair())
+    except IncompleteError as missing:
+        remark(str(missing))
+    else:
+        if request.restart_warning:
+            caution(request.restart_warning)
+        if not request.urls:
+            warn_if_busy(request.gpus)
+        if st.button("Start", type="primary", icon=":material/play_arrow:"):
+            watch(BENCHMARK, start_benchmark(request, api_key))
+            st.rerun()
+if run:
+    live_panel(run, results_panel)
+    link_to("Runs", "Next: compare this run with others, or export it")

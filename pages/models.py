@@ -1,0 +1,74 @@
+"""Choose the drafter and the target."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from dflash_core.pair import examples
+from dflash_core.pair.pair import Pair, SwappedError
+from dflash_core.pair.saved import Selection
+from dflash_lens.app import session
+from dflash_lens.app.navigation import link_to
+from dflash_lens.app.widgets.library_panel import library_panel
+from dflash_lens.app.widgets.model_picker import model_picker
+from dflash_lens.app.widgets.text import caption, explained, problem, progress_bar
+
+
+def offer_examples() -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.markdown("Or take an example:", width="content")
+        demo = st.button(
+            "Runnable demo",
+            icon=":material/play_arrow:",
+            help="SmolLM2-135M (a 273 MB download) and a small drafter trained for it.",
+        )
+        shapes = st.button(
+            "Qwen3.6-27B shapes",
+            icon=":material/deployed_code:",
+            help="Its real sizes and its drafter's, with no weights and no download.",
+        )
+    if demo:
+        with explained():
+            session.checkpoint_at(examples.DEMO_TARGET).fetch(progress_bar())
+            session.select(Selection(examples.DEMO_DRAFTER, examples.DEMO_TARGET))
+            st.rerun()
+    if shapes:
+        session.select(Selection(examples.SHAPES_DRAFTER, examples.SHAPES_TARGET))
+        st.rerun()
+
+
+def say_what_is_next(pair: Pair) -> None:
+    if chosen.drafter == examples.DEMO_DRAFTER:
+        st.info(examples.DEMO_CAVEAT, icon=":material/science:")
+    if chosen.drafter == examples.SHAPES_DRAFTER or chosen.target == examples.SHAPES_TARGET:
+        st.info(examples.NO_WEIGHTS, icon=":material/deployed_code:")
+    for note in set(pair.drafter.notes) - set(pair.drafter.checkpoint.notes):
+        caption(note)
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        if pair.drafter.checkpoint.config and pair.drafter.proof:
+            why = "Set the drafter's config.json aside, as if only its weights had arrived."
+            if st.toggle("Start from the bare file", chosen.bare, help=why, key=f"bare_{chosen}") != chosen.bare:
+                session.select(replace(chosen, bare=not chosen.bare, config_id=None))
+                st.rerun()
+        link_to("Compare", "Compare the two")
+        link_to("Config", "Review the config")
+
+
+chosen = session.selection()
+st.title("Models")
+st.markdown("Choose a drafter and the target that it drafts for. Only headers are read until a job needs the weights.")
+offer_examples()
+verdict = st.container()
+for column, role in zip(st.columns(2, border=True), session.ROLES, strict=True):
+    with column:
+        model_picker(role, getattr(chosen, role))
+with verdict, explained():
+    try:
+        if pair := session.current_pair():
+            say_what_is_next(pair)
+    except SwappedError as error:
+        problem(error)
+        st.button(
+            "Swap them", type="primary", on_click=session.select, args=(Selection(chosen.target, chosen.drafter),)
+        )
+library_panel()
