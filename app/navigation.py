@@ -10,6 +10,7 @@ ICONS = {
     "Tensors": "grid_view",
     "Compare": "compare_arrows",
     "Config": "tune",
+    "Calibrate": "straighten",
     "Benchmark": "speed",
     "Runs": "history",
 }

@@ -8,12 +8,14 @@ from dflash_core.errors import InputError
 
 TRUST_REMOTE_CODE = "DFLASH_LENS_TRUST_REMOTE_CODE"
 UPLOAD_QUOTA_GB = "DFLASH_LENS_UPLOAD_QUOTA_GB"
+TRACE_CAP_GB = "DFLASH_LENS_TRACE_CAP_GB"
 SHARED = "DFLASH_LENS_SHARED"
 ALLOWED_FOLDERS = "DFLASH_LENS_ALLOWED_FOLDERS"
 ALLOWED_URLS = "DFLASH_LENS_ALLOWED_URLS"
 API_KEY = "DFLASH_LENS_API_KEY"
 
 DEFAULT_UPLOAD_QUOTA_GB = 200
+DEFAULT_TRACE_CAP_GB = 40
 
 
 def _is_on(variable: str) -> bool:
@@ -43,6 +45,10 @@ def gigabytes(variable: str, default_gb: float) -> int:
 
 def upload_quota_bytes() -> int:
     return gigabytes(UPLOAD_QUOTA_GB, DEFAULT_UPLOAD_QUOTA_GB)
+
+
+def trace_cap_bytes() -> int:
+    return gigabytes(TRACE_CAP_GB, DEFAULT_TRACE_CAP_GB)
 
 
 def words(variable: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Train the demo drafter on its target's own greedy answers.
 
-    python scripts/train_demo_drafter.py [--out FOLDER] [--answers CACHE_FILE]
+    python -m scripts.train_demo_drafter [--out FOLDER] [--answers CACHE_FILE]
 
 Writes model.safetensors, config.json and the held-out prompts.jsonl.
 """
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from demo_prompts import SEED, split
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -26,6 +25,7 @@ from dflash_core.pair.examples import DEMO_FOLDER, DEMO_TARGET
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import open_pair
 from dflash_core.pair.spec import FULL, DrafterSpec
+from scripts.demo_prompts import SEED, split
 
 SPEC = DrafterSpec(
     hidden_size=576,
@@ -109,7 +109,7 @@ def block_loss(drafter: Drafter, answer: Answer, embedding: Tensor, candidates: 
     anchors = start + torch.randperm(len(tokens) - 1 - start)[:ANCHORS_PER_SEQUENCE]
     blocks = torch.full((len(anchors), SPEC.block_size), SPEC.mask_token_id)
     blocks[:, 0] = tokens[anchors]
-    states = drafter(embedding[blocks], anchors, drafter.context(answer.taps.float()))[:, 1:]
+    states = drafter(embedding[blocks][None], anchors[None], drafter.context(answer.taps.float()[None]))[0, :, 1:]
     slots = torch.arange(1, SPEC.block_size)
     positions = anchors[:, None] + slots
     labels = torch.searchsorted(candidates, tokens[positions.clamp(max=len(tokens) - 1)])

@@ -5,11 +5,11 @@ import sys
 import typer
 
 from dflash_core.errors import InputError, LensError
-from dflash_lens.app.cli import bench, configs, models, serve
+from dflash_lens.app.cli import bench, calibrate, configs, models, serve
 from dflash_lens.app.cli.output import say
 
 app = typer.Typer(
-    help="Inspect, configure and benchmark DFlash drafters. With no command, serve the dashboard.",
+    help="Inspect, configure, calibrate and benchmark DFlash drafters. With no command, serve the dashboard.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -22,6 +22,8 @@ for command in (
     configs.check,
     models.compare,
     configs.export,
+    calibrate.calibrate,
+    calibrate.traces,
     bench.bench,
 ):
     app.command()(command)

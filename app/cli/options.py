@@ -33,6 +33,7 @@ NewTokens = Annotated[int | None, Option("--max-new-tokens", metavar="N", help="
 Thinking = Annotated[bool | None, Option("--thinking/--no-thinking", help="Unset, the chat template decides.")]
 DtypeName = Annotated[str, Option("--dtype", metavar="NAME", help="auto, bfloat16, float16 or float32.")]
 Gpus = Annotated[list[str] | None, Option("--gpu", metavar="N,...", help="Which of the visible GPUs to use.")]
+Estimate = Annotated[bool, Option("--estimate", help="Trace the file's own answers, for a target larger than memory.")]
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Let a target's own Python code run.")]
 
 

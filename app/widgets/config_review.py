@@ -9,6 +9,7 @@ from dflash_core.review.markdown import literal
 from dflash_core.review.review import UNPROVABLE, errors, fixed, review_config, verdicts
 from dflash_core.units import plural, shown, some
 from dflash_lens.app import session
+from dflash_lens.app.navigation import link_to
 from dflash_lens.app.widgets.text import caution, text_table
 
 SEVERITY_STYLES = {
@@ -41,7 +42,9 @@ def verdict_cards(findings: list[Finding]) -> None:
     for column, verdict in zip(st.columns(3, border=True), verdicts(findings), strict=True):
         colour, icon = SEVERITY_STYLES[verdict.severity]
         column.markdown(f":small[{verdict.label}]  \n:{colour}[:material/{icon}: **{literal(verdict.summary)}**]")
-    st.caption(UNPROVABLE)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption(UNPROVABLE, width="stretch")
+        link_to("Calibrate", "Calibrate")
 
 
 def own_file_notice(pair: Pair) -> None:

@@ -20,9 +20,9 @@ class BlockConvolution(nn.Module):
         return self.base_kernel + dynamic.repeat_interleave(self.group_size, dim=-1)
 
 
-def convolve(x: Tensor, kernel: Tensor) -> Tensor:  # [blocks, block, hidden], [blocks, block, kernel, hidden]
-    delayed = [pad(x, (0, 0, lag, 0))[:, : x.shape[1]] for lag in range(kernel.shape[2])]
-    return (torch.stack(delayed, dim=2) * kernel).sum(dim=2)
+def convolve(x: Tensor, kernel: Tensor) -> Tensor:  # [..., block, hidden], [..., block, kernel, hidden]
+    delayed = [pad(x, (0, 0, lag, 0))[..., : x.shape[-2], :] for lag in range(kernel.shape[-2])]
+    return (torch.stack(delayed, dim=-2) * kernel).sum(dim=-2)
 
 
 class Selector(nn.Module):

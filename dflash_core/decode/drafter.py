@@ -1,9 +1,11 @@
 """The DFlash drafter's forward pass. Parameter names are the checkpoint's own.
 
-One call drafts any number of blocks over one sequence: decoding passes a single anchor, training passes many.
+One call drafts any number of blocks over each sequence of a batch: decoding passes one anchor, training and
+calibration pass many. A batch axis of 1 stands for the whole batch.
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import torch
@@ -20,27 +22,28 @@ from dflash_core.pair.spec import DrafterSpec, LayerMask
 class Context:
     """Every layer's keys and values for consecutive positions of a sequence."""
 
-    keys: Tensor  # [layers, kv_heads, tokens, head_dim]
+    keys: Tensor  # [layers, batch, kv_heads, tokens, head_dim]
     values: Tensor
 
 
 def visibility(mask: LayerMask, anchors: Tensor, block_size: int, context_length: int) -> Tensor:
-    """[queries, context + queries]: a block sees the context before its anchor, and itself."""
-    device = anchors.device
-    block = torch.arange(len(anchors), device=device).repeat_interleave(block_size)
-    queries = _block_positions(anchors, block_size)
-    context = torch.arange(context_length, device=device)
-    visible = torch.cat([context < anchors[block, None], block == block[:, None]], dim=1)
-    distance = queries[:, None] - torch.cat([context, queries])
-    if mask.causal:
-        visible &= distance >= 0
-    if mask.window is not None:
-        visible &= distance.abs() < mask.window
-    return visible
+    """[batch, 1, queries, context + queries]: a block sees the context before its anchor, and itself."""
+    block = torch.arange(anchors.shape[1], device=anchors.device).repeat_interleave(block_size)
+    context = torch.arange(context_length, device=anchors.device).expand(len(anchors), -1)
+    own = (block == block[:, None]).expand(len(anchors), -1, -1)
+    visible = torch.cat([context[:, None] < anchors[:, block, None], own], dim=2)
+    if mask.causal or mask.window:
+        queries = _block_positions(anchors, block_size)
+        distance = queries[:, :, None] - torch.cat([context, queries], dim=1)[:, None]
+        if mask.causal:
+            visible &= distance >= 0
+        if mask.window:
+            visible &= distance.abs() < mask.window
+    return visible[:, None]
 
 
 def _block_positions(anchors: Tensor, block_size: int) -> Tensor:
-    return (anchors[:, None] + torch.arange(block_size, device=anchors.device)).flatten()
+    return (anchors[..., None] + torch.arange(block_size, device=anchors.device)).flatten(1)
 
 
 class Attention(nn.Module):
@@ -55,8 +58,8 @@ class Attention(nn.Module):
         self.q_norm = nn.RMSNorm(spec.head_dim, eps=spec.rms_norm_eps)
         self.k_norm = nn.RMSNorm(spec.head_dim, eps=spec.rms_norm_eps)
 
-    def _heads(self, x: Tensor) -> Tensor:  # [tokens, width] to [heads, tokens, head_dim]
-        return x.view(len(x), -1, self.head_dim).transpose(0, 1)
+    def _heads(self, x: Tensor) -> Tensor:  # [batch, tokens, width] to [batch, heads, tokens, head_dim]
+        return x.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
 
     def keys_and_values(self, x: Tensor, rotate: Rotation) -> tuple[Tensor, Tensor]:
         return rotate(self.k_norm(self._heads(self.k_proj(x)))), self._heads(self.v_proj(x))
@@ -64,9 +67,10 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         queries = rotate(self.q_norm(self._heads(self.q_proj(x))))
         own_keys, own_values = self.keys_and_values(x, rotate)
-        keys, values = torch.cat([keys, own_keys], dim=1), torch.cat([values, own_values], dim=1)
-        mixed = scaled_dot_product_attention(queries[None], keys[None], values[None], visible, enable_gqa=True)
-        out: Tensor = self.o_proj(mixed[0].transpose(0, 1).flatten(1))
+        keys = torch.cat([keys.expand(len(x), -1, -1, -1), own_keys], dim=2)
+        values = torch.cat([values.expand(len(x), -1, -1, -1), own_values], dim=2)
+        mixed = scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=True)
+        out: Tensor = self.o_proj(mixed.transpose(1, 2).flatten(2))
         return out
 
 
@@ -94,7 +98,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         def attend(normed: Tensor) -> Tensor:
-            out: Tensor = self.self_attn(normed.flatten(0, 1), rotate, keys, values, visible)
+            out: Tensor = self.self_attn(normed.flatten(1, 2), rotate, keys, values, visible)
             return out.view_as(normed)
 
         x = x + _filtered(attend, self.attention_conv, self.input_layernorm(x))
@@ -110,7 +114,7 @@ def _convolution(spec: DrafterSpec) -> BlockConvolution | None:
 def _filtered(sublayer: Callable[[Tensor], Tensor], convolution: BlockConvolution | None, x: Tensor) -> Tensor:
     if convolution is None:
         return sublayer(x)
-    before, after = convolution(x).unbind(dim=2)
+    before, after = convolution(x).unbind(dim=-3)
     return convolve(sublayer(convolve(x, before)), after)
 
 
@@ -130,26 +134,33 @@ class Drafter(nn.Module):
                 spec.hidden_size, spec.vocab_size, spec.selector_rank, spec.selector_top_k
             )
 
-    def context(self, taps: Tensor, start: int = 0) -> Context:  # [tokens, taps * hidden]
+    def context(self, taps: Tensor, start: int = 0) -> Context:  # [batch, tokens, taps * hidden]
         """Project the target's tapped states, which stand at positions `start` and on."""
         return self.mixed_context(self.fc(taps), start)
 
-    def mixed_context(self, mixed: Tensor, start: int = 0) -> Context:  # [tokens, hidden], what fc gave
+    def mixed_context(self, mixed: Tensor, start: int = 0) -> Context:  # [batch, tokens, hidden], what fc gave
         x = self.hidden_norm(mixed)
-        rotate = self.rotary(torch.arange(start, start + len(x), device=x.device), x.dtype)
+        rotate = self.rotary(torch.arange(start, start + x.shape[1], device=x.device)[None], x.dtype)
         keys, values = zip(*(layer.self_attn.keys_and_values(x, rotate) for layer in self._layers), strict=True)
         return Context(torch.stack(keys), torch.stack(values))
 
     def forward(self, blocks: Tensor, anchors: Tensor, context: Context) -> Tensor:
-        """Embedded blocks [anchors, block, hidden], each starting at its anchor's position, to final states."""
-        block_size, masks = blocks.shape[1], self.spec.masks
+        """Embedded blocks [batch, anchors, block, hidden], each at its anchor [batch, anchors], to final states."""
+        block_size, masks = blocks.shape[2], self.spec.masks
         rotate = self.rotary(_block_positions(anchors, block_size), blocks.dtype)
-        visible = {mask: visibility(mask, anchors, block_size, context.keys.shape[2]) for mask in set(masks)}
+        visible = {mask: visibility(mask, anchors, block_size, context.keys.shape[3]) for mask in set(masks)}
         x = blocks
         for layer, mask, keys, values in zip(self._layers, masks, context.keys, context.values, strict=True):
             x = layer(x, rotate, keys, values, visible[mask])
         out: Tensor = self.norm(x)
         return out
+
+    def under(self, spec: DrafterSpec) -> "Drafter":
+        """The same weights with other hidden settings."""
+        other = copy(self)
+        other.spec = spec
+        other._modules = {**self._modules, "rotary": Rotary(spec)}
+        return other
 
     def shape_logits(self, logits: Tensor) -> Tensor:
         if self.spec.output_multiplier != 1:

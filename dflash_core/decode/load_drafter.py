@@ -1,16 +1,14 @@
 """From a drafter's files to a module on a device."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from safetensors import safe_open
 from torch import Tensor
-from torch.nn.functional import linear
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.decode.drafter import Drafter
-from dflash_core.decode.packed import pack_linears
+from dflash_core.decode.packed import fast_linear, pack_linears
 from dflash_core.decode.proposer import Proposer
 from dflash_core.pair.anatomy import plain_name
 from dflash_core.pair.drafter import DrafterFiles
@@ -39,7 +37,7 @@ def build_proposer(
     weights = dict(weights)
     embedding = weights.pop("embed_tokens.weight", embedding)
     if (own_head := weights.pop("lm_head.weight", None)) is not None:
-        head = partial(linear, weight=own_head)
+        head = fast_linear(own_head)
     offsets = weights.pop("d2t", None)
     weights.pop("t2d", None)
     with torch.device("meta"):

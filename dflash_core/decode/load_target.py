@@ -46,6 +46,9 @@ class Chat:
         template = self.tokenizer.apply_chat_template
         return list(template(prompt.messages, add_generation_prompt=True, return_dict=False, **options))
 
+    def encode_answer(self, answer: str) -> list[int]:
+        return list(self.tokenizer.encode(answer, add_special_tokens=False))
+
     def spans(self, steps: list[list[int]]) -> list[tuple[str, bool]]:
         """The text in pieces, each marked if it is accepted drafts: all of a step's tokens but the last."""
         stream, spans = DecodeStream(skip_special_tokens=True), []

@@ -1,7 +1,11 @@
 """Linear layers with their weights laid out once for oneDNN, which on a CPU beats the stock layer."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 TYPICAL_TOKENS = 8
 
@@ -25,6 +29,10 @@ def packable(weight: Tensor) -> bool:
     return weight.dtype == torch.float32 or (
         weight.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
     )
+
+
+def fast_linear(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    return PackedLinear(weight) if packable(weight) else partial(linear, weight=weight)
 
 
 def pack_linears(model: nn.Module) -> None:

@@ -1,13 +1,14 @@
 """A drafter joined to the embedding and head that it borrows: from tapped states to draft tokens."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from dflash_core.decode.drafter import Context, Drafter
 from dflash_core.decode.tree import Tree, best_tree, chain
+from dflash_core.pair.spec import DrafterSpec
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,23 @@ class Proposer:
     token_ids: Tensor | None = None
     """For a reduced head, the target's id of each row."""
 
-    def embed(self, anchor_tokens: Tensor, drafts: int) -> Tensor:  # [anchors] to [anchors, block, hidden]
-        spec = self.drafter.spec
-        blocks = anchor_tokens.new_full((len(anchor_tokens), spec.slots(drafts)), spec.mask_token_id)
-        blocks[:, 0] = anchor_tokens
-        return self.embedding[blocks] * spec.input_embedding_scale
+    def under(self, spec: DrafterSpec) -> "Proposer":
+        return replace(self, drafter=self.drafter.under(spec))
 
-    def states(self, anchor_tokens: Tensor, anchors: Tensor, context: Context, drafts: int) -> Tensor:
-        """[anchors, drafts, hidden]: the final state of each slot that predicts a draft."""
-        states: Tensor = self.drafter(self.embed(anchor_tokens, drafts), anchors, context)
-        return states[:, -drafts:]
+    def states(
+        self, anchor_tokens: Tensor, anchors: Tensor, context: Context, drafts: int, masks: Tensor | None = None
+    ) -> Tensor:
+        """[batch, anchors, drafts, hidden]: the final state of each slot that predicts a draft.
+
+        `masks` [batch] tries another mask token in each row.
+        """
+        spec = self.drafter.spec
+        fill = anchor_tokens.new_full((1,), spec.mask_token_id) if masks is None else masks
+        shape = (max(len(anchor_tokens), len(fill), context.keys.shape[1]), anchors.shape[1], spec.slots(drafts))
+        blocks = fill[:, None, None].expand(shape).clone()
+        blocks[..., 0] = anchor_tokens
+        states: Tensor = self.drafter(self.embedding[blocks] * spec.input_embedding_scale, anchors, context)
+        return states[:, :, -drafts:]
 
     def logits(self, states: Tensor) -> Tensor:
         return self.drafter.shape_logits(self.head(states).to(states.device))
@@ -48,16 +56,16 @@ class DraftState:
     def __init__(self, proposer: Proposer, capacity: int) -> None:
         self.proposer, self.length = proposer, 0
         spec = proposer.drafter.spec
-        shape = (len(spec.layer_types), spec.num_key_value_heads, capacity, spec.head_dim)
+        shape = (len(spec.layer_types), 1, spec.num_key_value_heads, capacity, spec.head_dim)
         self.keys, self.values = proposer.embedding.new_empty(shape), proposer.embedding.new_empty(shape)
 
     def extend(self, taps: Tensor) -> None:
-        added, end = self.proposer.drafter.context(taps, self.length), self.length + len(taps)
-        self.keys[:, :, self.length : end], self.values[:, :, self.length : end] = added.keys, added.values
+        added, end = self.proposer.drafter.context(taps[None], self.length), self.length + len(taps)
+        self.keys[..., self.length : end, :], self.values[..., self.length : end, :] = added.keys, added.values
         self.length = end
 
     def draft(self, anchor: Tensor, drafts: int) -> tuple[Tensor, Tensor]:
         """States and logits, each [drafts, ...], of the block whose anchor follows the context."""
-        context = Context(self.keys[:, :, : self.length], self.values[:, :, : self.length])
-        states = self.proposer.states(anchor, torch.full_like(anchor, self.length), context, drafts)[0]
+        context = Context(self.keys[..., : self.length, :], self.values[..., : self.length, :])
+        states = self.proposer.states(anchor[None], torch.full_like(anchor, self.length)[None], context, drafts)[0, 0]
         return states, self.proposer.logits(states)

@@ -16,10 +16,10 @@ STATIC_SCALINGS = ("linear", "llama3", "yarn")
 
 @dataclass(frozen=True)
 class Rotation:
-    cos: Tensor  # [tokens, rotated]
+    cos: Tensor  # [batch, 1, tokens, rotated]
     sin: Tensor
 
-    def __call__(self, x: Tensor) -> Tensor:  # [..., tokens, head_dim]
+    def __call__(self, x: Tensor) -> Tensor:  # [batch, heads, tokens, head_dim]
         rotated = self.cos.shape[-1]
         first, second = x[..., :rotated].chunk(2, dim=-1)
         turned = x[..., :rotated] * self.cos + torch.cat([-second, first], dim=-1) * self.sin
@@ -33,9 +33,9 @@ class Rotary(nn.Module):
         with torch.device("cpu"):
             self.frequencies, self.scale = _frequencies(spec)
 
-    def forward(self, positions: Tensor, dtype: torch.dtype) -> Rotation:  # [tokens]
+    def forward(self, positions: Tensor, dtype: torch.dtype) -> Rotation:  # [batch, tokens]
         self.frequencies = self.frequencies.to(positions.device)
-        angles = (positions[:, None].float() * self.frequencies).repeat(1, 2)
+        angles = (positions[:, None, :, None].float() * self.frequencies).repeat(1, 1, 1, 2)
         return Rotation((angles.cos() * self.scale).to(dtype), (angles.sin() * self.scale).to(dtype))
 
 

@@ -57,18 +57,18 @@ class TargetModel:
 
     def forward(self, tokens: Tensor, cache: Any, taps: Sequence[int], **options: Any) -> Scores:
         options |= {self._cache_argument: cache, "use_cache": cache is not None}
-        with self._tapping(taps) as outputs:
+        with self.tapping(taps) as outputs:
             logits = self.model(tokens[None].to(self.device), **options).logits[0]
-        joined = torch.cat([outputs[i].to(self.device) for i in taps], dim=-1) if taps else None
+        joined = torch.cat([outputs[i][0].to(self.device) for i in taps], dim=-1) if taps else None
         return Scores(logits.to(self.device), joined)
 
     @contextmanager
-    def _tapping(self, taps: Sequence[int]) -> Iterator[dict[int, Tensor]]:
+    def tapping(self, taps: Sequence[int]) -> Iterator[dict[int, Tensor]]:
         """Keeps only these layers' outputs. The last layer's is taken before the final norm, as vLLM takes it."""
         outputs: dict[int, Tensor] = {}
 
         def keep(index: int, _module: Any, _inputs: Any, output: Any) -> None:
-            outputs[index] = (output[0] if isinstance(output, tuple) else output)[0]
+            outputs[index] = output[0] if isinstance(output, tuple) else output
 
         hooks = [self.layers[i].register_forward_hook(partial(keep, i)) for i in set(taps)]
         try:

@@ -12,9 +12,10 @@ from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import Chat, choose_dtype, load_target, refuse_early
 from dflash_core.decode.proposer import Proposer
 from dflash_core.decode.target import TargetModel
+from dflash_core.engines.steps import steps_record
 from dflash_core.engines.subject import open_subject
 from dflash_core.errors import InputError
-from dflash_core.measure.records import Acceptance, Record, Variant
+from dflash_core.measure.records import Record, Variant
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import BenchRequest
 
@@ -73,21 +74,6 @@ class BuiltinEngine:
                 reported = time.perf_counter()
             resumed = time.perf_counter()
         return record()
-
-
-def steps_record(variant: Variant, index: int, request: BenchRequest, prompt_tokens: int, steps: list[Step]) -> Record:
-    """The first step is the prefill, which verifies nothing."""
-    tokens, verified = [token for step in steps for token in step.tokens], steps[1:]
-    accepted, drafted = [len(step.tokens) - 1 for step in verified], sum(step.drafted for step in verified)
-    return Record(
-        variant=variant,
-        prompt=index,
-        category=request.prompts[index].category,
-        prompt_tokens=prompt_tokens,
-        new_tokens=len(tokens),
-        token_ids=tokens,
-        acceptance=None if variant.is_baseline else Acceptance.of_steps(accepted, drafted, variant.drafts),
-    )
 
 
 def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:

@@ -15,7 +15,7 @@ from dflash_core.hosts import is_loopback
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.measure.request import JobRequest
 from dflash_core.settings import API_KEY
-from dflash_core.store import runs
+from dflash_core.store import runs, traces
 
 DEVICE = "device:"
 LOG_TAIL_BYTES = 20_000
@@ -23,7 +23,7 @@ LOG_TAIL_BYTES = 20_000
 
 def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None = None) -> int:
     """Queue a job and return its run's id. `secrets` reach the worker through a pipe and are stored nowhere."""
-    holds = [*(DEVICE + name for name in _devices(request)), *request.locations]
+    holds = [*(DEVICE + name for name in _devices(request)), *request.locations, *[traces.HOLD] * request.uses_traces]
     run_id = runs.create_run(kind, request.drafter, request.target, request.model_dump_json(), holds)
     try:
         with runs.log_path(run_id).open("wb") as log:

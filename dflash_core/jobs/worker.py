@@ -13,13 +13,15 @@ import psutil
 
 from dflash_core.engines.leash import kill_all
 from dflash_core.engines.run import run_benchmark
+from dflash_core.engines.subject import open_subject
 from dflash_core.errors import InputError, LensError
+from dflash_core.jobs.benchmark import BENCHMARK
 from dflash_core.jobs.launch import DEVICE
 from dflash_core.jobs.repeat import repeating_command
 from dflash_core.jobs.results import load_results
 from dflash_core.jobs.store_reporter import SAMPLE, StoreReporter
 from dflash_core.measure.gpus import describe_hardware, visible_gpus
-from dflash_core.measure.request import BenchRequest
+from dflash_core.measure.request import BenchRequest, CalibrationRequest
 from dflash_core.measure.telemetry import samples
 from dflash_core.store import runs
 from dflash_core.store.database import database
@@ -49,15 +51,21 @@ def main(run_id: int) -> NoReturn:
 
 
 def _work(run_id: int, reporter: StoreReporter) -> None:
-    request = BenchRequest.model_validate_json(runs.load_request(run_id))
+    is_benchmark = runs.load_run(run_id).kind == BENCHMARK
+    request = (BenchRequest if is_benchmark else CalibrationRequest).model_validate_json(runs.load_request(run_id))
     if not request.urls:  # Even a loopback URL may be a tunnel, so this machine never speaks for a running server.
         reporter.fact("hardware", describe_hardware(visible_gpus()))
         threading.Thread(target=_record_telemetry, args=(run_id,), daemon=True).start()
-    reporter.fact("command", repeating_command(request, runs.run_folder(run_id)))
     reporter.stage("Starting")
-    reporter.fact("engine", request.engine.label)
-    run_benchmark(request, reporter)
-    reporter.fact("figures", load_results(run_id).figures)  # For listing runs without reading their records.
+    if isinstance(request, BenchRequest):
+        reporter.fact("command", repeating_command(request, runs.run_folder(run_id)))
+        reporter.fact("engine", request.engine.label)
+        run_benchmark(request, reporter)
+        reporter.fact("figures", load_results(run_id).figures)  # For listing runs without reading their records.
+    else:
+        from dflash_core.calibrate.calibration import calibrate  # Loads torch.
+
+        reporter.fact("calibration", calibrate(request, *open_subject(request), reporter).model_dump(mode="json"))
 
 
 def _record_telemetry(run_id: int) -> None:

@@ -14,6 +14,7 @@ from dflash_core.measure.records import Variant
 from dflash_core.units import shown
 
 DEFAULT_NEW_TOKENS = 128
+MIN_CALIBRATION_PROMPTS = 4
 USUAL_DRAFTS = 3  # For the methods that have no block size.
 KvDtype = Literal["auto", "bfloat16", "fp8_e4m3", "fp8_e5m2"]
 Dtype = Literal["auto", "bfloat16", "float16", "float32"]
@@ -73,8 +74,23 @@ class JobRequest(BaseModel, frozen=True):
     thinking: bool | None = None
     """None leaves it to the chat template."""
     dtype: Dtype = "auto"
+    estimate: bool = False
+    """Trace the answers in the prompts file, in one forward pass, for a target too large to generate with."""
     gpus: list[Annotated[int, Field(ge=0)]] = []
     """Among the visible ones. Empty means all of them."""
+
+    @model_validator(mode="after")
+    def _has_answers_to_trace(self) -> Self:
+        unanswered = [number for number, prompt in enumerate(self.prompts, start=1) if not prompt.answer]
+        if self.estimate and unanswered:
+            raise ValueError(
+                f"An estimate needs conversations that end in an answer, but prompt {unanswered[0]} has none."
+            )
+        return self
+
+    @property
+    def uses_traces(self) -> bool:
+        return True
 
     @property
     def prompts_digest(self) -> str:
@@ -89,6 +105,20 @@ class JobRequest(BaseModel, frozen=True):
     def urls(self) -> list[str]:
         """The running servers that the job measures, in place of this machine's devices."""
         return []
+
+
+class CalibrationRequest(JobRequest, frozen=True):
+    stated: list[str] = []
+    """Fields that the drafter's own config gives. Only a clear win replaces those."""
+
+    @model_validator(mode="after")
+    def _has_prompts_to_hold_out(self) -> Self:
+        if (count := len({prompt.model_dump_json() for prompt in self.prompts})) < MIN_CALIBRATION_PROMPTS:
+            raise ValueError(
+                f"Calibration needs at least {MIN_CALIBRATION_PROMPTS} different prompts, since some are held out, "
+                f"but there are {count}. 24 or more settle close calls."
+            )
+        return self
 
 
 class BenchRequest(JobRequest, frozen=True):
@@ -128,6 +158,7 @@ class BenchRequest(JobRequest, frozen=True):
             "The eagle3 method needs an EAGLE-3 drafter.": Method.EAGLE3 in self.methods
             and not (self.eagle3 or self.url),
             "Replay holds for greedy decoding only: set the temperature to 0.": is_replay and self.sampling.temperature,
+            "Only replay works from the answers in a file.": self.estimate and not is_replay,
             "Only replay ranks several checkpoints.": self.rivals and not is_replay,
             f"{max(self.concurrencies)} requests at once need as many prompts, but there are {len(self.prompts)}.": max(
                 self.concurrencies
@@ -145,6 +176,10 @@ class BenchRequest(JobRequest, frozen=True):
     @property
     def urls(self) -> list[str]:
         return [url for url in (self.url, self.baseline_url) if url]
+
+    @property
+    def uses_traces(self) -> bool:
+        return self.engine is Engine.REPLAY
 
     @property
     def restart_warning(self) -> str | None:

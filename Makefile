@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+
+.PHONY: run test test-engines test-gpu lint vllm
+
+run: $(VENV)/.installed
+	$(BIN)/dflash-lens serve --open $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+# Against a real vLLM and the speculators package, which go into an environment of their own.
+ENGINES ?= $(CURDIR)/.venv-test-engines
+test-engines: $(VENV)/.installed-dev
+	.ci/install-test-engines $(ENGINES)
+	TEST_ENGINES=$(ENGINES) $(BIN)/python -m pytest -m engines $(ARGS)
+
+# Uses PYTHON as it is, installs nothing and downloads nothing.
+test-gpu:
+	PYTHONPATH=. $(PYTHON) -m scripts.gpu_checks $(ARGS)
+
+# mypy gets the two folders under the names that they are installed as.
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/source/dflash_lens
+	ln -sfn ../../../app build/source/dflash_lens/app
+	ln -sfn ../../../pages build/source/dflash_lens/pages
+	MYPYPATH=build/source $(BIN)/mypy -p dflash_core -p dflash_lens -p scripts
+	PYTHONPATH=build/source $(BIN)/lint-imports
+
+vllm: requirements-vllm.txt
+	$(PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/python -m pip install -r requirements-vllm.txt
+
+$(VENV)/.installed: requirements.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) -r requirements.txt
+	$(PIP) --no-deps -e .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed requirements-dev.txt
+	$(PIP) -r requirements-dev.txt
+	$(PIP) --no-deps dflash==0.1.0
+	touch $@

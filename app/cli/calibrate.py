@@ -1,0 +1,79 @@
+"""`calibrate` and `traces`."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from dflash_core.checkpoint.local import pasted_path
+from dflash_core.errors import InputError
+from dflash_core.units import human_bytes, shown
+from dflash_lens.app.cli import options
+from dflash_lens.app.cli.options import Bare, ConfigFile, Drafter, Settings, Target, TrustRemoteCode, numbers
+from dflash_lens.app.cli.output import say, show, table
+
+
+def calibrate(
+    drafter: Drafter,
+    target: Target,
+    prompts: options.PromptsFile = None,
+    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write the config here.")] = None,
+    config_file: ConfigFile = None,
+    bare: Bare = False,
+    settings: Settings = None,
+    limit: options.Limit = None,
+    max_new_tokens: options.NewTokens = None,
+    thinking: options.Thinking = None,
+    dtype: options.DtypeName = "auto",
+    estimate: options.Estimate = False,
+    gpu: options.Gpus = None,
+    trust_remote_code: TrustRemoteCode = False,
+) -> None:
+    """Recover hidden settings by measurement. Exits with 1, and gives no config, if the drafter drafts poorly."""
+    from dflash_core.jobs.calibration import calibration_of, start_calibration, starting_point
+    from dflash_core.measure.request import DEFAULT_NEW_TOKENS
+    from dflash_lens.app.cli.following import follow, require_finished
+
+    options.allow_remote_code(trust_remote_code)
+    path = pasted_path(output) if output else None
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise InputError(f"{path} cannot be written: name a file in a folder that exists.")
+    pair = options.load_pair(drafter, target, config_file, bare)
+    start = starting_point(pair, options.load_config(pair, settings))
+    run = follow(
+        start_calibration(
+            pair,
+            start,
+            prompts=options.load_prompts_or_default(prompts, pair, limit),
+            max_new_tokens=DEFAULT_NEW_TOKENS if max_new_tokens is None else max_new_tokens,
+            thinking=thinking,
+            dtype=dtype,
+            estimate=estimate,
+            gpus=numbers(gpu, "--gpu"),
+        )
+    )
+    require_finished(run)
+    found = calibration_of(run)
+    if found:
+        say(table([[result.name, shown(result.value), result.certainty, result.evidence] for result in found.results]))
+        say(found.verdict)
+    if not found or not found.is_trusted:
+        raise Exit(1)
+    text = found.applied_to(start).text
+    try:
+        if path:
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        show(text.rstrip())
+        raise InputError(f"{path} cannot be written ({error.strerror}), so the config was printed.") from None
+    if not path:
+        show(text.rstrip())
+
+
+def traces(clear: Annotated[bool, Option("--clear", help="Delete them. They can be recorded again.")] = False) -> None:
+    """Show the space that recorded traces take."""
+    from dflash_core.settings import trace_cap_bytes
+    from dflash_core.store.traces import clear_traces, traces_size_bytes
+
+    if clear:
+        clear_traces()
+    show(f"Traces take {human_bytes(traces_size_bytes())} of at most {human_bytes(trace_cap_bytes())}.")

@@ -1,0 +1,137 @@
+"""A whole calibration: trace, search, and confirm on prompts that the search did not see."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dflash_core.calibrate import questions
+from dflash_core.calibrate.replay import acceptance_length
+from dflash_core.calibrate.scorer import Scorer
+from dflash_core.calibrate.search import Search
+from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, Traced
+from dflash_core.decode.generate import Speculation
+from dflash_core.decode.load_drafter import build_proposer, read_weights
+from dflash_core.decode.packed import fast_linear
+from dflash_core.decode.proposer import Proposer
+from dflash_core.errors import InputError
+from dflash_core.measure.calibration import IDS, USEFUL_LENGTH, Calibration, Certainty, Result
+from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.reporter import Reporter
+from dflash_core.measure.request import MIN_CALIBRATION_PROMPTS, CalibrationRequest
+from dflash_core.pair.config import Config
+from dflash_core.pair.pair import Pair
+from dflash_core.pair.spec import SLIDING, DrafterSpec
+
+HELD_OUT_SHARE = 0.25
+SEARCH_BLOCK_SIZES = (8, 10, 16)
+BLOCK_SIZES = (4, 6, 8, 10, 12, 16)
+BLOCK_SIZE_TOLERANCE = 0.015
+FIELDS = (
+    IDS, "mask_token_id", "rope_theta", "rope_scaling", "partial_rotary_factor", "layer_types", "sliding_window",
+    "is_causal", "sample_from_anchor", "block_size",
+)  # fmt: skip
+
+
+def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter: Reporter) -> Calibration:
+    start, trace = config.spec, Trace(pair.target, request, reporter)
+    distinct = list({path: index for index, path in reversed(list(enumerate(trace.paths)))}.values())
+    sequences = trace.sequences(start.target_layer_ids, sorted(distinct)[:MAX_WHOLE_PROMPTS])
+    short, long, held_out = _split(sequences, pair.target.num_hidden_layers)
+
+    embedding, head = trace.borrowed
+    weights = read_weights(pair.drafter, embedding, reporter.stage)
+    proposer = build_proposer(start, weights, embedding, fast_linear(head))
+    scorer = Scorer(proposer, weights["fc.weight"], weights.get("lm_head.weight", head), sequences)
+    del weights
+    search = Search(scorer, start, request.stated, reporter)
+
+    def held_out_length(spec: DrafterSpec) -> Estimate:
+        return acceptance_length(Speculation(proposer.under(spec), spec.drafts), held_out, request.max_new_tokens)
+
+    found = {"before": held_out_length(start), "searched_prompts": len(short) + len(long)}
+    about = {"held_out_prompts": sorted(each.index for each in held_out), "is_estimate": request.estimate}
+    rope = questions.rope_questions(pair.target, start)
+    inputs = [
+        questions.simple("sample_from_anchor", [False, True]),
+        questions.mask_question(pair.target, proposer.embedding),
+        *questions.layer_questions(len(start.target_layer_ids), pair.target.num_hidden_layers),
+    ]
+    reach = _reach(short)
+    # Full layers see their whole block, so the search must run one near the trained size. Replay settles it later.
+    openings = [questions.attention_opening(start, reach)]
+    if "block_size" not in request.stated:
+        openings.insert(0, questions.simple("block_size", SEARCH_BLOCK_SIZES))
+    attention = questions.attention_questions(start, reach)
+    search.settle([*openings, *inputs, *rope, *attention], short, thorough=False)
+    reporter.stage("Trying the winner on held-out prompts")
+    if (after := held_out_length(search.best)).value >= USEFUL_LENGTH:
+        search.standings.clear()
+        search.settle([*inputs, *rope, *attention], short, thorough=True)
+        if long:
+            long = trace.sequences(search.best.target_layer_ids, [each.index for each in long])
+            reach, mixed = _reach(long), [*long, *short]
+            attention = questions.attention_questions(start, reach)
+            search.ask(questions.attention_opening(start, reach), mixed, thorough=True)
+            search.standings.pop(("attention", None))
+            search.settle([*attention, *rope], mixed, thorough=True)
+        reporter.stage("Choosing a block size by replay")
+        by_size = _by_block_size(
+            proposer.under(search.best), short, {*BLOCK_SIZES, start.block_size}, request.max_new_tokens
+        )
+        block_size = _block_size_result(by_size, start.block_size if "block_size" in request.stated else None)
+        best = replace(search.best, block_size=block_size.value)
+        after = held_out_length(best)
+    if after.value < USEFUL_LENGTH:
+        return Calibration(**found, **about, after=after, values={}, results=[], by_block_size={})
+    results = [_with_window_remark(result, best, reach) for result in search.results(held_out)] + [block_size]
+    results.sort(key=lambda result: (FIELDS.index(result.field), result.slot or 0))
+    values = {name: list(v) if isinstance(v := getattr(best, name), tuple) else v for name in FIELDS}
+    return Calibration(**found, **about, after=after, values=values, results=results, by_block_size=by_size)
+
+
+def _split(sequences: Sequence[Traced], layers: int) -> tuple[list[Traced], list[Traced], list[Traced]]:
+    """Short prompts to search on, long ones for the window, and short ones held out. Always the same for the same file."""
+    answered = [each for each in sequences if len(each.tokens) - each.prompt_length > 2]
+    random.Random(0).shuffle(answered)
+    short = [each for each in answered if each.prompt_length <= SHORT_PROMPT_TOKENS and len(each.layers) == layers]
+    if len(short) < MIN_CALIBRATION_PROMPTS:
+        raise InputError(
+            f"Calibration needs {MIN_CALIBRATION_PROMPTS} prompts of at most {SHORT_PROMPT_TOKENS} tokens that the target "
+            f"answers with more than 2 tokens, among the first {MAX_WHOLE_PROMPTS}. There are {len(short)}."
+        )
+    held = max(2, round(len(short) * HELD_OUT_SHARE))
+    long = sorted((each for each in answered if each not in short), key=lambda each: -each.prompt_length)
+    return short[held:], long, short[:held]
+
+
+def _reach(sequences: Sequence[Traced]) -> int:
+    """The longest context that two prompts reach: an interval needs two."""
+    return sorted(len(each.tokens) for each in sequences)[-2:][0]
+
+
+def _by_block_size(proposer: Proposer, sequences: Sequence[Traced], sizes: set[int], limit: int) -> dict[int, Estimate]:
+    specs = {size: replace(proposer.drafter.spec, block_size=size) for size in sorted(sizes)}
+    return {
+        size: acceptance_length(Speculation(proposer.under(spec), spec.drafts), sequences[:12], limit)
+        for size, spec in specs.items()
+    }
+
+
+def _block_size_result(by_size: dict[int, Estimate], stated: int | None) -> Result:
+    """Larger blocks cost more to verify, so the smallest that loses almost nothing is recommended."""
+    top = max(estimate.value for estimate in by_size.values())
+    size = min(size for size, estimate in by_size.items() if estimate.value >= top * (1 - BLOCK_SIZE_TOLERANCE))
+    advice = f"replay recommends {size}, the smallest within {BLOCK_SIZE_TOLERANCE:.1%} of the best acceptance length"
+    if stated not in (None, size):
+        return Result(
+            field="block_size", value=stated, certainty=Certainty.UNDETERMINED, remark=f"kept as stated; {advice}"
+        )
+    return Result(field="block_size", value=size, certainty=Certainty.MEASURED, remark=advice)
+
+
+def _with_window_remark(result: Result, best: DrafterSpec, reach: int) -> Result:
+    window = best.sliding_window if SLIDING in best.layer_types else None
+    if result.field != "sliding_window" or (window and window < reach):
+        return result
+    remark = f"untested: the prompts reach {reach} tokens, so no longer window can show"
+    return result.model_copy(update={"certainty": Certainty.UNDETERMINED, "remark": remark, "margin": None})

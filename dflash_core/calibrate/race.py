@@ -1,0 +1,84 @@
+"""Candidates race on more and more prompts. The hopeless drop out early, and only close calls cost much."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from dflash_core.calibrate.scorer import PHASES, Scorer
+from dflash_core.calibrate.trace import Traced
+from dflash_core.measure.intervals import Estimate, mean
+from dflash_core.pair.spec import DrafterSpec
+
+FIRST_PROMPTS = 2
+MAX_FINALISTS = 4
+EARLY_CAUTION = 1.5
+"""An early exit must clear this many times the interval, since a candidate faces several of them."""
+ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    value: Any
+    spec: DrafterSpec
+
+
+@dataclass(frozen=True)
+class Standing:
+    candidate: Candidate
+    behind: Estimate
+    """The leader's score less this one's."""
+    is_beaten: bool
+
+
+def gap(leader: Sequence[float], other: Sequence[float]) -> Estimate:
+    """Prompts on which two candidates are the same thing, such as those shorter than both windows, say nothing."""
+    differences = [a - b for a, b in zip(leader, other, strict=True) if abs(a - b) > ROUNDING]
+    return mean(differences) if differences else Estimate(0.0, None)
+
+
+def is_clear(lead: Estimate, floor: float, caution: float = 1.0) -> bool:
+    return lead.margin is not None and lead.value > max(floor, caution * lead.margin)
+
+
+def race(
+    scorer: Scorer, candidates: list[Candidate], sequences: Sequence[Traced], floor: float, thorough: bool
+) -> list[Standing]:
+    """Standings in the candidates' order. A lead under `floor` nats is no lead.
+
+    A quick race also halves the field at every stage, which finds a good leader but proves nothing about the rest.
+    """
+    standings: dict[int, Standing] = {}
+    running = list(range(len(candidates)))
+    stages = _stages(len(sequences), thorough)
+    for stage, (prompts, phases) in enumerate(stages):
+        if phases > 1 and len(running) > MAX_FINALISTS:
+            break
+        scores = dict(
+            zip(running, scorer.scores([candidates[i].spec for i in running], sequences[:prompts], phases), strict=True)
+        )
+        running.sort(key=lambda i: -fmean(scores[i]))
+        caution = 1.0 if prompts == len(sequences) else EARLY_CAUTION
+        for i in running:
+            behind = gap(scores[running[0]], scores[i])
+            standings[i] = Standing(candidates[i], behind, is_clear(behind, floor, caution))
+        if not thorough and stage + 1 < len(stages):
+            for i in running[max(3, len(running) // 3) :]:
+                standings[i] = Standing(candidates[i], standings[i].behind, is_beaten=True)
+        running = [i for i in running if not standings[i].is_beaten]
+        settled = all(_is_within(standings[i].behind, floor) for i in running[1:]) and prompts >= min(8, len(sequences))
+        if len(running) == 1 or settled:
+            break
+    return [standings[i] for i in range(len(candidates))]
+
+
+def _is_within(behind: Estimate, floor: float) -> bool:
+    """No more prompts could make this a clear loss."""
+    return behind.value + (behind.margin or 0.0) < floor
+
+
+def _stages(count: int, thorough: bool) -> list[tuple[int, int]]:
+    """(prompts, anchor phases)."""
+    sizes = [FIRST_PROMPTS * 2**i + thorough for i in range(3 + 3 * thorough)]
+    stages = [(size, 1) for size in dict.fromkeys(min(size, count) for size in sizes)]
+    return stages + ([(count, len(PHASES) // 2)] if thorough else [])

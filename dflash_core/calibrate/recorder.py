@@ -1,0 +1,83 @@
+"""The part of tracing that needs the target in memory."""
+
+from collections.abc import Iterator
+
+import torch
+from accelerate.utils import align_module_device
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig
+
+from dflash_core.decode.generate import non_finite, until_stop
+from dflash_core.decode.load_target import Chat
+from dflash_core.decode.target import TargetModel
+from dflash_core.errors import RunError
+from dflash_core.measure.request import JobRequest
+
+BATCH_TOKENS = 4096
+HEAD_ROWS_AT_ONCE = 512
+
+
+class Recorder:
+    def __init__(self, target: TargetModel, chat: Chat, request: JobRequest) -> None:
+        self.target, self.chat, self.request = target, chat, request
+        self.device = torch.device("cpu") if target.device.type == "meta" else target.device
+        # Its own may carry a repetition penalty or the like, which greedy decoding elsewhere here does not apply.
+        target.model.generation_config = GenerationConfig()
+
+    def prompt_tokens(self, index: int) -> list[int]:
+        return self.chat.encode(self.request.prompts[index], self.request.thinking)
+
+    def batches(self, prompts: dict[int, list[int]]) -> Iterator[list[int]]:
+        """Prompts of like length, as many as fit."""
+        batch: list[int] = []
+        for index in sorted(prompts, key=lambda index: len(prompts[index])):
+            if batch and (len(batch) + 1) * (len(prompts[index]) + self.request.max_new_tokens) > BATCH_TOKENS:
+                yield batch
+                batch = []
+            batch.append(index)
+        if batch:
+            yield batch
+
+    @torch.inference_mode()
+    def answers(self, prompts: dict[int, list[int]]) -> dict[int, list[int]]:
+        limit, stops = self.request.max_new_tokens, self.target.stop_tokens
+        if self.request.estimate or not prompts:
+            return {i: self.chat.encode_answer(self.request.prompts[i].answer or "")[:limit] for i in prompts}
+        rows = [torch.tensor(tokens, device=self.device) for tokens in prompts.values()]
+        padded = pad_sequence(rows, batch_first=True, padding_side="left")
+        mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
+        generated = self.target.model.generate(
+            padded,
+            attention_mask=mask,
+            max_new_tokens=limit,
+            do_sample=False,
+            eos_token_id=sorted(stops) or None,
+            pad_token_id=0,
+        )
+        return {
+            i: until_stop(row, stops) for i, row in zip(prompts, generated[:, padded.shape[1] :].tolist(), strict=True)
+        }
+
+    @torch.inference_mode()
+    def outputs(self, sequences: list[list[int]], layers: list[frozenset[int]]) -> Iterator[dict[int, Tensor]]:
+        """One forward pass for all. Padding comes last, where no real token can see it."""
+        padded = pad_sequence([torch.tensor(tokens, device=self.device) for tokens in sequences], batch_first=True)
+        with self.target.tapping(sorted(frozenset().union(*layers))) as tapped:
+            self.target.model(padded, use_cache=False, logits_to_keep=1)
+        for row, (tokens, own) in enumerate(zip(sequences, layers, strict=True)):
+            outputs = {layer: tapped[layer][row, : len(tokens)].to("cpu", copy=True) for layer in own}
+            if not all(output.isfinite().all() for output in outputs.values()):
+                raise RunError(non_finite("target", self.target.embedding.dtype))
+            yield outputs
+
+    @torch.inference_mode()
+    def borrowed(self) -> dict[str, Tensor]:
+        """The head is read by applying it to the identity, which works however it is packed, quantised or offloaded."""
+        module = self.target.model.get_input_embeddings()
+        with align_module_device(module, "cpu"):
+            embedding = module.weight.to("cpu", copy=True)
+        apply = self.target.model.get_output_embeddings()
+        identity = torch.eye(embedding.shape[1], dtype=embedding.dtype, device=self.device)
+        head = torch.cat([apply(rows).cpu() for rows in identity.split(HEAD_ROWS_AT_ONCE)]).T.contiguous()
+        return {"embedding": embedding} | ({} if torch.equal(head, embedding) else {"head": head})

@@ -1,0 +1,104 @@
+"""How well a candidate config explains the target: the mean log-likelihood that the drafter gives to its tokens.
+
+Acceptance length would be the natural score, but it is so noisy that it ranks near misses above the truth.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from dflash_core.calibrate.trace import Traced
+from dflash_core.decode.packed import fast_linear
+from dflash_core.decode.proposer import Proposer
+from dflash_core.pair.spec import DrafterSpec
+
+ANCHOR_STRIDE = 6
+MAX_ANCHORS = 24
+PHASES = (0, 3, 1, 4, 2, 5)
+"""Offsets of the anchors. Close calls use more than the first."""
+SCORED_DRAFTS = 7
+POSITION_DECAY = 0.8
+"""Early drafts decide acceptance, and late ones may lie beyond the block that was trained."""
+COMMON_TOKENS = 3000
+"""The softmax covers these first ids and the trace's own tokens, at a small part of the whole vocabulary's cost."""
+BATCH_VALUES = 2**23
+PROJECTION_CACHE_BYTES = 1_500_000_000
+HOPELESS = -100.0
+
+
+class Scorer:
+    def __init__(self, proposer: Proposer, fc: Tensor, head: Tensor, sequences: Sequence[Traced]) -> None:
+        """`fc` [hidden, taps * hidden] and `head` [rows, hidden] are plain weights."""
+        self.proposer, self.fc = proposer, fc.unflatten(1, (-1, fc.shape[0]))
+        ids = torch.arange(len(head), device=head.device) if proposer.token_ids is None else proposer.token_ids
+        seen = torch.cat([sequence.tokens[sequence.prompt_length :] for sequence in sequences])
+        rows = (torch.isin(ids, seen) | (torch.arange(len(ids), device=ids.device) < COMMON_TOKENS)).nonzero()[:, 0]
+        self.head, self.width = fast_linear(head[rows]), max(len(rows), proposer.drafter.spec.intermediate_size)
+        self.column = ids.new_full((max(len(proposer.embedding), int(ids.max()) + 1),), -1)
+        self.column[ids[rows]] = torch.arange(len(rows), device=ids.device)
+        self.projections: OrderedDict[tuple[int, int, int], Tensor] = OrderedDict()
+        self.projection_bytes = 0
+        self.known: dict[tuple[str, int, int], float] = {}
+
+    def scores(self, specs: Sequence[DrafterSpec], sequences: Sequence[Traced], phases: int = 1) -> list[list[float]]:
+        """For each candidate, its score on each sequence. Nothing is scored twice."""
+        keys = [repr(spec) for spec in specs]
+        alike = defaultdict(list)  # Candidates that differ only in their inputs share a batch.
+        for key, spec in zip(keys, specs, strict=True):
+            alike[repr(replace(spec, target_layer_ids=(), mask_token_id=0))].append((key, spec))
+        for group in alike.values():
+            proposer = self.proposer.under(group[0][1])
+            for sequence in sequences:
+                for phase in PHASES[:phases]:
+                    new = [(key, spec) for key, spec in group if (key, sequence.index, phase) not in self.known]
+                    found = self._score(proposer, [spec for _, spec in new], sequence, phase) if new else []
+                    self.known |= {
+                        (key, sequence.index, phase): score for (key, _), score in zip(new, found, strict=True)
+                    }
+        return [
+            [fmean(self.known[key, s.index, phase] for phase in PHASES[:phases]) for s in sequences] for key in keys
+        ]
+
+    @torch.inference_mode()
+    def _score(self, proposer: Proposer, specs: list[DrafterSpec], sequence: Traced, phase: int) -> list[float]:
+        tokens, spec = sequence.tokens, specs[0]
+        span = len(tokens) - 1 - sequence.prompt_length
+        stride = ANCHOR_STRIDE * -(-span // (ANCHOR_STRIDE * MAX_ANCHORS))
+        anchors = torch.arange(min(phase, span - 1), span, stride, device=tokens.device) + sequence.prompt_length
+        slots = torch.arange(min(SCORED_DRAFTS, spec.block_size - 1), device=tokens.device)
+        positions = anchors[:, None] + 1 + slots
+        columns = self.column[tokens[positions.clamp(max=len(tokens) - 1)]]
+        weights = ((positions < len(tokens)) & (columns >= 0)) * POSITION_DECAY**slots
+        values_each = max(len(anchors) * spec.block_size * self.width, len(tokens) * spec.hidden_size * 4)
+        size, scores = max(1, BATCH_VALUES // values_each), []
+        for batch in (specs[start : start + size] for start in range(0, len(specs), size)):
+            taps = [each.target_layer_ids for each in batch]
+            mixed = torch.stack([self._mixed(sequence, ids) for ids in (taps if len(set(taps)) > 1 else taps[:1])])
+            masks = torch.tensor([each.mask_token_id for each in batch], device=tokens.device)
+            context = proposer.drafter.mixed_context(mixed)
+            states = proposer.states(tokens[anchors][None], anchors[None], context, spec.drafts, masks)[
+                :, :, : len(slots)
+            ]
+            log_probs = proposer.drafter.shape_logits(self.head(states.contiguous())).float().log_softmax(-1)
+            chosen = log_probs.gather(-1, columns.clamp(min=0).expand(len(batch), -1, -1)[..., None])[..., 0]
+            scores += ((chosen * weights).sum((1, 2)) / weights.sum().clamp(min=1e-9)).nan_to_num(HOPELESS).tolist()
+        return scores
+
+    def _mixed(self, sequence: Traced, ids: tuple[int, ...]) -> Tensor:
+        """fc is linear, so its output is a sum with one term for each slot, and each term is worked out once."""
+        return torch.stack([self._projection(sequence, slot, layer) for slot, layer in enumerate(ids)]).sum(0)
+
+    def _projection(self, sequence: Traced, slot: int, layer: int) -> Tensor:
+        key = (sequence.index, slot, layer)
+        if key not in self.projections:
+            self.projections[key] = linear(sequence.outputs([layer]), self.fc[:, slot])
+            self.projection_bytes += self.projections[key].nbytes
+            while self.projection_bytes > PROJECTION_CACHE_BYTES and len(self.projections) > 1:
+                self.projection_bytes -= self.projections.popitem(last=False)[1].nbytes
+        self.projections.move_to_end(key)
+        return self.projections[key]

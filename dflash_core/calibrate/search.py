@@ -1,0 +1,92 @@
+"""Coordinate search: ask each question in turn with the rest fixed, and go round until nothing moves."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from dflash_core.calibrate.questions import Question
+from dflash_core.calibrate.race import Standing, gap, is_clear, race
+from dflash_core.calibrate.scorer import Scorer
+from dflash_core.calibrate.trace import Traced
+from dflash_core.measure.calibration import Certainty, Result
+from dflash_core.measure.reporter import Reporter
+from dflash_core.pair.spec import DrafterSpec
+
+MAX_QUICK_ROUNDS = 6
+MAX_THOROUGH_ROUNDS = 3
+
+
+class Search:
+    def __init__(self, scorer: Scorer, start: DrafterSpec, stated: Collection[str], reporter: Reporter) -> None:
+        self.scorer, self.start, self.stated, self.reporter = scorer, start, stated, reporter
+        self.best = start
+        self.heatmap: dict[int, list[float]] = {}
+        self.standings: dict[tuple[str, int | None], tuple[Question, list[Standing], Standing]] = {}
+
+    def settle(self, questions: Sequence[Question], sequences: Sequence[Traced], thorough: bool) -> None:
+        """Stops once every question has been asked of the same best."""
+        unmoved = 0
+        for turn in range(len(questions) * (MAX_THOROUGH_ROUNDS if thorough else MAX_QUICK_ROUNDS)):
+            question = questions[turn % len(questions)]
+            name = question.field + ("" if question.slot is None else f"[{question.slot}]")
+            doing = "Measuring margins" if thorough else f"Searching, round {turn // len(questions) + 1}"
+            self.reporter.stage(f"{doing}: {name}", turn % len(questions) / len(questions))
+            unmoved = 1 if self.ask(question, sequences, thorough) else unmoved + 1
+            if unmoved == len(questions):
+                return
+
+    def ask(self, question: Question, sequences: Sequence[Traced], thorough: bool) -> bool:
+        """Whether the best moved."""
+        standings = race(self.scorer, question.candidates(self.best), sequences, question.floor, thorough)
+        chosen = self._choose(question, standings, thorough)
+        self.standings[question.field, question.slot] = (question, standings, chosen)
+        if question.slot is not None:
+            self.heatmap[question.slot] = [round(standing.behind.value, 4) for standing in standings]
+            self.reporter.live("heatmap", self.heatmap)
+        moved, self.best = chosen.candidate.spec != self.best, chosen.candidate.spec
+        return moved
+
+    def _choose(self, question: Question, standings: list[Standing], thorough: bool) -> Standing:
+        """Among equals: what the drafter's own config states; else for a layer the best, and otherwise the likeliest."""
+        equals = [standing for standing in standings if not standing.is_beaten]
+        if question.field in self.stated:
+            own = [standing for standing in equals if standing.candidate.value == value_of(self.start, question)]
+            if own:
+                return own[0]
+        if question.slot is not None:
+            in_order = [s for s in equals if list(ids := s.candidate.spec.target_layer_ids) == sorted(set(ids))]
+            return min(in_order if in_order and thorough else equals, key=lambda standing: standing.behind.value)
+        return next(s for s in equals if thorough or s.behind.value <= question.floor)
+
+    def results(self, held_out: Sequence[Traced]) -> list[Result]:
+        return [self._result(*asked, held_out) for asked in self.standings.values()]
+
+    def _result(
+        self, question: Question, standings: list[Standing], chosen: Standing, held_out: Sequence[Traced]
+    ) -> Result:
+        others = sorted((s for s in standings if s is not chosen), key=lambda s: (s.is_beaten, s.behind.value))
+        named = {"field": question.field, "slot": question.slot, "value": chosen.candidate.value}
+        if not others:
+            return Result(**named, certainty=Certainty.UNDETERMINED, remark="these prompts cannot tell any two apart")
+        equals, runner_up = [s.candidate.value for s in others if not s.is_beaten], others[0]
+        ours, theirs = self.scorer.scores([chosen.candidate.spec, runner_up.candidate.spec], held_out)
+        remark = ""
+        if not equals and is_clear(gap(theirs, ours), question.floor):
+            equals, remark = [runner_up.candidate.value], "the runner-up did better on the held-out prompts"
+        margin = runner_up.behind
+        if chosen.behind.value > 0:  # It was kept, though another led by a hair.
+            margin = type(margin)(-chosen.behind.value, chosen.behind.margin)
+        is_open = len(equals) == len(others) or (question.slot is not None and len(equals) > len(others) / 2)
+        certainty = Certainty.UNDETERMINED if is_open else Certainty.TIED if equals else Certainty.MEASURED
+        return Result(
+            **named,
+            certainty=certainty,
+            equals=equals,
+            runner_up=runner_up.candidate.value,
+            margin=margin,
+            remark=remark,
+        )
+
+
+def value_of(spec: DrafterSpec, question: Question) -> Any:
+    value = getattr(spec, question.field)
+    return value[question.slot] if question.slot is not None else list(value) if isinstance(value, tuple) else value

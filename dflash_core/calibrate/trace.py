@@ -1,0 +1,150 @@
+"""A target's greedy answers with its layers' outputs, recorded once and then read from disk.
+
+Each prompt is a file of its own, in a folder named by the target's weights, its small files and the dtype.
+"""
+
+import gc
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from dflash_core.calibrate.recorder import Recorder
+from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.decode.load_target import choose_dtype, load_target
+from dflash_core.measure.reporter import Reporter
+from dflash_core.measure.request import JobRequest
+from dflash_core.pair.target import Target
+from dflash_core.store.traces import make_room, trace_folder
+
+FORMAT = 1
+SHORT_PROMPT_TOKENS = 256
+MAX_WHOLE_PROMPTS = 64
+"""Every layer is kept only for short prompts among the first so many: at 27B it costs 655 kB a token."""
+SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "chat_template.jinja",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """One prompt and its answer."""
+
+    index: int
+    path: Path
+    device: torch.device
+    tokens: Tensor  # [prompt + answer]
+    prompt_length: int
+    layers: frozenset[int]
+
+    def outputs(self, layers: Sequence[int]) -> Tensor:
+        """[tokens, len(layers) * hidden]."""
+        with safe_open(self.path, "pt") as file:
+            return torch.cat([file.get_tensor(f"layer.{layer}") for layer in layers], dim=-1).to(self.device)
+
+
+class Trace:
+    def __init__(self, target: Target, request: JobRequest, reporter: Reporter) -> None:
+        self.target, self.request, self.reporter = target, request, reporter
+        self.dtype = choose_dtype(request.dtype)
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        files, digest = target.checkpoint.files, checkpoint_digest(target.checkpoint, reporter.stage)
+        fingerprint = hashlib.sha256(f"{FORMAT} {digest} {self.dtype}".encode())
+        for name in (name for name in SMALL_FILES if name in files.sizes):
+            fingerprint.update(files.read(name, 0, files.sizes[name]))
+        self.folder = trace_folder(fingerprint.hexdigest()[:24])
+        self.borrowed_path = self.folder / "borrowed.safetensors"
+        self.paths = [self._path(index) for index in range(len(request.prompts))]
+        reporter.fact("target_sha256", digest)
+        reporter.fact("dtype", str(self.dtype).removeprefix("torch."))
+
+    def _path(self, index: int) -> Path:
+        request, prompt = self.request, self.request.prompts[index]
+        key = [prompt.messages, request.max_new_tokens, request.thinking, prompt.answer if request.estimate else None]
+        return self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}.safetensors"
+
+    def sequences(self, taps: Sequence[int], indexes: Sequence[int] | None = None) -> list[Traced]:
+        """The prompts at `indexes`, with at least these layers. The target is loaded only if something is missing."""
+        indexes = range(len(self.paths)) if indexes is None else indexes
+        for path in filter(Path.exists, (*self.paths, self.borrowed_path)):
+            path.touch()  # The least recently used files are the first to go.
+        known = {index: self._read(index) for index in indexes}
+        missing = {
+            i: found
+            for i, found in known.items()
+            if not found or not self._wanted(i, found.prompt_length, taps) <= found.layers
+        }
+        if missing or not self.borrowed_path.exists():
+            self._record(missing, taps)
+            known |= {index: self._read(index) for index in missing}
+        return list(filter(None, known.values()))
+
+    def _wanted(self, index: int, prompt_length: int, taps: Sequence[int]) -> frozenset[int]:
+        is_whole = index < MAX_WHOLE_PROMPTS and prompt_length <= SHORT_PROMPT_TOKENS
+        return frozenset(range(self.target.num_hidden_layers) if is_whole else taps)
+
+    def _read(self, index: int) -> Traced | None:
+        if not self.paths[index].exists():
+            return None
+        with safe_open(self.paths[index], "pt") as file:
+            layers = frozenset(int(key.removeprefix("layer.")) for key in file.keys() if key != "tokens")  # noqa: SIM118
+            tokens, prompt_length = (
+                file.get_tensor("tokens").to(self.device, copy=True),
+                int(file.metadata()["prompt_length"]),
+            )
+        return Traced(index, self.paths[index], self.device, tokens, prompt_length, layers)
+
+    def _record(self, missing: dict[int, Traced | None], taps: Sequence[int]) -> None:
+        with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
+            offload = Path(scratch) if self.request.estimate else None
+            recorder = Recorder(
+                *load_target(self.target.checkpoint, self.dtype, self.reporter.stage, offload), self.request
+            )
+            if not self.borrowed_path.exists():
+                self._save(self.borrowed_path, recorder.borrowed(), {})
+            prompts = {index: recorder.prompt_tokens(index) for index in missing}
+            done = 0
+            for batch in recorder.batches(prompts):
+                self.reporter.stage(f"Recording the target's answers to {len(missing)} prompts", done / len(missing))
+                earlier = {index: found for index in batch if (found := missing[index])}
+                answers = recorder.answers({index: prompts[index] for index in batch if index not in earlier})
+                tokens = [earlier[i].tokens.tolist() if i in earlier else prompts[i] + answers[i] for i in batch]
+                layers = [
+                    self._wanted(i, len(prompts[i]), taps) | (earlier[i].layers if i in earlier else set())
+                    for i in batch
+                ]
+                for index, own, outputs in zip(batch, tokens, recorder.outputs(tokens, layers), strict=True):
+                    tensors = {f"layer.{layer}": output for layer, output in outputs.items()} | {
+                        "tokens": torch.tensor(own)
+                    }
+                    self._save(self.paths[index], tensors, {"prompt_length": str(len(prompts[index]))})
+                done += len(batch)
+        del recorder
+        gc.collect()  # The drafter needs the memory next.
+        torch.cuda.empty_cache()
+
+    def _save(self, path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+        make_room(sum(tensor.nbytes for tensor in tensors.values()), {*self.paths, self.borrowed_path})
+        draft = path.with_name(f"{os.getpid()}.draft.safetensors")
+        save_file(tensors, draft, metadata)
+        draft.replace(path)
+
+    @cached_property
+    def borrowed(self) -> tuple[Tensor, Tensor]:
+        """The target's embedding and head, each [vocabulary, hidden]."""
+        with safe_open(self.borrowed_path, "pt") as file:
+            embedding = file.get_tensor("embedding").to(self.device)
+            return embedding, file.get_tensor("head").to(self.device) if "head" in file.keys() else embedding  # noqa: SIM118

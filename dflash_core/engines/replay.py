@@ -1,0 +1,42 @@
+"""The replay engine: acceptance from a trace, at the drafter's cost alone. It measures no time."""
+
+from collections.abc import Iterator
+
+import torch
+
+from dflash_core.calibrate.replay import replay
+from dflash_core.calibrate.trace import Trace
+from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.decode.generate import Speculation
+from dflash_core.decode.load_drafter import build_proposer, read_weights
+from dflash_core.decode.packed import fast_linear
+from dflash_core.engines.steps import steps_record
+from dflash_core.engines.subject import open_rival, open_subject
+from dflash_core.measure.records import Record
+from dflash_core.measure.reporter import Reporter
+from dflash_core.measure.request import BenchRequest
+
+
+def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
+    pair, config = open_subject(request)
+    reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
+    reporter.fact("engine_version", f"replay, torch {torch.__version__}")
+    if request.estimate:
+        reporter.note("These are estimates: the answers came from the prompts file, not from the target.")
+    trace = Trace(pair.target, request, reporter)
+    sequences = trace.sequences(config.spec.target_layer_ids)
+    embedding, head = trace.borrowed[0], fast_linear(trace.borrowed[1])
+    others = [location for location in dict.fromkeys(request.rivals) if location != request.drafter]
+    drafters = [pair.drafter, *(open_rival(location, pair, config).drafter for location in others)]
+    names = [drafter.checkpoint.name for drafter in drafters]
+    variants = request.variants(config.spec.drafts)
+    done, total = 0, len(drafters) * len(variants) * len(sequences)
+    for place, drafter in enumerate(drafters):
+        name = names[place] + (f" ({place + 1})" if names.count(names[place]) > 1 else "")
+        proposer = build_proposer(config.spec, read_weights(drafter, embedding, reporter.stage), embedding, head)
+        for variant in (each.model_copy(update={"checkpoint": name if others else ""}) for each in variants):
+            speculation = Speculation(proposer, variant.drafts, variant.tree_budget)
+            for sequence, steps in replay(speculation, sequences, request.max_new_tokens):
+                done += 1
+                reporter.stage(f"Replaying: {variant.label}", done / total)
+                yield steps_record(variant, sequence.index, request, sequence.prompt_length, steps)

@@ -1,0 +1,51 @@
+"""Check a calibration as far as headers allow, queue it, and read its result."""
+
+from typing import Any
+
+from dflash_core.jobs.launch import start_job
+from dflash_core.measure.calibration import Calibration
+from dflash_core.measure.request import CalibrationRequest, validated
+from dflash_core.pair.config import Config, Origin
+from dflash_core.pair.pair import Pair
+from dflash_core.review.review import errors, fixed, review_config
+from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
+from dflash_core.store.runs import Run
+
+CALIBRATION = "calibration"
+SEARCHED = (
+    "target_layer_ids",
+    "mask_token_id",
+    "layer_types",
+    "sliding_window",
+    "use_sliding_window",
+    "partial_rotary_factor",
+)
+
+
+def starting_point(pair: Pair, config: Config) -> Config:
+    """An impossible value in a field that is about to be searched is replaced, not refused."""
+    for finding in errors(review_config(pair, config)):
+        if finding.field in SEARCHED and finding.fix:
+            config = fixed(config, finding)
+    return config
+
+
+def start_calibration(pair: Pair, config: Config, **options: Any) -> int:
+    """`config` is a `starting_point`. Returns the run's id."""
+    require_weights(pair.drafter.checkpoint, pair.target.checkpoint)
+    require_modelled(pair, config)
+    require_no_errors(review_config(pair, config), pair)
+    request = validated(
+        CalibrationRequest,
+        drafter=pair.drafter.checkpoint.location,
+        target=pair.target.checkpoint.location,
+        config=config.document,
+        stated=[name for name, source in config.origins.items() if source.origin is Origin.FILE],
+        **options,
+    )
+    return start_job(CALIBRATION, request)
+
+
+def calibration_of(run: Run) -> Calibration | None:
+    found = run.facts.get("calibration")
+    return Calibration.model_validate(found) if found else None

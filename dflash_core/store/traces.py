@@ -1,0 +1,50 @@
+"""The space that recorded traces take. They are a cache: clearing them loses only time."""
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from dflash_core.errors import InputError
+from dflash_core.settings import TRACE_CAP_GB, trace_cap_bytes
+from dflash_core.store import runs
+from dflash_core.store.home import data_folder
+from dflash_core.units import human_bytes
+
+HOLD = "traces"
+
+
+def trace_folder(fingerprint: str) -> Path:
+    return data_folder("traces", fingerprint)
+
+
+def _files() -> list[Path]:
+    return list(data_folder("traces").glob("*/*.safetensors"))
+
+
+def traces_size_bytes() -> int:
+    return sum(path.stat().st_size for path in _files())
+
+
+def make_room(size_bytes: int, needed: Collection[Path]) -> None:
+    """Drop the least recently used files until `size_bytes` more fit under the cap, but none that a job may be using."""
+    cap, used = trace_cap_bytes(), traces_size_bytes()
+    users = [run.created for run in runs.active_runs() if HOLD in run.holds and run.status is runs.Status.RUNNING]
+    in_use_since = min(users, default=float("inf"))
+    for path in sorted(_files(), key=lambda path: path.stat().st_mtime):
+        if used + size_bytes > cap and path not in needed and path.stat().st_mtime < in_use_since:
+            used -= path.stat().st_size
+            path.unlink()
+    if used + size_bytes > cap:
+        raise InputError(
+            f"This trace needs more than the {human_bytes(cap)} that traces may take. Use fewer prompts or new tokens, "
+            f"or raise {TRACE_CAP_GB}."
+        )
+    if size_bytes > shutil.disk_usage(data_folder("traces")).free:
+        raise InputError("The disk is too full for this trace. Free some space, or clear the traces.")
+
+
+def clear_traces() -> None:
+    for run in runs.active_runs():
+        if HOLD in run.holds:
+            raise InputError(f"Run {run.id} is using the traces. Stop it, or wait until it ends.")
+    shutil.rmtree(data_folder("traces"))
