@@ -99,7 +99,7 @@ def _endpoint(action: Callable[..., Any], limit_bytes: int) -> Callable[[Request
                 body += piece
                 if len(body) > limit_bytes:
                     return JSONResponse({"error": "That request is larger than any upload sends."}, 413)
-            return JSONResponse(await run_in_threadpool(partial(act, body, **request.path_params)) or {})
+            return JSONResponse(await run_in_threadpool(partial(act, bytes(body), **request.path_params)) or {})
         except (ClientDisconnect, ValidationError):
             return JSONResponse({"error": "That request is incomplete or malformed."}, 400)
         except InputError as error:

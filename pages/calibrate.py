@@ -16,7 +16,7 @@ from dflash_lens.app import session
 from dflash_lens.app.charts.calibration import by_block_size, slot_heatmap
 from dflash_lens.app.navigation import page
 from dflash_lens.app.widgets.components import chart
-from dflash_lens.app.widgets.job_form import model_options, prompts_input, warn_if_busy
+from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input, warn_if_busy
 from dflash_lens.app.widgets.job_status import live_panel, log_panel, run_to_show, status_line, watch
 from dflash_lens.app.widgets.text import explained, problem, remark, text_table
 
@@ -32,10 +32,7 @@ def form() -> None:
     st.caption("Use prompts like those that the drafter was trained on. A window shows only in prompts longer than it.")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         new_tokens = st.number_input("New tokens, at most", 8, 4096, DEFAULT_NEW_TOKENS, step=16, width=200)
-        why = (
-            "For a target larger than memory: one forward pass over the file's own answers. Its figures are estimates."
-        )
-        estimate = st.checkbox("Take the answers from the file", help=why)
+        estimate = estimate_option()
     with st.expander("More options"):
         options = model_options("calibration")
         st.caption(

@@ -11,6 +11,7 @@ from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.widgets.library_panel import library_panel
 from dflash_lens.app.widgets.model_picker import model_picker
+from dflash_lens.app.widgets.replays import offer_ranking
 from dflash_lens.app.widgets.text import caption, explained, problem, progress_bar
 
 
@@ -52,6 +53,7 @@ def say_what_is_next(pair: Pair) -> None:
                 st.rerun()
         link_to("Compare", "Compare the two")
         link_to("Config", "Review the config")
+        offer_ranking(pair)
 
 
 chosen = session.selection()

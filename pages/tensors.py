@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from typing import Any
 
 import streamlit as st
 
@@ -68,7 +69,7 @@ else:
             ]
         download_csv(lambda: [as_cells(row) for row in rows], f"{role}-tensors.csv")
     number = st.column_config.NumberColumn
-    columns = {
+    columns: dict[str, Any] = {
         "name": "Name",
         "shape": "Shape",
         "dtype": "Dtype",

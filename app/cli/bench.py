@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
@@ -29,6 +30,9 @@ def bench(
     drafts: Annotated[Many, Option(metavar="N,...", help="Draft lengths to sweep.")] = None,
     tree_budget: Annotated[Many, Option(metavar="N,...", help="DDTree node budgets (torch, replay).")] = None,
     rival: Annotated[Many, Option(metavar="DRAFTER", help="More checkpoints to rank (replay).")] = None,
+    beside: Annotated[
+        int | None, Option(metavar="RUN", help="Replay that server run's prompts: is it the config or the engine?")
+    ] = None,
     temperature: float = 0,
     top_p: float = 1,
     top_k: int = 0,
@@ -56,6 +60,7 @@ def bench(
     """Measure acceptance and speed beside plain decoding. The run is stored, and shows in the dashboard."""
     from dflash_core.jobs import report
     from dflash_core.jobs.benchmark import start_benchmark
+    from dflash_core.jobs.diagnosis import replay_beside
     from dflash_core.jobs.results import load_results
     from dflash_core.measure.request import DEFAULT_NEW_TOKENS, BenchRequest, validated
     from dflash_core.measure.telemetry import busy_warning
@@ -99,6 +104,10 @@ def bench(
             "attention_backend": attention_backend,
         },
     )
+    if beside is not None:
+        if not pair or not config:
+            raise InputError("--beside needs a drafter and a target to replay.")
+        request = replay_beside(beside, pair, config)
     for warning in (request.restart_warning, None if url else busy_warning(request.gpus)):
         if warning:
             say(f"note: {warning}")

@@ -11,13 +11,13 @@ from dflash_core.measure.request import DEFAULT_NEW_TOKENS, BenchRequest, Engine
 from dflash_core.pair.pair import Pair
 from dflash_core.pair.values import whole_numbers
 from dflash_core.review.runnable import require_weights
-from dflash_core.store import library
 from dflash_lens.app import session
-from dflash_lens.app.widgets.job_form import model_options, prompts_input
+from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input
+from dflash_lens.app.widgets.replays import other_checkpoints
 
 ENGINE_NOTES = {
     Engine.TORCH: "Our own PyTorch decoder, one request at a time, beside plain decoding of the same prompts.",
-    Engine.REPLAY: "Acceptance only, from a recording of the target's answers. After the first time it needs no target.",
+    Engine.REPLAY: "Acceptance only, from a recording of the target's answers. The target loads only once.",
     Engine.VLLM: "The figures that decide a deployment on vLLM.",
     Engine.SGLANG: "The figures that decide a deployment on SGLang.",
 }
@@ -43,7 +43,9 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
         values["rivals"] = _rivals(pair)
     with st.expander("More options"):
         values |= model_options("bench", local=not attaching)
-        if engine is not Engine.REPLAY:
+        if engine is Engine.REPLAY:
+            values["estimate"] = estimate_option()
+        else:
             values["sampling"] = _sampling()
         if engine.is_server and not attaching:
             values |= _launch_options()
@@ -107,20 +109,13 @@ def _sweeps(engine: Engine, attaching: bool, prompts: int) -> dict[str, Any]:
         why = "Several, such as 1, 4, 16, make a sweep."
         values["concurrencies"] = fourth.text_input("Requests at once", placeholder="1", help=why)
     else:
-        why = "DDTree verifies a tree of this many drafts in one pass. Each budget, such as 16, 64, runs beside the plain chain."
+        why = "DDTree verifies a tree of this many drafts at once. Each budget, such as 16, 64, runs beside the chain."
         values["tree_budgets"] = fourth.text_input("Tree budgets", placeholder="No tree", help=why, key="budgets")
     return values
 
 
 def _rivals(pair: Pair) -> list[str]:
-    """Checkpoints found beside the drafter, and the library's of the same kind and size."""
-    own = pair.drafter.checkpoint
-    names = {location: location.rpartition("/")[2] for location in st.session_state.get("siblings_drafter", ())}
-    alike = (
-        e for e in library.library() if e.kind == pair.drafter.kind and 0.99 < e.size_bytes / own.size_bytes < 1.01
-    )
-    names |= {entry.location: f"{entry.name} ({entry.location[-8:]})" for entry in alike}
-    names.pop(own.location, None)
+    names = other_checkpoints(pair)
     placeholder = "Choose some" if names else "Open a trainer's output folder, or upload more checkpoints"
     why = "Each runs under this drafter's config, on the same recording."
     return st.multiselect(

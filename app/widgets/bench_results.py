@@ -19,6 +19,7 @@ from dflash_lens.app.charts import benchmark as charts
 from dflash_lens.app.charts.style import DRAFTER, TARGET
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.job_status import log_panel, status_line
+from dflash_lens.app.widgets.replays import offer_diagnosis
 from dflash_lens.app.widgets.text import caption, remark, text_table
 
 FRESH_S = 0.7
@@ -34,6 +35,7 @@ RUNNING = {
     "speedup": "Speed-up over plain decoding, ×",
     "acceptance_length": "Acceptance length",
 }
+ANSWER_STYLE = "white-space:pre-wrap;overflow-wrap:anywhere"
 SPAN_STYLES = {
     True: f"background:{DRAFTER}33;border-bottom:2px solid {DRAFTER}",
     False: f"color:{TARGET};font-weight:600",
@@ -65,6 +67,7 @@ def results_panel(run: Run) -> None:
     with st.container():
         for text in [] if run.is_active else results.remarks:
             remark(text)
+        offer_diagnosis(results)
     with st.container():
         figures = _charts(results)
         columns = [column for _ in range(0, len(figures), 2) for column in st.columns(2)]
@@ -138,9 +141,7 @@ def _answer(results: Results) -> None:
         st.code(record.text, language=None, wrap_lines=True)
         return
     key = _marked([("accepted drafts", True)]) + " and " + _marked([("the target's own tokens", False)])
-    st.html(
-        f'<div class="answer" style="white-space:pre-wrap;overflow-wrap:anywhere">{_marked(record.spans)}</div><p><small>Key: {key}</small></p>'
-    )
+    st.html(f'<div class="answer" style="{ANSWER_STYLE}">{_marked(record.spans)}</div><p><small>Key: {key}</small></p>')
 
 
 def _marked(spans: list[tuple[str, bool]]) -> str:

@@ -28,7 +28,8 @@ FORMAT_LABELS = {Format.DFLASH: "Authors' layout (all three engines)", Format.SP
 
 def applied_file(pair: Pair, config: Config, findings: list[Finding]) -> None:
     st.subheader("config.json as applied")
-    layout = st.radio("Format", list(Format), format_func=FORMAT_LABELS.__getitem__, horizontal=True, key="format")
+    chosen = st.radio("Format", list(Format), format_func=FORMAT_LABELS.__getitem__, horizontal=True, key="format")
+    layout = chosen or Format.DFLASH
     with explained():
         text = to_text(formatted(pair, config, layout))
         if layout is Format.SPECULATORS and (warning := speculators_mask_warning(config.document)):

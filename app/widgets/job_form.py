@@ -62,6 +62,11 @@ def model_options(key: str, local: bool = True) -> dict[str, Any]:
     return options
 
 
+def estimate_option() -> bool:
+    why = "For a target larger than memory: one forward pass over the file's own answers. Its figures are estimates."
+    return st.checkbox("Take the answers from the file", help=why)
+
+
 def warn_if_busy(gpus: list[int]) -> None:
     if warning := busy_warning(gpus):
         caution(warning)

@@ -32,7 +32,7 @@ def model_picker(role: str, location: str | None) -> None:
             f"{role.capitalize()} path or Hub id",
             value=location or "",
             placeholder=PLACEHOLDERS[role],
-            help="A file, a folder, a shard index or a config.json on the server; or owner/name[@revision], or its link.",
+            help="A file, folder, shard index or config.json on the server; or owner/name[@revision], or its link.",
             key=f"path_{role}_{location}",
         )
         if st.form_submit_button(f"Open {role}"):

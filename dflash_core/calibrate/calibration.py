@@ -3,16 +3,17 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from dflash_core.calibrate import questions
 from dflash_core.calibrate.replay import acceptance_length
 from dflash_core.calibrate.scorer import Scorer
 from dflash_core.calibrate.search import Search
+from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, Traced
 from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.packed import fast_linear
-from dflash_core.decode.proposer import Proposer
 from dflash_core.errors import InputError
 from dflash_core.measure.calibration import IDS, USEFUL_LENGTH, Calibration, Certainty, Result
 from dflash_core.measure.intervals import Estimate
@@ -24,7 +25,8 @@ from dflash_core.pair.spec import SLIDING, DrafterSpec
 
 HELD_OUT_SHARE = 0.25
 SEARCH_BLOCK_SIZES = (8, 10, 16)
-BLOCK_SIZES = (4, 6, 8, 10, 12, 16)
+BLOCK_SIZES = (4, 6, 8, 10, 16)
+BLOCK_SIZE_PROMPTS = 8
 BLOCK_SIZE_TOLERANCE = 0.015
 FIELDS = (
     IDS, "mask_token_id", "rope_theta", "rope_scaling", "partial_rotary_factor", "layer_types", "sliding_window",
@@ -41,15 +43,22 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     embedding, head = trace.borrowed
     weights = read_weights(pair.drafter, embedding, reporter.stage)
     proposer = build_proposer(start, weights, embedding, fast_linear(head))
-    scorer = Scorer(proposer, weights["fc.weight"], weights.get("lm_head.weight", head), sequences)
+    shortlist = Shortlist(proposer, weights.get("lm_head.weight", head), sequences)
+    scorer = Scorer(proposer, weights["fc.weight"], shortlist)
     del weights
     search = Search(scorer, start, request.stated, reporter)
 
-    def held_out_length(spec: DrafterSpec) -> Estimate:
-        return acceptance_length(Speculation(proposer.under(spec), spec.drafts), held_out, request.max_new_tokens)
+    def length_on(prompts: Sequence[Traced], spec: DrafterSpec) -> Estimate:
+        speculation = Speculation(proposer.under(spec), spec.drafts)
+        return acceptance_length(speculation, shortlist, prompts, request.max_new_tokens)
 
-    found = {"before": held_out_length(start), "searched_prompts": len(short) + len(long)}
-    about = {"held_out_prompts": sorted(each.index for each in held_out), "is_estimate": request.estimate}
+    outcome = partial(
+        Calibration,
+        before=length_on(held_out, start),
+        searched_prompts=len(short) + len(long),
+        held_out_prompts=sorted(each.index for each in held_out),
+        is_estimate=request.estimate,
+    )
     rope = questions.rope_questions(pair.target, start)
     inputs = [
         questions.simple("sample_from_anchor", [False, True]),
@@ -57,14 +66,16 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
         *questions.layer_questions(len(start.target_layer_ids), pair.target.num_hidden_layers),
     ]
     reach = _reach(short)
-    # Full layers see their whole block, so the search must run one near the trained size. Replay settles it later.
-    openings = [questions.attention_opening(start, reach)]
-    if "block_size" not in request.stated:
-        openings.insert(0, questions.simple("block_size", SEARCH_BLOCK_SIZES))
     attention = questions.attention_questions(start, reach)
-    search.settle([*openings, *inputs, *rope, *attention], short, thorough=False)
+    quick = [questions.attention_opening(start, reach), *inputs, *rope, *attention]
+    if "block_size" not in request.stated:
+        # Full layers see their whole block, so the search must run one near the trained size. It starts with the
+        # cheapest, and replay settles the size later.
+        search.best = replace(start, block_size=SEARCH_BLOCK_SIZES[0])
+        quick.append(questions.simple("block_size", SEARCH_BLOCK_SIZES))
+    search.settle(quick, short, thorough=False)
     reporter.stage("Trying the winner on held-out prompts")
-    if (after := held_out_length(search.best)).value >= USEFUL_LENGTH:
+    if (after := length_on(held_out, search.best)).value >= USEFUL_LENGTH:
         search.standings.clear()
         search.settle([*inputs, *rope, *attention], short, thorough=True)
         if long:
@@ -75,29 +86,28 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
             search.standings.pop(("attention", None))
             search.settle([*attention, *rope], mixed, thorough=True)
         reporter.stage("Choosing a block size by replay")
-        by_size = _by_block_size(
-            proposer.under(search.best), short, {*BLOCK_SIZES, start.block_size}, request.max_new_tokens
-        )
+        sizes = sorted({*BLOCK_SIZES, start.block_size})
+        by_size = {size: length_on(short[:BLOCK_SIZE_PROMPTS], replace(search.best, block_size=size)) for size in sizes}
         block_size = _block_size_result(by_size, start.block_size if "block_size" in request.stated else None)
         best = replace(search.best, block_size=block_size.value)
-        after = held_out_length(best)
+        after = length_on(held_out, best)
     if after.value < USEFUL_LENGTH:
-        return Calibration(**found, **about, after=after, values={}, results=[], by_block_size={})
+        return outcome(after=after, values={}, results=[], by_block_size={})
     results = [_with_window_remark(result, best, reach) for result in search.results(held_out)] + [block_size]
     results.sort(key=lambda result: (FIELDS.index(result.field), result.slot or 0))
     values = {name: list(v) if isinstance(v := getattr(best, name), tuple) else v for name in FIELDS}
-    return Calibration(**found, **about, after=after, values=values, results=results, by_block_size=by_size)
+    return outcome(after=after, values=values, results=results, by_block_size=by_size)
 
 
 def _split(sequences: Sequence[Traced], layers: int) -> tuple[list[Traced], list[Traced], list[Traced]]:
-    """Short prompts to search on, long ones for the window, and short ones held out. Always the same for the same file."""
+    """Short prompts to search on, long ones for the window, and short ones held out. A file always splits alike."""
     answered = [each for each in sequences if len(each.tokens) - each.prompt_length > 2]
     random.Random(0).shuffle(answered)
     short = [each for each in answered if each.prompt_length <= SHORT_PROMPT_TOKENS and len(each.layers) == layers]
     if len(short) < MIN_CALIBRATION_PROMPTS:
         raise InputError(
-            f"Calibration needs {MIN_CALIBRATION_PROMPTS} prompts of at most {SHORT_PROMPT_TOKENS} tokens that the target "
-            f"answers with more than 2 tokens, among the first {MAX_WHOLE_PROMPTS}. There are {len(short)}."
+            f"Calibration needs {MIN_CALIBRATION_PROMPTS} prompts of at most {SHORT_PROMPT_TOKENS} tokens that "
+            f"the target answers with more than 2 tokens, among the first {MAX_WHOLE_PROMPTS}. There are {len(short)}."
         )
     held = max(2, round(len(short) * HELD_OUT_SHARE))
     long = sorted((each for each in answered if each not in short), key=lambda each: -each.prompt_length)
@@ -107,14 +117,6 @@ def _split(sequences: Sequence[Traced], layers: int) -> tuple[list[Traced], list
 def _reach(sequences: Sequence[Traced]) -> int:
     """The longest context that two prompts reach: an interval needs two."""
     return sorted(len(each.tokens) for each in sequences)[-2:][0]
-
-
-def _by_block_size(proposer: Proposer, sequences: Sequence[Traced], sizes: set[int], limit: int) -> dict[int, Estimate]:
-    specs = {size: replace(proposer.drafter.spec, block_size=size) for size in sorted(sizes)}
-    return {
-        size: acceptance_length(Speculation(proposer.under(spec), spec.drafts), sequences[:12], limit)
-        for size, spec in specs.items()
-    }
 
 
 def _block_size_result(by_size: dict[int, Estimate], stated: int | None) -> Result:

@@ -59,7 +59,7 @@ def layer_questions(taps: int, layers: int) -> list[Question]:
 
 
 def mask_question(target: Target, embedding: Tensor) -> Question:
-    """The usual guesses, the special tokens, a few from all over the vocabulary, and those most like the best so far."""
+    """The usual guesses, the special tokens, a spread over the vocabulary, and those most like the best so far."""
     rows, tokens = len(embedding), target.tokens
     specials = dict.fromkeys([*tokens.spare()[: MAX_SPECIAL_TOKENS // 2], *tokens.roles, *tokens.added])
     listed = [guess.value for guess in mask_token_guesses(target)] + list(specials)[:MAX_SPECIAL_TOKENS]

@@ -3,63 +3,93 @@
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import Traced
 from dflash_core.decode.drafter import Context
 from dflash_core.decode.generate import Speculation, Step, non_finite
 from dflash_core.errors import RunError
 from dflash_core.measure.intervals import Estimate, ratio
 
-BATCH_SEQUENCES = 16
+BATCH_SEQUENCES = 32
 BATCH_TOKENS = 8192
+PAST_THE_END = -1
 
 
 @torch.inference_mode()
-def replay(speculation: Speculation, sequences: Sequence[Traced], limit: int) -> Iterator[tuple[Traced, list[Step]]]:
+def replay(
+    speculation: Speculation, shortlist: Shortlist, sequences: Sequence[Traced], limit: int
+) -> Iterator[tuple[Traced, list[Step]]]:
     """The steps that the live engine would take on each sequence, with `limit` as its most new tokens."""
     batch: list[Traced] = []
     for sequence in sequences:
         longest = max(len(each.tokens) for each in (*batch, sequence))
         if batch and (len(batch) == BATCH_SEQUENCES or (len(batch) + 1) * longest > BATCH_TOKENS):
-            yield from zip(batch, _replay_batch(speculation, batch, limit), strict=True)
+            yield from zip(batch, _replay_batch(speculation, shortlist, batch, limit), strict=True)
             batch = []
         batch.append(sequence)
     if batch:
-        yield from zip(batch, _replay_batch(speculation, batch, limit), strict=True)
+        yield from zip(batch, _replay_batch(speculation, shortlist, batch, limit), strict=True)
 
 
-def _replay_batch(speculation: Speculation, batch: list[Traced], limit: int) -> list[list[Step]]:
+def _replay_batch(speculation: Speculation, shortlist: Shortlist, batch: list[Traced], limit: int) -> list[list[Step]]:
     """All sequences take a step together, so that the drafter and the head run once for all of them."""
-    proposer, device = speculation.proposer, batch[0].device
+    proposer, drafts, device = speculation.proposer, speculation.drafts, batch[0].device
     ids = proposer.drafter.spec.target_layer_ids
     context = proposer.drafter.context(pad_sequence([each.outputs(ids) for each in batch], batch_first=True))
     tokens = [each.tokens.tolist() for each in batch]
     anchors = [each.prompt_length for each in batch]
     steps = [[Step(own[anchor : anchor + 1], drafted=0)] for own, anchor in zip(tokens, anchors, strict=True)]
+    is_plain_chain = not speculation.tree_budget and not proposer.drafter.candidate_selector
     while rows := [row for row, anchor in enumerate(anchors) if anchor + 1 < len(tokens[row])]:
         at = torch.tensor([[anchors[row]] for row in rows], device=device)
-        anchor_tokens = torch.tensor([[tokens[row][anchors[row]]] for row in rows], device=device)
-        active = Context(context.keys[:, rows], context.values[:, rows])
-        states = proposer.states(anchor_tokens, at, active, speculation.drafts)[:, 0]
-        logits = proposer.logits(states)
-        if not logits.amax().isfinite():
-            raise RunError(non_finite("drafter", logits.dtype))
-        for place, row in enumerate(rows):
-            anchor, room = anchors[row], limit - (anchors[row] - batch[row].prompt_length) - 2
-            accepted = drafted = 0
-            if room > 0:
-                tree = proposer.tree(
-                    anchor_tokens[place], states[place, :room], logits[place, :room], speculation.tree_budget
-                )
-                following = batch[row].tokens[(anchor + 1 + tree.depths).clamp(max=len(tokens[row]) - 1)]
-                accepted, drafted = int(tree.accepted(following).sum()) - 1, len(tree.tokens) - 1
-            steps[row].append(Step(tokens[row][anchor + 1 : anchor + accepted + 2], drafted))
+        ahead = [tokens[row][anchors[row] : anchors[row] + drafts + 2] for row in rows]
+        truth = torch.tensor([own + [PAST_THE_END] * (drafts + 2 - len(own)) for own in ahead], device=device)
+        rooms = [min(drafts, limit - (anchors[row] - batch[row].prompt_length) - 2) for row in rows]
+        reach = max(anchors[row] for row in rows)
+        active = Context(context.keys[:, rows, :, :reach], context.values[:, rows, :, :reach])
+        states = proposer.states(truth[:, :1], at, active, drafts)[:, 0].contiguous()
+        if not states.isfinite().all():
+            raise RunError(non_finite("drafter", states.dtype))
+        if is_plain_chain:
+            counts = _chain_counts(speculation, shortlist, states, truth, rooms)
+        else:
+            counts = _tree_counts(speculation, states, truth, rooms)
+        for row, own, (accepted, drafted) in zip(rows, ahead, counts, strict=True):
+            steps[row].append(Step(own[1 : accepted + 2], drafted))
             anchors[row] += accepted + 1
     return steps
 
 
-def acceptance_length(speculation: Speculation, sequences: Sequence[Traced], limit: int) -> Estimate:
-    verified = [steps[1:] for _, steps in replay(speculation, sequences, limit)]
+def _chain_counts(
+    speculation: Speculation, shortlist: Shortlist, states: Tensor, truth: Tensor, rooms: list[int]
+) -> list[tuple[int, int]]:
+    """(accepted, drafted) for each block. A token that loses within the shortlist loses in the whole vocabulary, so
+    the whole head runs only for the leading drafts that win there.
+    """
+    proposer, wanted = speculation.proposer, truth[:, 1:-1]
+    standing = (shortlist.token_ids[shortlist.head(states).argmax(-1)] == wanted).cumprod(1).bool()
+    if standing.any():
+        standing[standing.clone()] = proposer.likeliest(proposer.logits(states[standing])) == wanted[standing]
+    return [(min(count, room), room) for count, room in zip(standing.cumprod(1).sum(1).tolist(), rooms, strict=True)]
+
+
+def _tree_counts(speculation: Speculation, states: Tensor, truth: Tensor, rooms: list[int]) -> list[tuple[int, int]]:
+    proposer, counts = speculation.proposer, []
+    for own_states, logits, own_truth, room in zip(states, proposer.logits(states), truth, rooms, strict=True):
+        if room:
+            tree = proposer.tree(own_truth[:1], own_states[:room], logits[:room], speculation.tree_budget)
+            counts.append((int(tree.accepted(own_truth[1 + tree.depths]).sum()) - 1, len(tree.tokens) - 1))
+        else:
+            counts.append((0, 0))
+    return counts
+
+
+def acceptance_length(
+    speculation: Speculation, shortlist: Shortlist, sequences: Sequence[Traced], limit: int
+) -> Estimate:
+    verified = [steps[1:] for _, steps in replay(speculation, shortlist, sequences, limit)]
     produced = [sum(len(step.tokens) for step in steps) for steps in verified]
     return ratio(produced, [len(steps) for steps in verified]) or Estimate(1.0, None)

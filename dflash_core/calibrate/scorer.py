@@ -12,35 +12,28 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import Traced
-from dflash_core.decode.packed import fast_linear
 from dflash_core.decode.proposer import Proposer
 from dflash_core.pair.spec import DrafterSpec
 
 ANCHOR_STRIDE = 6
-MAX_ANCHORS = 24
+MAX_ANCHORS = 14
 PHASES = (0, 3, 1, 4, 2, 5)
 """Offsets of the anchors. Close calls use more than the first."""
-SCORED_DRAFTS = 7
+SCORED_DRAFTS = 5
 POSITION_DECAY = 0.8
 """Early drafts decide acceptance, and late ones may lie beyond the block that was trained."""
-COMMON_TOKENS = 3000
-"""The softmax covers these first ids and the trace's own tokens, at a small part of the whole vocabulary's cost."""
 BATCH_VALUES = 2**23
 PROJECTION_CACHE_BYTES = 1_500_000_000
 HOPELESS = -100.0
 
 
 class Scorer:
-    def __init__(self, proposer: Proposer, fc: Tensor, head: Tensor, sequences: Sequence[Traced]) -> None:
-        """`fc` [hidden, taps * hidden] and `head` [rows, hidden] are plain weights."""
-        self.proposer, self.fc = proposer, fc.unflatten(1, (-1, fc.shape[0]))
-        ids = torch.arange(len(head), device=head.device) if proposer.token_ids is None else proposer.token_ids
-        seen = torch.cat([sequence.tokens[sequence.prompt_length :] for sequence in sequences])
-        rows = (torch.isin(ids, seen) | (torch.arange(len(ids), device=ids.device) < COMMON_TOKENS)).nonzero()[:, 0]
-        self.head, self.width = fast_linear(head[rows]), max(len(rows), proposer.drafter.spec.intermediate_size)
-        self.column = ids.new_full((max(len(proposer.embedding), int(ids.max()) + 1),), -1)
-        self.column[ids[rows]] = torch.arange(len(rows), device=ids.device)
+    def __init__(self, proposer: Proposer, fc: Tensor, shortlist: Shortlist) -> None:
+        """`fc` [hidden, taps * hidden] is the plain weight. The softmax covers only the shortlist."""
+        self.proposer, self.fc, self.shortlist = proposer, fc.unflatten(1, (-1, fc.shape[0])), shortlist
+        self.width = max(len(shortlist.token_ids), proposer.drafter.spec.intermediate_size)
         self.projections: OrderedDict[tuple[int, int, int], Tensor] = OrderedDict()
         self.projection_bytes = 0
         self.known: dict[tuple[str, int, int], float] = {}
@@ -68,12 +61,14 @@ class Scorer:
     def _score(self, proposer: Proposer, specs: list[DrafterSpec], sequence: Traced, phase: int) -> list[float]:
         tokens, spec = sequence.tokens, specs[0]
         span = len(tokens) - 1 - sequence.prompt_length
-        stride = ANCHOR_STRIDE * -(-span // (ANCHOR_STRIDE * MAX_ANCHORS))
+        stride = max(ANCHOR_STRIDE, -(-span // MAX_ANCHORS))
         anchors = torch.arange(min(phase, span - 1), span, stride, device=tokens.device) + sequence.prompt_length
         slots = torch.arange(min(SCORED_DRAFTS, spec.block_size - 1), device=tokens.device)
         positions = anchors[:, None] + 1 + slots
-        columns = self.column[tokens[positions.clamp(max=len(tokens) - 1)]]
+        columns = self.shortlist.column[tokens[positions.clamp(max=len(tokens) - 1)]]
         weights = ((positions < len(tokens)) & (columns >= 0)) * POSITION_DECAY**slots
+        # Under causal masks, the slots after the scored ones change nothing.
+        drafts = len(slots) if all(mask.causal for mask in spec.masks) else spec.drafts
         values_each = max(len(anchors) * spec.block_size * self.width, len(tokens) * spec.hidden_size * 4)
         size, scores = max(1, BATCH_VALUES // values_each), []
         for batch in (specs[start : start + size] for start in range(0, len(specs), size)):
@@ -81,10 +76,9 @@ class Scorer:
             mixed = torch.stack([self._mixed(sequence, ids) for ids in (taps if len(set(taps)) > 1 else taps[:1])])
             masks = torch.tensor([each.mask_token_id for each in batch], device=tokens.device)
             context = proposer.drafter.mixed_context(mixed)
-            states = proposer.states(tokens[anchors][None], anchors[None], context, spec.drafts, masks)[
-                :, :, : len(slots)
-            ]
-            log_probs = proposer.drafter.shape_logits(self.head(states.contiguous())).float().log_softmax(-1)
+            states = proposer.states(tokens[anchors][None], anchors[None], context, drafts, masks)
+            states = states[:, :, : len(slots)].contiguous()
+            log_probs = proposer.drafter.shape_logits(self.shortlist.head(states)).float().log_softmax(-1)
             chosen = log_probs.gather(-1, columns.clamp(min=0).expand(len(batch), -1, -1)[..., None])[..., 0]
             scores += ((chosen * weights).sum((1, 2)) / weights.sum().clamp(min=1e-9)).nan_to_num(HOPELESS).tolist()
         return scores

@@ -46,7 +46,7 @@ class Search:
         return moved
 
     def _choose(self, question: Question, standings: list[Standing], thorough: bool) -> Standing:
-        """Among equals: what the drafter's own config states; else for a layer the best, and otherwise the likeliest."""
+        """Among equals: what the drafter's own config states; else for a layer the best, otherwise the likeliest."""
         equals = [standing for standing in standings if not standing.is_beaten]
         if question.field in self.stated:
             own = [standing for standing in equals if standing.candidate.value == value_of(self.start, question)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import httpx2
 from huggingface_hub import HfApi, RepoFile, errors, get_session, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, tqdm  # type: ignore[attr-defined]
 
@@ -49,7 +50,7 @@ def _asking(hub_id: HubId) -> Iterator[None]:
                 "Check the spelling, and that HF_TOKEN may read it."
             ) from None
         raise HubUnreachableError(f"The Hub answered HTTP {status} for {repo}. Try again later.") from None
-    except (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, errors.HTTPError):
+    except (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, httpx2.HTTPError):
         raise HubUnreachableError(
             f"{repo} is not a path on this machine, and the Hub cannot be reached: this machine is offline, or "
             "HF_HUB_OFFLINE is set. Download the model elsewhere and point at its folder."
@@ -102,7 +103,7 @@ class HubFiles:
         class Bar(tqdm):
             def __init__(self, *args: Any, **options: Any) -> None:
                 self.received = options.get("initial", 0)
-                super().__init__(*args, **options | {"disable": True})
+                super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
             def update(self, n: float | None = 1) -> None:
                 self.received += n or 0

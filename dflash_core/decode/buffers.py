@@ -13,7 +13,7 @@ class PreallocatedLayer(DynamicLayer):
     values: Tensor
 
     def __init__(self, capacity: int, window: int | None = None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.capacity, self.window, self.length = capacity, window, 0
         self.is_sliding = window is not None
 

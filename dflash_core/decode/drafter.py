@@ -59,7 +59,7 @@ class Attention(nn.Module):
         self.k_norm = nn.RMSNorm(spec.head_dim, eps=spec.rms_norm_eps)
 
     def _heads(self, x: Tensor) -> Tensor:  # [batch, tokens, width] to [batch, heads, tokens, head_dim]
-        return x.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
+        return x.view(*x.shape[:2], -1, self.head_dim).transpose(1, 2)
 
     def keys_and_values(self, x: Tensor, rotate: Rotation) -> tuple[Tensor, Tensor]:
         return rotate(self.k_norm(self._heads(self.k_proj(x)))), self._heads(self.v_proj(x))

@@ -46,8 +46,12 @@ class Proposer:
             return best_tree(anchor, logits.float().log_softmax(-1), self.token_ids, budget)
         if self.drafter.candidate_selector:
             return chain(anchor, self.drafter.candidate_selector(anchor, states, logits, self.token_ids))
+        return chain(anchor, self.likeliest(logits))
+
+    def likeliest(self, logits: Tensor) -> Tensor:
+        """As the target's token ids."""
         rows = logits.argmax(-1)
-        return chain(anchor, rows if self.token_ids is None else self.token_ids[rows])
+        return rows if self.token_ids is None else self.token_ids[rows]
 
 
 class DraftState:

@@ -55,7 +55,8 @@ class ServerClient:
 
     def complete(self, index: int, variant: Variant, limit: int) -> Record:
         """Stream one answer. Tokens are counted by the server's usage, since a chunk can hold several."""
-        text, token_ids, usage, acceptance, first = "", [], None, None, None
+        text, usage, acceptance, first = "", None, None, None
+        token_ids: list[int] = []
         started = time.perf_counter()
         with (
             self._talking(),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from dflash_core.calibrate.replay import replay
+from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import Trace
 from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.decode.generate import Speculation
@@ -25,7 +26,8 @@ def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
         reporter.note("These are estimates: the answers came from the prompts file, not from the target.")
     trace = Trace(pair.target, request, reporter)
     sequences = trace.sequences(config.spec.target_layer_ids)
-    embedding, head = trace.borrowed[0], fast_linear(trace.borrowed[1])
+    embedding, head = trace.borrowed
+    fast_head = fast_linear(head)
     others = [location for location in dict.fromkeys(request.rivals) if location != request.drafter]
     drafters = [pair.drafter, *(open_rival(location, pair, config).drafter for location in others)]
     names = [drafter.checkpoint.name for drafter in drafters]
@@ -33,10 +35,13 @@ def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
     done, total = 0, len(drafters) * len(variants) * len(sequences)
     for place, drafter in enumerate(drafters):
         name = names[place] + (f" ({place + 1})" if names.count(names[place]) > 1 else "")
-        proposer = build_proposer(config.spec, read_weights(drafter, embedding, reporter.stage), embedding, head)
+        weights = read_weights(drafter, embedding, reporter.stage)
+        proposer = build_proposer(config.spec, weights, embedding, fast_head)
+        shortlist = Shortlist(proposer, weights.get("lm_head.weight", head), sequences)
+        del weights
         for variant in (each.model_copy(update={"checkpoint": name if others else ""}) for each in variants):
             speculation = Speculation(proposer, variant.drafts, variant.tree_budget)
-            for sequence, steps in replay(speculation, sequences, request.max_new_tokens):
+            for sequence, steps in replay(speculation, shortlist, sequences, request.max_new_tokens):
                 done += 1
                 reporter.stage(f"Replaying: {variant.label}", done / total)
                 yield steps_record(variant, sequence.index, request, sequence.prompt_length, steps)

@@ -43,7 +43,7 @@ class ServerEngine:
             yield from self._measure(client, variant)
 
     def launched(self) -> Iterator[Record]:
-        """One server for each method and draft length, and then one without speculation, which is everyone's baseline."""
+        """One server for each method and draft length, then one without speculation: everyone's baseline."""
         request, reporter = self.request, self.reporter
         target = open_model(request.target or "")
         reporter.fact("target_sha256", checkpoint_digest(target, reporter.stage))

@@ -16,6 +16,7 @@ from dflash_core.engines.run import run_benchmark
 from dflash_core.engines.subject import open_subject
 from dflash_core.errors import InputError, LensError
 from dflash_core.jobs.benchmark import BENCHMARK
+from dflash_core.jobs.diagnosis import diagnosis
 from dflash_core.jobs.launch import DEVICE
 from dflash_core.jobs.repeat import repeating_command
 from dflash_core.jobs.results import load_results
@@ -61,7 +62,10 @@ def _work(run_id: int, reporter: StoreReporter) -> None:
         reporter.fact("command", repeating_command(request, runs.run_folder(run_id)))
         reporter.fact("engine", request.engine.label)
         run_benchmark(request, reporter)
-        reporter.fact("figures", load_results(run_id).figures)  # For listing runs without reading their records.
+        results = load_results(run_id)
+        reporter.fact("figures", results.figures)  # For listing runs without reading their records.
+        if verdict := diagnosis(results):
+            reporter.note(verdict)
     else:
         from dflash_core.calibrate.calibration import calibrate  # Loads torch.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.records import Record
 from dflash_core.measure.summary import Summary, headline, summarise
 from dflash_core.units import plural
@@ -27,6 +28,24 @@ def explain(summaries: Sequence[Summary], records: Sequence[Record], window: int
     ]
 
 
+def config_or_engine(server: str, served: Estimate, replayed: Estimate) -> str:
+    """The engine is blamed only for a gap beyond the interval."""
+    both = f"Acceptance length is {served.text()} on {server} and {replayed.text()} in replay."
+    gap, margins = replayed.value - served.value, [e.margin for e in (served, replayed) if e.margin is not None]
+    if not margins:
+        return f"{both} One prompt gives no interval, so neither the config nor the engine can be blamed. Use more."
+    if gap > max(margins):
+        return (
+            f"{both} The gap is beyond the interval, so it is the engine: it does not run this drafter as this config "
+            "says. Check the config that it was given, its dtype, and the review's findings for that engine."
+        )
+    if -gap > max(margins):
+        return f"{both} The server does better beyond the interval, so it runs another config or drafter than this."
+    if replayed.value < USELESS_LENGTH:
+        return f"{both} They agree, so the engine is not at fault: it is the config or the drafter. Calibrate it."
+    return f"{both} They agree within the interval, so the engine gets what this config can give."
+
+
 def _best_of_a_sweep(summaries: Sequence[Summary]) -> Iterator[str]:
     for concurrency in dict.fromkeys(summary.variant.concurrency for summary in summaries):
         rivals = [(s.speedup, s) for s in summaries if s.speedup and s.variant.concurrency == concurrency]
@@ -41,8 +60,8 @@ def _best_of_a_sweep(summaries: Sequence[Summary]) -> Iterator[str]:
 def _near_one(main: Summary) -> Iterator[str]:
     if main.acceptance_length and main.acceptance_length.value < USELESS_LENGTH:
         yield (
-            f"An acceptance length of {main.acceptance_length.value:.2f} means that almost no draft is accepted. Either "
-            "the config is wrong (layer ids, mask token), or the drafter was not trained for this target, these "
+            f"An acceptance length of {main.acceptance_length.value:.2f} means that almost no draft is accepted. "
+            "Either the config is wrong (layer ids, mask token), or the drafter was not trained for this target, these "
             "prompts or this thinking mode. Calibrate tells which."
         )
 
@@ -71,8 +90,9 @@ def _context_cliff(own: list[Record], window: int | None) -> Iterator[str]:
     if short and long and short.value >= USELESS_LENGTH and long.value - 1 < 0.4 * (short.value - 1):
         cause = "The engine may be ignoring the window" if window else "The drafter may need a sliding window"
         yield (
-            f"Acceptance length is {short.value:.2f} on prompts of up to {limit:,} tokens and {long.value:.2f} on longer "
-            f"ones. {cause}, or rope_theta may be wrong, unless those prompts are simply harder. Calibrate with them."
+            f"Acceptance length is {short.value:.2f} on prompts of up to {limit:,} tokens and {long.value:.2f} on "
+            f"longer ones. {cause}, or rope_theta may be wrong, unless those prompts are simply harder. Calibrate "
+            "with them."
         )
 
 

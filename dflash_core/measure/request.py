@@ -45,20 +45,20 @@ class Method(StrEnum):
 class ServerOptions(BaseModel, frozen=True):
     """For a server that we launch. None leaves a setting to the server."""
 
-    tensor_parallel_size: int = Field(1, ge=1, le=64)
+    tensor_parallel_size: int = Field(default=1, ge=1, le=64)
     kv_cache_dtype: KvDtype = "auto"
     context_length: PositiveInt | None = None
-    memory_share: float | None = Field(None, gt=0, le=1)
+    memory_share: float | None = Field(default=None, gt=0, le=1)
     max_sequences: PositiveInt | None = None
     max_batched_tokens: PositiveInt | None = None
-    attention_backend: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")
+    attention_backend: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")
 
 
 class Sampling(BaseModel, frozen=True):
-    temperature: float = Field(0, ge=0, le=10)
-    top_p: float = Field(1, gt=0, le=1)
-    top_k: int = Field(0, ge=0)
-    seed: int = Field(0, ge=0, lt=2**31)
+    temperature: float = Field(default=0, ge=0, le=10)
+    top_p: float = Field(default=1, gt=0, le=1)
+    top_k: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**31)
 
     def for_prompt(self, index: int) -> "Sampling":
         return self.model_copy(update={"seed": (self.seed + index) % 2**31})
@@ -70,7 +70,7 @@ class JobRequest(BaseModel, frozen=True):
     config: dict[str, Any] | None = None
     """The drafter's config.json, as edited."""
     prompts: list[Prompt] = Field(min_length=1)
-    max_new_tokens: int = Field(DEFAULT_NEW_TOKENS, ge=1, le=1_000_000)
+    max_new_tokens: int = Field(default=DEFAULT_NEW_TOKENS, ge=1, le=1_000_000)
     thinking: bool | None = None
     """None leaves it to the chat template."""
     dtype: Dtype = "auto"
@@ -127,15 +127,17 @@ class BenchRequest(JobRequest, frozen=True):
     draft_lengths: list[Annotated[int, Field(ge=1, le=255)]] = []
     """Empty means the block size less one."""
     tree_budgets: list[Annotated[int, Field(ge=1, le=4096)]] = []
-    concurrencies: list[Annotated[int, Field(ge=1, le=1024)]] = Field([1], min_length=1)
-    methods: list[Method] = Field([Method.DFLASH], min_length=1)
+    concurrencies: list[Annotated[int, Field(ge=1, le=1024)]] = Field(default=[1], min_length=1)
+    methods: list[Method] = Field(default=[Method.DFLASH], min_length=1)
     eagle3: str | None = None
     """The drafter for that method."""
     rivals: list[str] = []
     """More checkpoints for a replay to rank, under the same config."""
+    beside: int | None = None
+    """The server run whose acceptance a replay checks."""
     url: str | None = None
     baseline_url: str | None = None
-    timeout_s: float = Field(300, gt=0)
+    timeout_s: float = Field(default=300, gt=0)
     """How long a server may stay silent within a request."""
     server: ServerOptions = ServerOptions()
 
@@ -147,6 +149,7 @@ class BenchRequest(JobRequest, frozen=True):
     @model_validator(mode="after")
     def _suits_its_engine(self) -> Self:
         is_server, is_replay = self.engine.is_server, self.engine is Engine.REPLAY
+        most, count = max(self.concurrencies), len(self.prompts)
         faults = {
             "A URL names a running vLLM or SGLang, so the engine must be one of those.": self.urls and not is_server,
             "A baseline URL needs the URL of the server that speculates.": self.baseline_url and not self.url,
@@ -160,10 +163,7 @@ class BenchRequest(JobRequest, frozen=True):
             "Replay holds for greedy decoding only: set the temperature to 0.": is_replay and self.sampling.temperature,
             "Only replay works from the answers in a file.": self.estimate and not is_replay,
             "Only replay ranks several checkpoints.": self.rivals and not is_replay,
-            f"{max(self.concurrencies)} requests at once need as many prompts, but there are {len(self.prompts)}.": max(
-                self.concurrencies
-            )
-            > len(self.prompts),
+            f"{most} requests at once need as many prompts, but there are {count}.": most > count,
         }
         if fault := next((text for text, holds in faults.items() if holds), None):
             raise ValueError(fault)

@@ -56,7 +56,8 @@ class Config:
     @property
     def spec(self) -> DrafterSpec:
         values = {field.name: self[field.name] for field in fields(DrafterSpec)}
-        return DrafterSpec(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
+        frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+        return DrafterSpec(**frozen)
 
     def with_values(self, values: Mapping[str, Any], origins: Mapping[str, Provenance] | None = None) -> "Config":
         """Set fields by name, or any other key by its dotted path. They count as edited unless `origins` differs."""

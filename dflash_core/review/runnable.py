@@ -32,7 +32,8 @@ def require_weights(*checkpoints: Checkpoint) -> None:
 
 def require_modelled(pair: Pair, config: Config) -> None:
     """The built-in drafter never runs while ignoring a weight or a setting: its figure would mislead."""
-    drafter, ignored = pair.drafter, []
+    drafter = pair.drafter
+    ignored: list[str] = []
     if drafter.proof:
         ignored += drafter.proof.unknown
         ignored += sorted({f"{w.quantisation} weights" for w in drafter.checkpoint.weights if w.quantisation})

@@ -162,7 +162,8 @@ def _select(clause: str, *values: Any) -> list[Run]:
 
 def _run(row: sqlite3.Row) -> Run:
     decoded = {name: json.loads(row[name]) for name in ("holds", "processes", "progress", "facts")}
-    return Run(**dict(row) | decoded | {"status": Status(row["status"]), "stop_requested": bool(row["stop_requested"])})
+    decoded |= {"status": Status(row["status"]), "stop_requested": bool(row["stop_requested"])}
+    return Run(**dict(row) | decoded)
 
 
 def _identity() -> list[float]:

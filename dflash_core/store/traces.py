@@ -26,7 +26,7 @@ def traces_size_bytes() -> int:
 
 
 def make_room(size_bytes: int, needed: Collection[Path]) -> None:
-    """Drop the least recently used files until `size_bytes` more fit under the cap, but none that a job may be using."""
+    """Drop the least recently used files until `size_bytes` more fit, but none that a job may be using."""
     cap, used = trace_cap_bytes(), traces_size_bytes()
     users = [run.created for run in runs.active_runs() if HOLD in run.holds and run.status is runs.Status.RUNNING]
     in_use_since = min(users, default=float("inf"))

@@ -34,7 +34,7 @@ IGNORED_AT = {
     **dict.fromkeys((*DFLASH2_SIZES, "selector_top_k"), SERVERS),
 }
 # Settings that some engines do not implement, wherever they stand.
-NOT_IMPLEMENTED = {
+NOT_IMPLEMENTED: dict[str, tuple[str, ...]] = {
     "input_embedding_scale": (SGLANG,),
     "attention_value_scale": (AUTHORS,),
     "is_neox_style": (AUTHORS,),

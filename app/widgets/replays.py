@@ -1,0 +1,51 @@
+"""Replays that start with one click: ranking a checkpoint, and checking a server's figure."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from dflash_core.engines.subject import open_subject
+from dflash_core.jobs.benchmark import BENCHMARK, start_benchmark
+from dflash_core.jobs.diagnosis import comparable, replay_beside
+from dflash_core.jobs.ranking import alike_in_library, ranking_request
+from dflash_core.jobs.results import Results
+from dflash_core.pair.pair import Pair
+from dflash_core.units import plural
+from dflash_lens.app import session
+from dflash_lens.app.navigation import page
+from dflash_lens.app.widgets.job_status import watch
+
+
+def other_checkpoints(pair: Pair) -> dict[str, str]:
+    """Names by location: those found beside the drafter, and the library's that are like it."""
+    names = {location: Path(location).name for location in st.session_state.get("siblings_drafter", ())}
+    names |= {entry.location: f"{entry.name} ({entry.location[-8:]})" for entry in alike_in_library(pair)}
+    names.pop(pair.drafter.checkpoint.location, None)
+    return names
+
+
+def offer_ranking(pair: Pair) -> None:
+    can_run = pair.drafter.kind.is_modelled and not (
+        pair.drafter.checkpoint.unrunnable or pair.target.checkpoint.unrunnable
+    )
+    others = other_checkpoints(pair) if can_run else {}
+    why = "Replays them all, with the config and prompts of this target's last replay if there was one."
+    if others and st.button(f"Rank against {plural(len(others), 'other')}", icon=":material/leaderboard:", help=why):
+        watch(BENCHMARK, start_benchmark(ranking_request(pair, session.current_config(pair), others)))
+        st.switch_page(page("Benchmark"))
+
+
+def offer_diagnosis(served: Results) -> None:
+    if not comparable(served):
+        return
+    pair, was_launched = session.current_pair(), served.request.config is not None
+    why = "Replays the same prompts, to show what this drafter and config should accept."
+    if not was_launched:
+        why += " It takes the pair and config chosen here, so choose those that the server runs."
+    asked = st.button(
+        "Is it my config or my engine?", icon=":material/troubleshoot:", help=why, disabled=not (pair or was_launched)
+    )
+    if asked:
+        subject = (pair, session.current_config(pair)) if pair and not was_launched else open_subject(served.request)
+        watch(BENCHMARK, start_benchmark(replay_beside(served.run.id, *subject)))
+        st.switch_page(page("Benchmark"))

@@ -1,0 +1,27 @@
+"""A few thousand rows of the output head, at a small part of the whole vocabulary's cost."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dflash_core.calibrate.trace import Traced
+from dflash_core.decode.packed import fast_linear
+from dflash_core.decode.proposer import Proposer
+
+COMMON_TOKENS = 1000
+
+
+class Shortlist:
+    """The tokens of the target's answers, and the first ids, which tokenizers give to common tokens."""
+
+    def __init__(self, proposer: Proposer, head: Tensor, sequences: Sequence[Traced]) -> None:
+        """`head` [rows, hidden] is the plain weight behind the proposer's own."""
+        row_numbers = torch.arange(len(head), device=head.device)
+        ids = row_numbers if proposer.token_ids is None else proposer.token_ids
+        seen = torch.cat([sequence.tokens[sequence.prompt_length :] for sequence in sequences])
+        rows = (torch.isin(ids, seen) | (row_numbers < COMMON_TOKENS)).nonzero()[:, 0]
+        self.head, self.token_ids = fast_linear(head[rows]), ids[rows]
+        self.column = ids.new_full((max(len(proposer.embedding), int(ids.max()) + 1),), -1)
+        """By token id; -1 for a token that is not listed."""
+        self.column[self.token_ids] = torch.arange(len(rows), device=ids.device)

@@ -1,0 +1,57 @@
+"""Which other checkpoints a drafter can be ranked against, and the replay that ranks them."""
+
+from collections.abc import Iterable
+
+from dflash_core.engines.subject import open_rival
+from dflash_core.errors import LensError
+from dflash_core.jobs.benchmark import BENCHMARK, default_prompts
+from dflash_core.measure.request import BenchRequest, Engine
+from dflash_core.pair.config import Config
+from dflash_core.pair.pair import Pair
+from dflash_core.store import library, runs
+
+SIZE_TOLERANCE = 0.01
+
+
+def alike_in_library(pair: Pair) -> list[library.Entry]:
+    """Those of the drafter's kind and size."""
+    own = pair.drafter.checkpoint
+    return [
+        entry
+        for entry in library.library()
+        if entry.kind == pair.drafter.kind
+        and entry.location != own.location
+        and abs(entry.size_bytes - own.size_bytes) < SIZE_TOLERANCE * own.size_bytes
+    ]
+
+
+def ranking_request(pair: Pair, config: Config, others: Iterable[str]) -> BenchRequest:
+    """The target's last replay that this drafter fits, with the drafter added. So a new checkpoint that came as a bare
+    file runs under the config and on the recording that the others did. Without one, `config` and the default prompts.
+    """
+    own, target = pair.drafter.checkpoint.location, pair.target.checkpoint.location
+    request = _last_fitting_replay(pair) or BenchRequest(
+        engine=Engine.REPLAY, target=target, config=config.document, prompts=default_prompts(pair)
+    )
+    used = Config(request.config or {}, {})
+    candidates = dict.fromkeys(filter(None, [request.drafter, *request.rivals, *others]))
+    rivals = [location for location in candidates if location != own and _fits(location, pair, used)]
+    return request.model_copy(update={"drafter": own, "rivals": rivals, "beside": None})
+
+
+def _last_fitting_replay(pair: Pair) -> BenchRequest | None:
+    for run in runs.recent_runs():
+        is_replay = run.kind == BENCHMARK and run.facts.get("engine") == Engine.REPLAY.label
+        if is_replay and run.status is runs.Status.FINISHED and run.target == pair.target.checkpoint.location:
+            request = BenchRequest.model_validate_json(runs.load_request(run.id))
+            if _fits(pair.drafter.checkpoint.location, pair, Config(request.config or {}, {})):
+                return request
+    return None
+
+
+def _fits(location: str, pair: Pair, config: Config) -> bool:
+    try:
+        open_rival(location, pair, config)
+    except LensError:
+        return False
+    return True
