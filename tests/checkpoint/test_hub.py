@@ -1,0 +1,66 @@
+import json
+from collections import Counter
+from functools import partial
+
+import pytest
+
+from dflash_core.checkpoint.hub_id import HubId, parse_hub_id
+from tests.support.files import drafter_shapes, make_drafter
+from tests.support.hub import TOKEN, hub_handler
+from tests.support.local import run_lens, serving
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("lab/drafter", HubId("lab/drafter")),
+        ("lab/drafter@v2", HubId("lab/drafter", "v2")),
+        ("https://huggingface.co/lab/drafter/", HubId("lab/drafter")),
+        ("hf.co/lab/drafter/tree/refs/pr/3", HubId("lab/drafter", "refs/pr/3")),
+        ("https://huggingface.co/a/b/resolve/v2/x/m.safetensors?download=true", HubId("a/b", "v2", "x/m.safetensors")),
+        ("runs/model.safetensors", None),
+        ("lab/drafter:../other", None),
+        ("https://example.org/lab/drafter", None),
+    ],
+)
+def test_ids_and_links(text, expected):
+    assert parse_hub_id(text) == expected
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """The library reads its endpoint on import, so the command runs in a process of its own."""
+    folder, sent = make_drafter(tmp_path / "repo", drafter_shapes(layers=8)).parent, Counter()
+    with serving(hub_handler({"lab/drafter": folder, "lab/gated": folder}, sent)) as url:
+        run = partial(run_lens, HF_ENDPOINT=url, HF_HOME=str(tmp_path / "cache"), HF_TOKEN="", HF_HUB_OFFLINE="0")
+        run.sent, run.weights = sent, folder / "model.safetensors"
+        yield run
+
+
+def test_only_headers_move_until_the_weights_are_needed(hub, target, tmp_path):
+    assert len(json.loads(hub("inspect", "lab/drafter@v2", "--json").stdout)["tensors"]) == 91
+    assert hub.sent["model.safetensors"] <= 65536 < hub.weights.stat().st_size / 8
+    assert hub("export", "lab/drafter", "--target", target, "-o", tmp_path / "out").returncode == 0
+    assert (tmp_path / "out" / "model.safetensors").read_bytes() == hub.weights.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "environment", "cause"),
+    [
+        ("lab/gated", {"HF_TOKEN": "hf_wrong"}, "is gated"),
+        ("lab/absent", {}, "neither a path on this machine nor a model on the Hub"),
+        ("lab/drafter@v9", {}, "no branch, tag or commit named v9"),
+        ("lab/drafter", {"HF_HUB_OFFLINE": "1"}, "offline"),
+    ],
+)
+def test_each_refusal_has_its_own_message(hub, name, environment, cause):
+    done = hub("inspect", name, **environment)
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert "hf_wrong" not in done.stderr
+
+
+def test_the_token_is_honoured_and_never_kept(hub, target, tmp_path, home):
+    done = hub("export", "lab/gated", "--target", target, "-o", tmp_path / "out", HF_TOKEN=TOKEN)
+    assert done.returncode == 0, done.stderr
+    written = [path.read_bytes() for path in (*home.rglob("*"), *tmp_path.rglob("*")) if path.is_file()]
+    assert not any(TOKEN.encode() in data for data in (*written, done.stdout.encode(), done.stderr.encode()))

@@ -1,0 +1,93 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from dflash_core.pair.examples import DEMO_TARGET
+from dflash_core.pair.pair import open_model
+from dflash_lens.app.cli import main
+from tests.support.files import make_drafter, make_target
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Each test has a data folder of its own, and none of the operator's settings."""
+    folder = tmp_path_factory.mktemp("home")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("DFLASH_LENS_")}
+    before = dict(os.environ)
+    os.environ.clear()
+    os.environ.update(environment, DFLASH_LENS_HOME=str(folder))
+    yield folder
+    monkeypatch.undo()
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def drafter(tmp_path):
+    return make_drafter(tmp_path / "drafter")
+
+
+@pytest.fixture
+def target(tmp_path):
+    return make_target(tmp_path / "target")
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def lens(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Outcome(ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo_target():
+    """The real model's folder, downloaded once."""
+    return open_model(DEMO_TARGET).fetch(lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Published configs and independently trained drafters. They belong to others, so they are not in the project."""
+    folder = Path(os.environ.get("TEST_REFERENCE_DATA", ROOT.parent / "shared"))
+    if not (folder / "pairs").is_dir():
+        pytest.skip("no reference data: see TEST_REFERENCE_DATA in docs/architecture.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def published(reference, tmp_path_factory):
+    """By name, a published pair as full-size sparse files: drafter.safetensors, published.json and target/."""
+
+    @cache
+    def write(name):
+        out = tmp_path_factory.mktemp("pair")
+        command = [sys.executable, reference / "make_sparse.py", reference / "pairs" / name, out]
+        subprocess.run(command, check=True, capture_output=True)
+        return out
+
+    return write
