@@ -10,7 +10,7 @@ from transformers import Cache
 from dflash_core.decode.generate import Decoder, Speculation
 from dflash_core.decode.packed import pack_linears
 from dflash_core.decode.proposer import Proposer
-from dflash_core.decode.target import TargetModel
+from dflash_core.decode.target import TargetModel, TargetState
 from dflash_core.decode.tree import Tree, chain
 from dflash_core.errors import InputError, RunError
 from tests.support.tiny import (
@@ -31,6 +31,7 @@ from tests.support.tiny import (
 
 PROMPT, LIMIT, DRAFTS = [5, 17, 42, 8], 6 * WINDOW, BLOCK - 1
 EVERY_COUNT = [0, 1, 2, 3, 4, 4, 2, 0, 3, 1]
+TOLERANCE = 2e-3
 
 
 @cache
@@ -102,15 +103,25 @@ def test_every_accept_count_rolls_back_exactly(family, tree):
     steps, error = forced(family, EVERY_COUNT, tree)
     assert tokens_of(steps) == truth(family)[0]
     assert [len(step.tokens) - 1 for step in steps[1:11]] == EVERY_COUNT
-    assert error < 2e-3
+    assert error < TOLERANCE
 
 
 @pytest.mark.parametrize("family", HYBRID_FAMILIES)
 def test_the_bare_rollback_call_would_be_caught(family, monkeypatch):
+    """After one rejection it silently restores the state from before the whole block."""
+    answer, logits, _ = truth(family)
+
+    def error_after_a_rollback():
+        state = TargetState(TargetModel(tiny_model(family)), LIMIT, drafts=DRAFTS)
+        state.prefill(torch.tensor(PROMPT))
+        state.score(torch.tensor(answer[:BLOCK]))
+        state.keep(BLOCK, list(range(DRAFTS)))
+        return (state.score(torch.tensor(answer[DRAFTS:BLOCK])).logits[0] - logits[DRAFTS]).abs().max()
+
+    assert error_after_a_rollback() < TOLERANCE
     activate = Cache.activate_past_recording
     monkeypatch.setattr(Cache, "activate_past_recording", lambda cache, **_: activate(cache))
-    # It raises on two rejections or more. On one, it silently restores the wrong state.
-    assert forced(family, [DRAFTS - 1] * 5 + [DRAFTS] * 3)[1] > 0.1
+    assert error_after_a_rollback() > 50 * TOLERANCE
 
 
 @pytest.mark.parametrize(

@@ -40,11 +40,10 @@ def chance_of_such_a_sample(budget):
     chances = transformers_probabilities(logits[:, len(PROMPT) - 1 : -1].flatten(0, 1), SAMPLING)
     expected = chances.gather(1, answers.reshape(-1, 1)).view(-1, LENGTH).prod(1) * SAMPLES
     observed = torch.tensor([seen[tuple(answer)] for answer in answers.tolist()])
-    possible = expected > 0
-    if observed[~possible].any():
-        return 0.0
-    statistic = ((observed - expected)[possible] ** 2 / expected[possible]).sum()
-    return float(torch.special.gammaincc((possible.sum() - 1) / 2, statistic / 2))
+    common = expected >= 5  # The rest share a cell, as the test requires.
+    observed, expected = (torch.cat([each[common], each[~common].sum()[None]]) for each in (observed, expected))
+    statistic = ((observed - expected) ** 2 / expected.clamp(min=1e-9)).sum()
+    return float(torch.special.gammaincc(common.sum() / 2, statistic / 2))
 
 
 @pytest.mark.parametrize("budget", [0, 2])

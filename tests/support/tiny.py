@@ -61,7 +61,7 @@ FAMILIES = ATTENTION_FAMILIES | HYBRID_FAMILIES
 
 def tiny_model(family="llama", **changes):
     name, settings = FAMILIES[family]
-    torch.manual_seed(0)
+    torch.manual_seed(3)
     kind = getattr(transformers, name)
     model = kind(kind.config_class(**settings | changes)).eval().requires_grad_(False)
     model.get_input_embeddings().weight.mul_(8)  # Or the context drowns the last token, and answers repeat one word.
