@@ -2,6 +2,7 @@
 
 FROM python:3.12.11-slim-bookworm AS cpu
 ARG UV_TORCH_BACKEND=cpu
+RUN useradd --uid 10001 --create-home --home-dir /data lens
 WORKDIR /opt/dflash-lens
 COPY requirements.txt .
 RUN python3 -m venv tools \
@@ -10,7 +11,6 @@ RUN python3 -m venv tools \
     && tools/bin/uv pip install --python venv --no-cache --compile-bytecode -r requirements.txt
 COPY . source
 RUN tools/bin/uv pip install --python venv --no-cache --compile-bytecode --no-deps ./source
-RUN useradd --uid 10001 --create-home --home-dir /data lens
 USER 10001
 ENV HOME=/data DFLASH_LENS_HOME=/data/lens
 VOLUME /data
@@ -21,13 +21,13 @@ CMD ["serve", "--host", "0.0.0.0", "--port", "8501"]
 
 # vLLM keeps the base image's Python packages, and is found on its PATH. Ours stay off that PATH.
 FROM vllm/vllm-openai:v0.33.0 AS gpu
+RUN useradd --uid 10001 --create-home --home-dir /data lens
 WORKDIR /opt/dflash-lens
 COPY requirements.txt .
 RUN uv venv --python python3 venv \
     && uv pip install --python venv --no-config --no-cache --compile-bytecode -r requirements.txt
 COPY . source
 RUN uv pip install --python venv --no-config --no-cache --compile-bytecode --no-deps ./source
-RUN useradd --uid 10001 --create-home --home-dir /data lens
 USER 10001
 ENV HOME=/data DFLASH_LENS_HOME=/data/lens
 VOLUME /data

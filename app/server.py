@@ -45,7 +45,8 @@ def run_server(host: str, port: int, access: Access) -> None:
         "runner.postScriptGC": False,  # It costs a tenth of a core for each tab that is polling.
         "theme.light.primaryColor": DRAFTER,
         "theme.dark.primaryColor": DRAFTER,
-        "theme.paddingTop": "3.5rem",
+        "theme.paddingTop": "0.25rem",
+        "theme.sidebar.paddingTop": "1rem",
         "theme.metricValueFontSize": "1.7rem",
         "theme.headingFontSizes": ["2rem", "1.5rem", "1.2rem"],
     }

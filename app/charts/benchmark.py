@@ -58,14 +58,11 @@ def with_intervals(summaries: Named, field: str, title: str) -> go.Figure:
     """A bar for each summary, with its 95% interval."""
     known: list[tuple[str, Summary, Estimate]] = [(n, s, e) for n, s in summaries if (e := getattr(s, field))]
     chart = figure(title, height=110 + 34 * len(known))
+    values, margins = [e.value for _, _, e in known], [e.margin or 0 for _, _, e in known]
     chart.add_bar(
-        y=[label(name) for name, _, _ in known],
-        x=[estimate.value for _, _, estimate in known],
-        error_x={"array": [estimate.margin for _, _, estimate in known], "color": NEUTRAL},
-        text=[f" {estimate.value:,.2f}" for _, _, estimate in known],
-        textposition="inside",
-        insidetextanchor="start",
-        textfont_color="white",
+        y=[f"{label(name)}: <b>{estimate.value:,.2f}</b> " for name, _, estimate in known],
+        x=values,
+        error_x={"array": margins, "arrayminus": list(map(min, values, margins)), "color": NEUTRAL},
         orientation="h",
         marker_color=[TARGET if summary.variant.is_baseline else DRAFTER for _, summary, _ in known],
         hovertemplate="%{x:,.2f}<extra></extra>",

@@ -92,7 +92,9 @@ def _metrics(results: Results) -> None:
         return
     for column, (field, (title, spec, unit, meaning)) in zip(st.columns(4), METRICS.items(), strict=True):
         estimate: Estimate | None = getattr(main, field)
-        margin = f"± {estimate.margin:{spec}}" if estimate and estimate.margin is not None else None
+        margin = None
+        if estimate and estimate.margin is not None:
+            margin = f"± {estimate.margin:{spec}}" if estimate.margin <= estimate.value else "wide interval"
         value = f"{estimate.value:{spec}}{unit}" if estimate else report.NOT_MEASURED
         column.metric(title, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
     same = {True: " Its output is identical to plain decoding's.", False: "", None: ""}[main.identical_outputs]

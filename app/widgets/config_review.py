@@ -59,8 +59,9 @@ def own_file_notice(pair: Pair) -> None:
 
 
 def finding_list(config: Config, findings: list[Finding]) -> None:
-    notes = [finding for finding in findings if finding.severity is NOTE]
-    for place, finding in enumerate(finding for finding in findings if finding.severity is not NOTE):
+    """Notes fold away, but for those that explain why an engine does not run."""
+    notes = [finding for finding in findings if finding.severity is NOTE and not finding.refused_by]
+    for place, finding in enumerate(finding for finding in findings if finding not in notes):
         with st.container(border=True):
             _finding(config, finding, f"fix_{place}")
     with st.expander(plural(len(notes), "note")):
@@ -103,4 +104,5 @@ def field_table(config: Config) -> None:
         }
         for name, source in ordered
     ]
-    text_table(rows, markup=["Origin"])
+    with st.container(height=440, border=False):
+        text_table(rows, markup=["Origin"])

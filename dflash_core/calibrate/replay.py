@@ -38,7 +38,8 @@ def _replay_batch(speculation: Speculation, shortlist: Shortlist, batch: list[Tr
     """All sequences take a step together, so that the drafter and the head run once for all of them."""
     proposer, drafts, device = speculation.proposer, speculation.drafts, batch[0].device
     ids = proposer.drafter.spec.target_layer_ids
-    context = proposer.drafter.context(pad_sequence([each.outputs(ids) for each in batch], batch_first=True))
+    mixed = [proposer.drafter.fc(each.outputs(ids)) for each in batch]  # One at a time: the taps are the bulk.
+    context = proposer.drafter.mixed_context(pad_sequence(mixed, batch_first=True))
     tokens = [each.tokens.tolist() for each in batch]
     anchors = [each.prompt_length for each in batch]
     steps = [[Step(own[anchor : anchor + 1], drafted=0)] for own, anchor in zip(tokens, anchors, strict=True)]

@@ -54,7 +54,7 @@ def _best_of_a_sweep(summaries: Sequence[Summary]) -> Iterator[str]:
             close = speedup.margin is None or speedup.value - second.value < speedup.margin
             even = f" It breaks even at an acceptance length of {best.break_even:.2f}." if best.break_even else ""
             doubt = f" {runner_up.variant.label} is within its interval." if close else ""
-            yield f"Fastest: {best.variant.label}, at {speedup.value:.2f}× plain decoding.{doubt}{even}"
+            yield f"Fastest: {best.variant.label}, at {speedup.value:.2f}× plain decoding.{even}{doubt}"
 
 
 def _near_one(main: Summary) -> Iterator[str]:

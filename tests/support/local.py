@@ -2,14 +2,11 @@
 
 import os
 import subprocess
-import sys
 import threading
-import time
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
-from pathlib import Path
 
-LENS = str(Path(sys.executable).with_name("dflash-lens"))
+from scripts.dashboard import LENS
 
 
 class Server(ThreadingHTTPServer):
@@ -30,12 +27,3 @@ def run_lens(*arguments, **environment):
     """The installed command, in a process of its own."""
     command = [LENS, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=600)
-
-
-def eventually(condition, patience_s=120):
-    """The condition's first true value."""
-    deadline = time.monotonic() + patience_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return value
