@@ -11,7 +11,8 @@ from dflash_core.measure.intervals import Estimate, mean
 from dflash_core.pair.spec import DrafterSpec
 
 FIRST_PROMPTS = 2
-MAX_FINALISTS = 4
+FINALISTS = {len(PHASES) // 2: 4, len(PHASES): 2}
+"""More anchor phases on every prompt, for a race that has at most so many candidates left."""
 EARLY_CAUTION = 1.5
 """An early exit must clear this many times the interval, since a candidate faces several of them."""
 ROUNDING = 1e-5
@@ -52,7 +53,7 @@ def race(
     running = list(range(len(candidates)))
     stages = _stages(len(sequences), thorough)
     for stage, (prompts, phases) in enumerate(stages):
-        if phases > 1 and len(running) > MAX_FINALISTS:
+        if len(running) > FINALISTS.get(phases, len(running)):
             break
         scores = dict(
             zip(running, scorer.scores([candidates[i].spec for i in running], sequences[:prompts], phases), strict=True)
@@ -81,4 +82,4 @@ def _stages(count: int, thorough: bool) -> list[tuple[int, int]]:
     """(prompts, anchor phases)."""
     sizes = [FIRST_PROMPTS * 2**i + thorough for i in range(3 + 3 * thorough)]
     stages = [(size, 1) for size in dict.fromkeys(min(size, count) for size in sizes)]
-    return stages + ([(count, len(PHASES) // 2)] if thorough else [])
+    return stages + [(count, phases) for phases in FINALISTS if thorough]

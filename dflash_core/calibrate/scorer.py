@@ -29,6 +29,13 @@ PROJECTION_CACHE_BYTES = 1_500_000_000
 HOPELESS = -100.0
 
 
+def _shares(sequences: Sequence[Traced]) -> dict[Traced, float]:
+    """Weights that average 1. A short answer has few anchors, so its score is noisier and counts for less."""
+    spans = {s: min(len(s.tokens) - s.prompt_length, ANCHOR_STRIDE * MAX_ANCHORS) for s in sequences}
+    usual = fmean(spans.values())
+    return {sequence: span / usual for sequence, span in spans.items()}
+
+
 class Scorer:
     def __init__(self, proposer: Proposer, fc: Tensor, shortlist: Shortlist) -> None:
         """`fc` [hidden, taps * hidden] is the plain weight. The softmax covers only the shortlist."""
@@ -39,7 +46,7 @@ class Scorer:
         self.known: dict[tuple[str, int, int], float] = {}
 
     def scores(self, specs: Sequence[DrafterSpec], sequences: Sequence[Traced], phases: int = 1) -> list[list[float]]:
-        """For each candidate, its score on each sequence. Nothing is scored twice."""
+        """For each candidate, its weighted score on each sequence. Nothing is scored twice."""
         keys = [repr(spec) for spec in specs]
         alike = defaultdict(list)  # Candidates that differ only in their inputs share a batch.
         for key, spec in zip(keys, specs, strict=True):
@@ -53,8 +60,10 @@ class Scorer:
                     self.known |= {
                         (key, sequence.index, phase): score for (key, _), score in zip(new, found, strict=True)
                     }
+        shares = _shares(sequences)
         return [
-            [fmean(self.known[key, s.index, phase] for phase in PHASES[:phases]) for s in sequences] for key in keys
+            [shares[s] * fmean(self.known[key, s.index, phase] for phase in PHASES[:phases]) for s in sequences]
+            for key in keys
         ]
 
     @torch.inference_mode()
