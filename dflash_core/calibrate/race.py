@@ -1,6 +1,6 @@
 """Candidates race on more and more prompts. The hopeless drop out early, and only close calls cost much."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -11,6 +11,7 @@ from dflash_core.measure.intervals import Estimate, mean
 from dflash_core.pair.spec import DrafterSpec
 
 FIRST_PROMPTS = 2
+PROMPTS_FOR_A_TIE = 8
 FINALISTS = {len(PHASES) // 2: 4, len(PHASES): 2}
 """More anchor phases on every prompt, for a race that has at most so many candidates left."""
 EARLY_CAUTION = 1.5
@@ -50,32 +51,39 @@ def race(
     A quick race also halves the field at every stage, which finds a good leader but proves nothing about the rest.
     """
     standings: dict[int, Standing] = {}
-    running = list(range(len(candidates)))
+    running, leader = list(range(len(candidates))), 0
+    resting: set[int] = set()  # Shown to equal the leader. They run again only if another takes the lead.
     stages = _stages(len(sequences), thorough)
+
+    def scored(indexes: Collection[int], prompts: int, phases: int) -> dict[int, list[float]]:
+        found = scorer.scores([candidates[i].spec for i in indexes], sequences[:prompts], phases)
+        return dict(zip(indexes, found, strict=True))
+
     for stage, (prompts, phases) in enumerate(stages):
         if len(running) > FINALISTS.get(phases, len(running)):
             break
-        scores = dict(
-            zip(running, scorer.scores([candidates[i].spec for i in running], sequences[:prompts], phases), strict=True)
-        )
-        running.sort(key=lambda i: -fmean(scores[i]))
+        scores = scored(running, prompts, phases)
+        if max(scores, key=lambda i: fmean(scores[i])) != leader:
+            scores |= scored(resting, prompts, phases)
+            resting = set()
+        leader, *others = sorted(scores, key=lambda i: -fmean(scores[i]))
         caution = 1.0 if prompts == len(sequences) else EARLY_CAUTION
-        for i in running:
-            behind = gap(scores[running[0]], scores[i])
-            standings[i] = Standing(candidates[i], behind, is_clear(behind, floor, caution))
-        if not thorough and stage + 1 < len(stages):
-            for i in running[max(3, len(running) // 3) :]:
-                standings[i] = Standing(candidates[i], standings[i].behind, is_beaten=True)
-        running = [i for i in running if not standings[i].is_beaten]
-        settled = all(_is_within(standings[i].behind, floor) for i in running[1:]) and prompts >= min(8, len(sequences))
-        if len(running) == 1 or settled:
+        kept = len(scores) if thorough or stage + 1 == len(stages) else max(3, len(scores) // 3)
+        for place, i in enumerate([leader, *others]):
+            behind = gap(scores[leader], scores[i])
+            standings[i] = Standing(candidates[i], behind, place >= kept or is_clear(behind, floor, caution))
+        unbeaten = [i for i in others if not standings[i].is_beaten]
+        if prompts >= min(PROMPTS_FOR_A_TIE, len(sequences)):
+            resting |= {i for i in unbeaten if _is_level(standings[i].behind, floor)}
+        running = [leader, *(i for i in unbeaten if i not in resting)]
+        if len(running) == 1:
             break
     return [standings[i] for i in range(len(candidates))]
 
 
-def _is_within(behind: Estimate, floor: float) -> bool:
-    """No more prompts could make this a clear loss."""
-    return behind.value + (behind.margin or 0.0) < floor
+def _is_level(behind: Estimate, floor: float) -> bool:
+    """More prompts could make this no loss worth the name."""
+    return behind.value < floor and (behind.margin or 0.0) < 2 * floor
 
 
 def _stages(count: int, thorough: bool) -> list[tuple[int, int]]:

@@ -7,6 +7,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -27,6 +28,7 @@ POSITION_DECAY = 0.8
 BATCH_VALUES = 2**23
 PROJECTION_CACHE_BYTES = 1_500_000_000
 HOPELESS = -100.0
+Value = TypeVar("Value")
 
 
 def _shares(sequences: Sequence[Traced]) -> dict[Traced, float]:
@@ -34,6 +36,11 @@ def _shares(sequences: Sequence[Traced]) -> dict[Traced, float]:
     spans = {s: min(len(s.tokens) - s.prompt_length, ANCHOR_STRIDE * MAX_ANCHORS) for s in sequences}
     usual = fmean(spans.values())
     return {sequence: span / usual for sequence, span in spans.items()}
+
+
+def _unless_shared(values: list[Value]) -> list[Value]:
+    """What a whole batch shares is worked out once."""
+    return values if len(set(values)) > 1 else values[:1]
 
 
 class Scorer:
@@ -81,12 +88,11 @@ class Scorer:
         values_each = max(len(anchors) * spec.block_size * self.width, len(tokens) * spec.hidden_size * 4)
         size, scores = max(1, BATCH_VALUES // values_each), []
         for batch in (specs[start : start + size] for start in range(0, len(specs), size)):
-            taps = [each.target_layer_ids for each in batch]
-            mixed = torch.stack([self._mixed(sequence, ids) for ids in (taps if len(set(taps)) > 1 else taps[:1])])
-            masks = torch.tensor([each.mask_token_id for each in batch], device=tokens.device)
-            context = proposer.drafter.mixed_context(mixed)
-            states = proposer.states(tokens[anchors][None], anchors[None], context, drafts, masks)
-            states = states[:, :, : len(slots)].contiguous()
+            taps = _unless_shared([each.target_layer_ids for each in batch])
+            masks = torch.tensor(_unless_shared([each.mask_token_id for each in batch]), device=tokens.device)
+            context = proposer.drafter.mixed_context(torch.stack([self._mixed(sequence, ids) for ids in taps]))
+            states = proposer.states(tokens[anchors][None], anchors[None], context, drafts, masks, len(slots))
+            states = states.expand(len(batch), -1, -1, -1).contiguous()
             log_probs = proposer.drafter.shape_logits(self.shortlist.head(states)).float().log_softmax(-1)
             chosen = log_probs.gather(-1, columns.clamp(min=0).expand(len(batch), -1, -1)[..., None])[..., 0]
             scores += ((chosen * weights).sum((1, 2)) / weights.sum().clamp(min=1e-9)).nan_to_num(HOPELESS).tolist()

@@ -35,14 +35,16 @@ class Search:
                 return
 
     def ask(self, question: Question, sequences: Sequence[Traced], thorough: bool) -> bool:
-        """Whether the best moved."""
+        """Whether the best moved. A step between equals is no move: it changes no other question's answer."""
         standings = race(self.scorer, question.candidates(self.best), sequences, question.floor, thorough)
         chosen = self._choose(question, standings, thorough)
         self.standings[question.field, question.slot] = (question, standings, chosen)
         if question.slot is not None:
             self.heatmap[question.slot] = [round(standing.behind.value, 4) for standing in standings]
             self.reporter.live("heatmap", self.heatmap)
-        moved, self.best = chosen.candidate.spec != self.best, chosen.candidate.spec
+        equals = (s for s in standings if not s.is_beaten and (thorough or s.behind.value <= question.floor))
+        moved = self.best not in (standing.candidate.spec for standing in (chosen, *equals))
+        self.best = chosen.candidate.spec
         return moved
 
     def _choose(self, question: Question, standings: list[Standing], thorough: bool) -> Standing:

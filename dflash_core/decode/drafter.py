@@ -17,6 +17,8 @@ from dflash_core.decode.dflash2 import BlockConvolution, Selector, convolve
 from dflash_core.decode.rotary import Rotary, Rotation
 from dflash_core.pair.spec import DrafterSpec, LayerMask
 
+EVERY_SLOT = slice(None)
+
 
 @dataclass(frozen=True)
 class Context:
@@ -67,9 +69,10 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         queries = rotate(self.q_norm(self._heads(self.q_proj(x))))
         own_keys, own_values = self.keys_and_values(x, rotate)
-        keys = torch.cat([keys.expand(len(x), -1, -1, -1), own_keys], dim=2)
-        values = torch.cat([values.expand(len(x), -1, -1, -1), own_values], dim=2)
-        mixed = scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=True)
+        batch = (max(len(x), len(keys)), -1, -1, -1)
+        keys = torch.cat([keys.expand(batch), own_keys.expand(batch)], dim=2)
+        values = torch.cat([values.expand(batch), own_values.expand(batch)], dim=2)
+        mixed = scaled_dot_product_attention(queries.expand(batch), keys, values, visible, enable_gqa=True)
         out: Tensor = self.o_proj(mixed.transpose(1, 2).flatten(2))
         return out
 
@@ -96,13 +99,17 @@ class Layer(nn.Module):
         self.mlp = Mlp(spec)
         self.attention_conv, self.mlp_conv = _convolution(spec), _convolution(spec)
 
-    def forward(self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor, slots: slice
+    ) -> Tensor:
         def attend(normed: Tensor) -> Tensor:
             out: Tensor = self.self_attn(normed.flatten(1, 2), rotate, keys, values, visible)
-            return out.view_as(normed)
+            return out.view(-1, *normed.shape[1:])
 
         x = x + _filtered(attend, self.attention_conv, self.input_layernorm(x))
-        return x + _filtered(self.mlp, self.mlp_conv, self.post_attention_layernorm(x))
+        if self.mlp_conv is None:  # Then no slot needs its neighbours any more.
+            x, slots = x[:, :, slots], EVERY_SLOT
+        return (x + _filtered(self.mlp, self.mlp_conv, self.post_attention_layernorm(x)))[:, :, slots]
 
 
 def _convolution(spec: DrafterSpec) -> BlockConvolution | None:
@@ -144,14 +151,14 @@ class Drafter(nn.Module):
         keys, values = zip(*(layer.self_attn.keys_and_values(x, rotate) for layer in self._layers), strict=True)
         return Context(torch.stack(keys), torch.stack(values))
 
-    def forward(self, blocks: Tensor, anchors: Tensor, context: Context) -> Tensor:
-        """Embedded blocks [batch, anchors, block, hidden], each at its anchor [batch, anchors], to final states."""
+    def forward(self, blocks: Tensor, anchors: Tensor, context: Context, slots: slice = EVERY_SLOT) -> Tensor:
+        """Embedded blocks [batch, anchors, block, hidden] at their anchors [batch, anchors], to `slots`' states."""
         block_size, masks = blocks.shape[2], self.spec.masks
         rotate = self.rotary(_block_positions(anchors, block_size), blocks.dtype)
         visible = {mask: visibility(mask, anchors, block_size, context.keys.shape[3]) for mask in set(masks)}
         x = blocks
         for layer, mask, keys, values in zip(self._layers, masks, context.keys, context.values, strict=True):
-            x = layer(x, rotate, keys, values, visible[mask])
+            x = layer(x, rotate, keys, values, visible[mask], slots if layer is self._layers[-1] else EVERY_SLOT)
         out: Tensor = self.norm(x)
         return out
 

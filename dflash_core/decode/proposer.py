@@ -23,19 +23,26 @@ class Proposer:
         return replace(self, drafter=self.drafter.under(spec))
 
     def states(
-        self, anchor_tokens: Tensor, anchors: Tensor, context: Context, drafts: int, masks: Tensor | None = None
+        self,
+        anchor_tokens: Tensor,
+        anchors: Tensor,
+        context: Context,
+        drafts: int,
+        masks: Tensor | None = None,
+        first: int | None = None,
     ) -> Tensor:
-        """[batch, anchors, drafts, hidden]: the final state of each slot that predicts a draft.
+        """[batch, anchors, drafts, hidden]: the final state of each slot that predicts a draft, or of the `first` few.
 
         `masks` [batch] tries another mask token in each row.
         """
         spec = self.drafter.spec
         fill = anchor_tokens.new_full((1,), spec.mask_token_id) if masks is None else masks
-        shape = (max(len(anchor_tokens), len(fill), context.keys.shape[1]), anchors.shape[1], spec.slots(drafts))
-        blocks = fill[:, None, None].expand(shape).clone()
+        size = spec.slots(drafts)
+        blocks = fill[:, None, None].expand(max(len(anchor_tokens), len(fill)), anchors.shape[1], size).clone()
         blocks[..., 0] = anchor_tokens
-        states: Tensor = self.drafter(self.embedding[blocks] * spec.input_embedding_scale, anchors, context)
-        return states[:, :, -drafts:]
+        slots = slice(size - drafts, size - drafts + (first or drafts))
+        states: Tensor = self.drafter(self.embedding[blocks] * spec.input_embedding_scale, anchors, context, slots)
+        return states
 
     def logits(self, states: Tensor) -> Tensor:
         return self.drafter.shape_logits(self.head(states).to(states.device))
