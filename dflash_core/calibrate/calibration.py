@@ -25,7 +25,7 @@ from dflash_core.pair.spec import SLIDING, DrafterSpec
 
 HELD_OUT_SHARE = 0.25
 SEARCH_BLOCK_SIZES = (8, 10, 16)
-BLOCK_SIZES = (4, 6, 8, 10, 16)
+BLOCK_SIZES = (4, 8, 10, 16)
 BLOCK_SIZE_PROMPTS = 8
 BLOCK_SIZE_TOLERANCE = 0.015
 FIELDS = (

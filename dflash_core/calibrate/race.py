@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from dflash_core.calibrate.scorer import PHASES, Scorer
+from dflash_core.calibrate.scorer import Scorer
 from dflash_core.calibrate.trace import Traced
 from dflash_core.measure.intervals import Estimate, mean
 from dflash_core.pair.spec import DrafterSpec
 
 FIRST_PROMPTS = 2
 PROMPTS_FOR_A_TIE = 8
-FINALISTS = {len(PHASES) // 2: 4, len(PHASES): 2}
+FINALISTS = {2: 4, 4: 2, 8: 2}
 """More anchor phases on every prompt, for a race that has at most so many candidates left."""
 EARLY_CAUTION = 1.5
 """An early exit must clear this many times the interval, since a candidate faces several of them."""
+NEARLY = 0.6
 ROUNDING = 1e-5
 
 
@@ -60,7 +61,7 @@ def race(
         return dict(zip(indexes, found, strict=True))
 
     for stage, (prompts, phases) in enumerate(stages):
-        if len(running) > FINALISTS.get(phases, len(running)):
+        if phases > 1 and not _deserves(phases, [standings[i] for i in running[1:]], floor):
             break
         scores = scored(running, prompts, phases)
         if max(scores, key=lambda i: fmean(scores[i])) != leader:
@@ -79,6 +80,12 @@ def race(
         if len(running) == 1:
             break
     return [standings[i] for i in range(len(candidates))]
+
+
+def _deserves(phases: int, rivals: list[Standing], floor: float) -> bool:
+    """More anchors narrow an interval only so far, so the dearest stages are for leads that are almost clear."""
+    is_near = any(is_clear(rival.behind, 2 * floor, NEARLY) for rival in rivals)
+    return len(rivals) < FINALISTS[phases] and (is_near or phases == min(FINALISTS))
 
 
 def _is_level(behind: Estimate, floor: float) -> bool:

@@ -18,9 +18,9 @@ from dflash_core.calibrate.trace import Traced
 from dflash_core.decode.proposer import Proposer
 from dflash_core.pair.spec import DrafterSpec
 
-ANCHOR_STRIDE = 6
-MAX_ANCHORS = 14
-PHASES = (0, 3, 1, 4, 2, 5)
+ANCHOR_STRIDE = 8
+MAX_ANCHORS = 11
+PHASES = (0, 4, 2, 6, 1, 5, 3, 7)
 """Offsets of the anchors. Close calls use more than the first."""
 SCORED_DRAFTS = 5
 POSITION_DECAY = 0.8
@@ -78,7 +78,10 @@ class Scorer:
         tokens, spec = sequence.tokens, specs[0]
         span = len(tokens) - 1 - sequence.prompt_length
         stride = max(ANCHOR_STRIDE, -(-span // MAX_ANCHORS))
-        anchors = torch.arange(min(phase, span - 1), span, stride, device=tokens.device) + sequence.prompt_length
+        anchors = (
+            torch.arange(min(phase * stride // ANCHOR_STRIDE, span - 1), span, stride, device=tokens.device)
+            + sequence.prompt_length
+        )
         slots = torch.arange(min(SCORED_DRAFTS, spec.block_size - 1), device=tokens.device)
         positions = anchors[:, None] + 1 + slots
         columns = self.shortlist.column[tokens[positions.clamp(max=len(tokens) - 1)]]
