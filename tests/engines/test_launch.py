@@ -1,0 +1,122 @@
+"""Launching, with a stand-in for the server's program."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from dflash_core.engines.launcher import cause_in
+from dflash_core.jobs.launch import log_tail
+from dflash_core.store import runs
+from scripts.dashboard import LENS, eventually
+from tests.conftest import ROOT
+from tests.support.jobs import ended, is_gone, worker_of
+
+
+@pytest.fixture
+def starts(tmp_path, monkeypatch):
+    path = tmp_path / "starts.jsonl"
+    path.touch()
+    monkeypatch.setenv("STUB_STARTS", str(path))
+    command = shlex.join(["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "tests.support.engine"])
+    for engine in ("VLLM", "SGLANG"):
+        monkeypatch.setenv(f"DFLASH_LENS_{engine}_COMMAND", command)
+    return lambda: [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.fixture
+def bench(drafter, target):
+    return ["bench", drafter, "--target", target, "--limit", "3", "--json", "--engine"]
+
+
+def value(start, flag):
+    return start["arguments"][start["arguments"].index(flag) + 1]
+
+
+def all_gone(starts):
+    return all(is_gone(pid) for start in starts() for pid in start["pids"])
+
+
+def test_vllm_starts_once_for_each_draft_length_and_once_for_the_baseline(lens, bench, starts, monkeypatch):
+    monkeypatch.setenv("DFLASH_LENS_VLLM_FLAGS", "--own 'a b'")
+    options = ["--drafts", "3,7", "--set", "target_layer_ids=[2,5,8]", "--context-length", 512, "--memory-share", 0.5]
+    outcome = lens(*bench, "vllm", *options)
+    assert (outcome.status, outcome.json["acceptance_length"], outcome.json["identical_outputs"]) == (0, 3, True)
+    assert outcome.err.index("will start 3 times") < outcome.err.index("Starting")
+    *speculating, baseline = starts()
+    assert [json.loads(value(s, "--speculative-config"))["num_speculative_tokens"] for s in speculating] == [3, 7]
+    assert speculating[0]["config"]["dflash_config"]["target_layer_ids"] == [2, 5, 8]
+    assert "--speculative-config" not in baseline["arguments"]
+    wanted = {"--host": "127.0.0.1", "--max-model-len": "512", "--gpu-memory-utilization": "0.5", "--own": "a b"}
+    for start in starts():
+        assert {flag: value(start, flag) for flag in wanted} == wanted
+        assert "--no-enable-prefix-caching" in start["arguments"] and not start["usage_reports"]
+    assert "Loading safetensors" in log_tail(1)
+    assert all_gone(starts)
+
+
+def test_sglang_counts_the_whole_block_and_runs_other_methods(lens, bench, starts):
+    outcome = lens(*bench, "sglang", "--set", "block_size=8", "--method", "dflash,ngram")
+    assert (outcome.status, outcome.json["acceptance_length"], outcome.json["identical_outputs"]) == (0, 3, True)
+    dflash, ngram, _ = starts()
+    assert [value(dflash, f"--speculative-{name}") for name in ("algorithm", "num-draft-tokens")] == ["DFLASH", "8"]
+    assert value(ngram, "--speculative-algorithm") == "NGRAM"
+
+
+def test_a_vllm_without_per_request_figures_is_measured_by_its_counters(lens, bench, starts, monkeypatch):
+    monkeypatch.setenv("STUB_IS_OLD", "1")
+    assert lens(*bench, "vllm").json["acceptance_length"] == 3
+
+
+def test_a_failed_start_gives_its_cause_and_leaves_no_process(lens, bench, starts, monkeypatch):
+    monkeypatch.setenv("STUB_FAILURE", "torch.OutOfMemoryError: CUDA out of memory.")
+    outcome = lens(*bench, "vllm")
+    assert outcome.status == 1
+    assert "did not start: it ran out of memory" in outcome.err
+    assert all_gone(starts)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("vllm: error: unrecognized arguments: --attention-backend", "too old"),
+        ("(APIServer pid=7) ValueError: hidden_size does not match", "refused the config. Its log says: ValueError"),
+        ("Segmentation fault", "log ends with: Segmentation fault"),
+    ],
+)
+def test_causes(line, cause):
+    assert cause in cause_in(["INFO watch for out of memory", "    raise ValueError(message)", line])
+
+
+@pytest.mark.parametrize(("how", "status"), [("stop", "stopped"), ("worker", "failed"), ("starter", "interrupted")])
+def test_the_whole_process_tree_ends(bench, starts, monkeypatch, how, status):
+    monkeypatch.setenv("STUB_DELAY_S", "0.5")
+    with subprocess.Popen([LENS, *bench, "vllm"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as starter:
+        eventually(lambda: runs.entries(1, "record"))
+        {"stop": lambda: runs.request_stop(1), "worker": worker_of(1).kill, "starter": starter.kill}[how]()
+        assert ended(1).status == status
+        assert eventually(lambda: all_gone(starts))
+    assert runs.entries(1, "record")
+
+
+@pytest.mark.parametrize(("engine", "advice"), [("vllm", "make vllm"), ("sglang", "pip install sglang")])
+def test_a_missing_engine_says_how_to_get_it(lens, bench, monkeypatch, engine, advice):
+    monkeypatch.setenv(f"DFLASH_LENS_{engine.upper()}_COMMAND", "no-such-program")
+    outcome = lens(*bench, engine)
+    assert (outcome.status, advice in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--method", "mtp"], "no MTP head"),
+        (["--method", "eagle3"], "needs an EAGLE-3 drafter"),
+        (["--attention-backend", "x --evil"], "attention_backend cannot be"),
+        (["--tree-budget", "8"], "Neither server builds draft trees"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_any_start(lens, bench, starts, options, cause):
+    outcome = lens(*bench, "vllm", *options)
+    assert (outcome.status, cause in outcome.err, starts()) == (2, True, [])

@@ -1,0 +1,100 @@
+"""A real vLLM with the demo pair, and the real speculators package."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from dflash_core.engines.dialects import DIALECTS
+from dflash_core.engines.launcher import launched
+from dflash_core.jobs.results import load_results
+from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
+from scripts.reporter import MemoryReporter
+from tests.support.local import run_lens
+
+pytestmark = pytest.mark.engines
+
+DEMO = [DEMO_DRAFTER, "--target", DEMO_TARGET]
+WORK = ["--limit", 6, "--max-new-tokens", 88, "--json"]
+SMALL = ["--dtype", "float32", "--max-model-len", "1024", "--max-num-seqs", "4", "--enforce-eager"]
+
+
+@pytest.fixture(scope="module")
+def programs():
+    return Path(os.environ["TEST_ENGINES"], "bin")
+
+
+@pytest.fixture(scope="module")
+def builtin(tmp_path_factory):
+    done = run_lens("bench", *DEMO, *WORK, "--dtype", "float32", DFLASH_LENS_HOME=str(tmp_path_factory.mktemp("home")))
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def agrees(served, builtin):
+    length = served["acceptance_length"]
+    return length >= 2.5 and length == pytest.approx(builtin["acceptance_length"], rel=0.03)
+
+
+def attached(lens, programs, demo_target, folder, *settings):
+    """Serves an export with the command that `export` prints. Its acceptance then comes from the counters."""
+    command = lens("export", *DEMO, "-o", folder, *settings).out.splitlines()[0]
+    assert command.startswith("vllm serve ")
+    words = [str(programs / "vllm"), "serve", str(demo_target), "--speculative-config", command.split("'")[1], *SMALL]
+    with launched(words, DIALECTS["vllm"].environment, "vLLM", MemoryReporter()) as url:
+        return lens("bench", *DEMO, *WORK, "--engine", "vllm", "--url", url)
+
+
+def test_launched_vllm_equals_its_baseline_and_the_builtin_engine(lens, programs, builtin, monkeypatch):
+    monkeypatch.setenv("DFLASH_LENS_VLLM_COMMAND", str(programs / "vllm"))
+    monkeypatch.setenv("DFLASH_LENS_VLLM_FLAGS", "--enforce-eager")
+    limits = ["--dtype", "float32", "--context-length", 1024, "--max-sequences", 4]
+    outcome = lens("bench", *DEMO, *WORK, "--engine", "vllm", *limits)
+    assert outcome.status == 0, outcome.err
+    assert outcome.json["identical_outputs"]
+    assert agrees(outcome.json, builtin)
+    assert outcome.json["variants"][0]["new_tokens"] == builtin["variants"][0]["new_tokens"]
+    assert max(record.new_tokens for record in load_results(1).records) == 88
+    assert "the engine gets what this config can give" in lens("bench", *DEMO, "--beside", 1).err
+
+
+def test_attaching_to_a_served_export(lens, programs, builtin, demo_target, tmp_path):
+    outcome = attached(lens, programs, demo_target, tmp_path / "export")
+    assert "from the server's counters" in outcome.err
+    assert agrees(outcome.json, builtin)
+
+
+def test_an_export_with_wrong_layer_ids_fails_the_comparison(lens, programs, builtin, demo_target, tmp_path):
+    outcome = attached(lens, programs, demo_target, tmp_path / "export", "--set", "target_layer_ids=[0,1,2,3]")
+    assert outcome.status == 0
+    assert not agrees(outcome.json, builtin)
+    assert "it is the engine" in lens("bench", *DEMO, "--beside", 1).err
+
+
+PARSE = """
+import json, sys
+from speculators import SpeculatorModelConfig
+
+config = SpeculatorModelConfig.from_dict(json.load(sys.stdin))
+layers, proposal = config.transformer_layer_config, config.speculators_config.proposal_methods[0]
+found = {name: getattr(config, name) for name in sys.argv[1].split()}
+found |= {name: getattr(layers, name) for name in sys.argv[2].split()}
+print(json.dumps(found | {"class": type(config).__name__, "drafts": proposal.speculative_tokens}))
+"""
+
+
+def test_the_speculators_package_reads_the_values_that_we_meant(lens, programs):
+    own = {"aux_hidden_state_layer_ids": [2, 17, 32, 47, 62], "mask_token_id": 248070, "block_size": 16}
+    own |= {"draft_vocab_size": 248320}
+    layers = {"hidden_size": 5120, "intermediate_size": 17408, "num_hidden_layers": 5, "vocab_size": 248320}
+    layers |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "sliding_window": 2048}
+    layers |= {"layer_types": ["sliding_attention"] * 4 + ["full_attention"]}
+    layers |= {"rope_parameters": {"rope_type": "default", "rope_theta": 10_000_000}}
+    pair = ["example:qwen3.6-27b-drafter", "--target", "example:qwen3.6-27b"]
+    text = lens("config", *pair, "--format", "speculators").out
+    command = [programs / "python", "-c", PARSE, " ".join(own), " ".join(layers)]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout.splitlines()[-1]) == own | layers | {"class": "DFlashSpeculatorConfig", "drafts": 15}

@@ -1,0 +1,56 @@
+import pytest
+
+from dflash_core.measure.advice import config_or_engine, explain
+from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.records import Variant
+from dflash_core.measure.summary import summarise
+from tests.support.jobs import record
+
+HEALTHY = [4, 4, 3, 2, 1, 0] * 10
+
+
+def advice(records, window=None, dtype="float32", compare=False):
+    return " ".join(explain(summarise(records, compare), records, window, dtype))
+
+
+def test_a_good_run_needs_no_words():
+    assert advice([record(0, HEALTHY), record(0)]) == ""
+
+
+@pytest.mark.parametrize(
+    ("records", "words"),
+    [
+        ([record(0, [0] * 20)], "almost no draft is accepted"),
+        ([record(0, [2, 2, 1, 0] * 20)], "after draft position 2"),
+        ([record(0, HEALTHY), record(1, [0] * 9, prompt_tokens=3000)], "may be ignoring the window"),
+        ([record(0, [3, 1, 2], 2.0), record(0)], "(0.50×): each step costs more"),
+    ],
+)
+def test_a_poor_one_is_explained(records, words):
+    assert words in advice(records, window=2048)
+
+
+def test_a_sweep_names_its_best_draft_length_and_its_break_even():
+    times = {3: 0.5, 7: 0.25, 15: 0.4}
+    records = [record(p, [3, 1, 2], s, Variant(method="dflash", drafts=n)) for n, s in times.items() for p in (0, 1)]
+    expected = "Fastest: DFlash, 7 drafts, at 4.00× plain decoding. It breaks even at an acceptance length of 0.75."
+    assert advice([*records, record(0), record(1)]) == expected
+
+
+def test_a_difference_in_bfloat16_is_a_note():
+    said = advice([record(0, [3, 1, 2], token_ids=[0, 9]), record(0)], dtype="bfloat16", compare=True)
+    assert "first at token 2 of prompt 1" in said
+    assert "a note, not a failure" in said
+
+
+@pytest.mark.parametrize(
+    ("served", "replayed", "margin", "words"),
+    [
+        (1.1, 3.0, 0.3, "so it is the engine"),
+        (2.8, 3.0, 0.3, "gets what this config can give"),
+        (1.1, 1.1, 0.1, "it is the config or the drafter"),
+        (1.1, 3.0, None, "neither"),
+    ],
+)
+def test_the_engine_is_blamed_only_beyond_the_interval(served, replayed, margin, words):
+    assert words in config_or_engine("vLLM", Estimate(served, margin), Estimate(replayed, margin))

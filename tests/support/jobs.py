@@ -1,0 +1,54 @@
+"""Requests, records and waiting."""
+
+import psutil
+
+from dflash_core.measure.prompts import Prompt
+from dflash_core.measure.records import Acceptance, Record, Variant
+from dflash_core.measure.request import BenchRequest
+from dflash_core.store import runs
+from scripts.dashboard import eventually
+
+DFLASH = Variant(method="dflash", drafts=4)
+
+
+def asking(*texts):
+    return [Prompt(messages=[{"role": "user", "content": text}]) for text in texts]
+
+
+def attached(stub, count=4, **changes):
+    prompts = asking(*(f"Question {number}" for number in range(count)))
+    return BenchRequest(**{"engine": stub.kind, "url": stub.url, "prompts": prompts} | changes)
+
+
+def record(prompt, accepted=None, seconds=1.0, variant=None, **changes):
+    """With `accepted`, a DFlash request whose steps accepted so many drafts. Else ten tokens of plain decoding."""
+    tokens = 10 if accepted is None else 1 + len(accepted) + sum(accepted)
+    values = {
+        "variant": variant or (Variant() if accepted is None else DFLASH),
+        "prompt": prompt,
+        "category": "all",
+        "prompt_tokens": 20,
+        "new_tokens": tokens,
+        "token_ids": list(range(tokens)),
+        "started_s": 100.0 * prompt,
+        "ttft_s": 0.1,
+        "total_s": seconds,
+        "acceptance": None if accepted is None else Acceptance.of_steps(accepted, 4 * len(accepted), 4),
+    }
+    return Record(**values | changes)
+
+
+def ended(run_id):
+    eventually(lambda: not runs.load_run(run_id).is_active)
+    return runs.load_run(run_id)
+
+
+def worker_of(run_id):
+    return psutil.Process(int(eventually(lambda: runs.load_run(run_id).processes[1:])[0][0]))
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
