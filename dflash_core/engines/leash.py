@@ -4,6 +4,7 @@ server exits or our standard input closes. The latter happens however the worker
 It must be started as the leader of a new session.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from contextlib import suppress
 import psutil
 
 GRACE_S = 8
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def kill_all(processes: list[psutil.Process]) -> None:
@@ -24,20 +26,20 @@ def kill_all(processes: list[psutil.Process]) -> None:
 
 
 def main(command: list[str]) -> None:
+    if sys.platform == "linux":  # A worker that outlives the server then becomes our child, whatever its session.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     server = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     released = threading.Thread(target=os.read, args=(0, 1), daemon=True)
     released.start()
-    seen: set[psutil.Process] = set()  # Remembered, because a child that outlives the server is no longer ours.
     while released.is_alive() and server.poll() is None:
         released.join(0.5)
-        seen |= set(psutil.Process().children(recursive=True))
     if server.poll() is None:
         server.terminate()
         with suppress(subprocess.TimeoutExpired):
             server.wait(GRACE_S)
     else:
         print(f"The server exited with status {server.returncode}.", flush=True)
-    kill_all(list(seen))
+    kill_all(psutil.Process().children(recursive=True))
     os.killpg(0, signal.SIGKILL)
 
 

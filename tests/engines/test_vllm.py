@@ -44,7 +44,9 @@ def attached(lens, programs, demo_target, folder, *settings):
     assert command.startswith("vllm serve ")
     words = [str(programs / "vllm"), "serve", str(demo_target), "--speculative-config", command.split("'")[1], *SMALL]
     with launched(words, DIALECTS["vllm"].environment, "vLLM", MemoryReporter()) as url:
-        return lens("bench", *DEMO, *WORK, "--engine", "vllm", "--url", url)
+        done = run_lens("bench", *DEMO, *WORK, "--engine", "vllm", "--url", url)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def test_launched_vllm_equals_its_baseline_and_the_builtin_engine(lens, programs, builtin, monkeypatch):
@@ -61,15 +63,14 @@ def test_launched_vllm_equals_its_baseline_and_the_builtin_engine(lens, programs
 
 
 def test_attaching_to_a_served_export(lens, programs, builtin, demo_target, tmp_path):
-    outcome = attached(lens, programs, demo_target, tmp_path / "export")
-    assert "from the server's counters" in outcome.err
-    assert agrees(outcome.json, builtin)
+    served = attached(lens, programs, demo_target, tmp_path / "export")
+    assert "from the server's counters" in served["remarks"][0]
+    assert agrees(served, builtin)
 
 
 def test_an_export_with_wrong_layer_ids_fails_the_comparison(lens, programs, builtin, demo_target, tmp_path):
-    outcome = attached(lens, programs, demo_target, tmp_path / "export", "--set", "target_layer_ids=[0,1,2,3]")
-    assert outcome.status == 0
-    assert not agrees(outcome.json, builtin)
+    served = attached(lens, programs, demo_target, tmp_path / "export", "--set", "target_layer_ids=[0,1,2,3]")
+    assert not agrees(served, builtin)
     assert "it is the engine" in lens("bench", *DEMO, "--beside", 1).err
 
 
