@@ -1,0 +1,121 @@
+"""Trained drafters from their bare files, with the real target."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from dflash_core.api import generate_config, open_pair
+from dflash_core.engines.run import run_benchmark
+from dflash_core.jobs.calibration import calibration_of
+from dflash_core.measure.calibration import Certainty
+from dflash_core.measure.prompts import SHIPPED_PROMPTS, load_prompts
+from dflash_core.measure.request import BenchRequest
+from dflash_core.measure.summary import summarise
+from dflash_core.pair.config import Origin
+from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
+from dflash_core.store import runs
+from scripts.reporter import MemoryReporter
+
+pytestmark = pytest.mark.usefixtures("shared_traces")
+
+
+def calibrated(lens, weights, prompts, output, *options):
+    limits = ["--max-new-tokens", 88, "--dtype", "float32", *options]
+    outcome = lens("calibrate", weights, "--target", DEMO_TARGET, "--prompts", prompts, "-o", output, *limits)
+    return outcome, calibration_of(runs.recent_runs()[0])
+
+
+def replayed(folder, config, prompts, **options):
+    request = BenchRequest(
+        engine="replay",
+        drafter=str(folder),
+        target=DEMO_TARGET,
+        config=config.document,
+        prompts=prompts,
+        max_new_tokens=88,
+        dtype="float32",
+        **options,
+    )
+    run_benchmark(request, reporter := MemoryReporter())
+    return [summary.acceptance_length.value for summary in summarise(reporter.records)]
+
+
+@pytest.mark.parametrize("name", ["demo", "full", "sliding"])
+def test_hidden_settings_are_recovered(lens, request, tmp_path, name):
+    folder = DEMO_FOLDER if name == "demo" else request.getfixturevalue("reference") / "probe" / name
+    prompts = DEMO_PROMPTS if name == "demo" else folder.parent / "prompts.jsonl"
+    bare, output = shutil.copy(folder / "model.safetensors", tmp_path), tmp_path / "found.json"
+    truth, guessed = (generate_config(open_pair(str(drafter), DEMO_TARGET)) for drafter in (folder, bare))
+    assert guessed["target_layer_ids"] != truth["target_layer_ids"]
+
+    outcome, found = calibrated(lens, bare, prompts, output)
+    assert outcome.status == 0, outcome.err
+    results = {result.name: result for result in found.results}
+    wanted = {f"target_layer_ids[{slot}]": layer for slot, layer in enumerate(truth["target_layer_ids"])}
+    for field, true in (wanted | {"mask_token_id": truth["mask_token_id"]}).items():
+        assert true in (results[field].value, *results[field].equals), results[field]
+    assert list(results.values())[len(wanted) - 1].certainty is Certainty.MEASURED
+    config = found.applied_to(guessed)
+    assert json.loads(output.read_text()) == config.document
+    assert config["rope_theta"] == truth["rope_theta"]
+    if name == "sliding":
+        assert config.spec.masks == truth.spec.masks
+        for field in ("rope_theta", "sliding_window"):
+            assert (results[field].certainty, config.origins[field].origin) == (Certainty.MEASURED, Origin.MEASURED)
+    else:
+        assert "untested" in results["sliding_window"].evidence
+
+    held_out = [load_prompts(prompts)[index] for index in found.held_out_prompts]
+    (true_length,) = replayed(folder, truth, held_out)
+    assert replayed(folder, config, held_out, draft_lengths=[7]) == [pytest.approx(true_length, rel=0.02)]
+    assert found.after.value >= 0.98 * true_length
+
+
+def test_the_demo_drafts_well_and_a_tree_does_better():
+    config = generate_config(open_pair(str(DEMO_FOLDER), DEMO_TARGET))
+    chain, tree = replayed(DEMO_FOLDER, config, load_prompts(DEMO_PROMPTS), tree_budgets=[16])
+    assert 2.5 <= chain < tree
+
+
+def refused(outcome, found, output):
+    assert (outcome.status, outcome.out, output.exists(), found.results) == (1, "", False, [])
+    return "does not seem to be trained for this target or these prompts" in outcome.err
+
+
+def test_random_weights_get_no_config(lens, tmp_path):
+    torch.manual_seed(0)
+    trained = load_file(DEMO_FOLDER / "model.safetensors")
+    weights = {name: w if "norm" in name else torch.randn_like(w) * 0.02 for name, w in trained.items()}
+    save_file(weights, bare := tmp_path / "random.safetensors")
+    output = tmp_path / "found.json"
+    assert refused(*calibrated(lens, bare, DEMO_PROMPTS, output, "--limit", 8), output)
+
+
+def test_prompts_unlike_its_training_get_no_config(lens, reference, tmp_path):
+    unlike = [p for p in load_prompts(SHIPPED_PROMPTS) if p.category in ("chat", "other languages")]
+    prompts, output = tmp_path / "prompts.jsonl", tmp_path / "found.json"
+    prompts.write_text("\n".join(prompt.model_dump_json() for prompt in unlike))
+    assert refused(*calibrated(lens, reference / "probe" / "full", prompts, output, "--bare"), output)
+
+
+def test_a_long_prompt_keeps_only_the_taps_and_a_stated_value_needs_a_clear_win(lens, tmp_path, recorded):
+    short = load_prompts(DEMO_PROMPTS)[:10]
+    filler = " ".join(prompt.text for prompt in load_prompts(DEMO_PROMPTS))[:1200]
+    rows = [{"messages": p.messages} for p in short] + [{"prompt": f"{filler}\n{p.text}"} for p in short[:2]]
+    prompts = tmp_path / "prompts.json"
+    prompts.write_text(json.dumps(rows))
+    before = set(recorded.glob("*/*"))
+    outcome, found = calibrated(lens, DEMO_FOLDER, prompts, tmp_path / "found.json")
+    assert outcome.status == 0, outcome.err
+
+    long = [trace for trace in map(load_file, set(recorded.glob("*/*")) - before) if len(trace.get("tokens", [])) > 256]
+    assert [set(trace) for trace in long] == [{"tokens", "layer.6", "layer.15", "layer.22", "layer.28"}] * 2
+    truth = generate_config(open_pair(str(DEMO_FOLDER), DEMO_TARGET))
+    results = {result.name: result for result in found.results}
+    assert results["mask_token_id"].certainty is Certainty.TIED
+    unmasked = {"layer_types": (), "sliding_window": None, "is_causal": None}
+    assert replace(found.applied_to(truth).spec, **unmasked) == replace(truth.spec, **unmasked)

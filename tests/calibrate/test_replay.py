@@ -1,0 +1,127 @@
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from dflash_core.api import InputError, generate_config, open_pair
+from dflash_core.calibrate import trace
+from dflash_core.decode.load_target import load_target
+from dflash_core.engines.run import run_benchmark
+from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.ranking import ranking_request
+from dflash_core.measure.prompts import Prompt, load_prompts
+from dflash_core.measure.request import BenchRequest
+from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
+from scripts.reporter import MemoryReporter
+from tests.support.jobs import asking
+from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_spec
+
+
+def request_for(pair, **options):
+    drafter, target = pair.drafter.checkpoint.location, pair.target.checkpoint.location
+    values = {"drafter": drafter, "target": target, "config": generate_config(pair).document, "dtype": "float32"}
+    return BenchRequest(**values | options)
+
+
+def ran(pair, **options):
+    run_benchmark(request_for(pair, **options), reporter := MemoryReporter())
+    return reporter
+
+
+def steps_of(reporter):
+    return {(r.variant, r.prompt): (r.token_ids, r.acceptance) for r in reporter.records if r.acceptance}
+
+
+@pytest.mark.usefixtures("shared_traces")
+def test_the_demo_decodes_as_transformers_does_and_replay_follows_it_step_for_step():
+    pair, prompts = open_pair(DEMO_DRAFTER, DEMO_TARGET), load_prompts(DEMO_PROMPTS)[2:5]
+    options = {"prompts": prompts, "max_new_tokens": 88, "tree_budgets": [12]}
+    live, replayed = ran(pair, engine="torch", **options), ran(pair, engine="replay", **options)
+    assert len(steps_of(live)) == 6
+    assert steps_of(replayed) == steps_of(live)
+    assert {record.total_s for record in replayed.records} == {None}
+
+    stock, chat = load_target(pair.target.checkpoint, torch.float32, lambda *_: None, pack=False)
+    answers = [generated(stock.model, chat.encode(prompt, None), 88) for prompt in prompts]
+    assert [record.token_ids for record in live.records] == [answers[record.prompt] for record in live.records]
+
+
+@pytest.mark.usefixtures("shared_traces")
+def test_checkpoints_are_ranked_and_a_new_bare_one_joins_under_the_same_config(lens, tmp_path):
+    trained = load_file(DEMO_FOLDER / "model.safetensors")
+    for step, noise in ((100, 0.05), (200, 0.0)):
+        (folder := tmp_path / "training" / f"checkpoint-{step}").mkdir(parents=True)
+        save_file({name: w + noise * torch.randn_like(w) for name, w in trained.items()}, folder / "model.safetensors")
+    options = ["--rival", tmp_path / "training", "--limit", 4, "--max-new-tokens", 88, "--dtype", "float32", "--json"]
+    found = lens("bench", DEMO_DRAFTER, "--target", DEMO_TARGET, "--engine", "replay", *options).json
+    assert (found["tokens_per_s"], found["speedup"], found["identical_outputs"]) == (None, None, None)
+    lengths = {v["variant"]["checkpoint"]: v["acceptance_length"]["value"] for v in found["variants"]}
+    early, late = (next(length for name, length in lengths.items() if step in name) for step in ("100", "200"))
+    assert early < late == lengths["Demo drafter"]
+
+    newcomer = open_pair(shutil.copy(DEMO_FOLDER / "model.safetensors", tmp_path), DEMO_TARGET)
+    request = ranking_request(newcomer, generate_config(newcomer), [])
+    assert (len(request.rivals), len(request.prompts)) == (3, 4)
+    assert request.config["dflash_config"]["target_layer_ids"] == [6, 15, 22, 28]
+
+
+@pytest.fixture
+def hybrid(tmp_path):
+    save_file(random_weights(tiny_spec()), drafter := tmp_path / "drafter.safetensors")
+    return open_pair(str(drafter), str(save_target(tiny_model("qwen3.5"), tmp_path / "target")))
+
+
+TINY = {"prompts": asking("5 9 2 7", "1 8", "44 3 60"), "max_new_tokens": 30, "draft_lengths": [3]}
+
+
+def test_a_hybrid_gets_its_tree_figure_from_replay_alone(hybrid):
+    with pytest.raises(InputError, match="replay engine gives"):
+        ran(hybrid, engine="torch", tree_budgets=[60], **TINY)
+    replayed = steps_of(ran(hybrid, engine="replay", tree_budgets=[60], **TINY))
+    chains = {key: steps for key, steps in replayed.items() if not key[0].tree_budget}
+    assert chains == steps_of(ran(hybrid, engine="torch", **TINY))
+    accepted = [sum(a.accepted for _, a in each.values()) for each in (chains, replayed)]
+    assert accepted[1] - accepted[0] > accepted[0]
+
+
+def test_a_trace_is_reused_without_the_target_until_something_changes(hybrid, monkeypatch):
+    first = ran(hybrid, engine="replay", **TINY)
+    monkeypatch.setattr(trace, "load_target", lambda *_: 1 / 0)
+    assert ran(hybrid, engine="replay", **TINY).records == first.records
+    with pytest.raises(ZeroDivisionError):
+        ran(hybrid, engine="replay", **TINY | {"max_new_tokens": 31})
+    save_target(tiny_model("qwen3.5", initializer_range=0.2), hybrid.target.checkpoint.files.local_folder)
+    with pytest.raises(ZeroDivisionError):
+        ran(hybrid, engine="replay", **TINY)
+
+
+def test_an_offloaded_target_traces_the_files_answers_and_says_that_they_are_estimates(hybrid, monkeypatch):
+    exact = ran(hybrid, engine="replay", tree_budgets=[60], **TINY)
+    answers = {record.prompt: " ".join(map(str, record.token_ids)) for record in exact.records}
+    prompts = [Prompt(messages=prompt.messages, answer=answers[i]) for i, prompt in enumerate(TINY["prompts"])]
+    on_disk, load = [], trace.load_target
+
+    def watched(*arguments):
+        target, chat = load(*arguments)
+        on_disk.extend(parameter.is_meta for parameter in target.model.parameters())
+        return target, chat
+
+    monkeypatch.setattr(trace, "load_target", watched)
+    monkeypatch.setattr("transformers.integrations.accelerate.get_max_memory", lambda *_, **__: {"cpu": 90_000})
+    estimated = ran(hybrid, engine="replay", estimate=True, tree_budgets=[60], **TINY | {"prompts": prompts})
+    assert any(on_disk)
+    assert steps_of(estimated) == steps_of(exact)
+    assert "estimates" in estimated.notes[0]
+
+
+@pytest.mark.parametrize("engine", ["torch", "replay"])
+def test_weights_that_would_be_ignored_are_refused(hybrid, tmp_path, engine):
+    drafter, target = tmp_path / "drafter.safetensors", hybrid.target.checkpoint.location
+    (mask := tmp_path / "mask_embedding.pt").write_bytes(b"never opened")
+    with pytest.raises(InputError, match=r"mask_embedding\.pt"):
+        start_benchmark(request_for(open_pair(str(drafter), target), engine=engine, **TINY))
+    mask.unlink()
+    save_file(random_weights(tiny_spec()) | {"layers.0.gate.weight": torch.ones(3)}, drafter)
+    with pytest.raises(InputError, match="gate"):
+        start_benchmark(request_for(open_pair(str(drafter), target), engine=engine, **TINY))
