@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.report import request_rows
+from dflash_core.jobs.results import load_results
+from dflash_core.measure.prompts import Prompt
+from dflash_core.pair import examples
+from dflash_core.spreadsheet import to_csv
+from dflash_lens.app.html_report import html_report
+from dflash_lens.app.navigation import ICONS
+from tests.conftest import ROOT
+from tests.support.engine import running
+from tests.support.jobs import attached, ended
+from tests.support.pages import rendered, text_of
+
+SHAPES = {"drafter": examples.SHAPES_DRAFTER, "target": examples.SHAPES_TARGET}
+
+
+def click(app, label):
+    return next(button for button in app.button if button.label == label).click().run()
+
+
+def test_every_page_renders_and_torch_is_never_imported(demo_target):
+    with running() as stub:
+        ended(start_benchmark(attached(stub)))
+    queries = [{}, SHAPES, {"drafter": examples.DEMO_DRAFTER, "target": str(demo_target)}]
+    command = [sys.executable, "-m", "tests.support.pages", json.dumps(queries)]
+    found = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)
+    assert found == {"pages": {f"{title} {n}": True for n in range(3) for title in ICONS}, "imported": []}
+
+
+@pytest.mark.parametrize("title", ["Models", "Tensors", "Compare", "Config", "Calibrate", "Benchmark"])
+def test_a_path_that_has_gone_gets_a_plain_message(title, target, tmp_path):
+    app = rendered(title, drafter=tmp_path / "gone.safetensors", target=target)
+    assert not app.exception
+    assert "gone.safetensors" in text_of(app.error)
+
+
+def test_a_swapped_pair_is_swapped_back(drafter, target):
+    app = rendered("Models", drafter=target, target=drafter)
+    assert "swapped" in text_of(app.error)
+    assert not click(app, "Swap them").error
+    assert app.session_state.selection.drafter == str(drafter)
+
+
+def test_the_hand_written_config_is_mended_by_its_fixes_and_shared_by_link():
+    app = rendered("Config", **SHAPES)
+    generated = json.loads(app.text_area[0].value)
+    wrong = generated | {"layer_types": ["full_attention"] * 5}
+    wrong["dflash_config"] = {"target_layer_ids": [1, 17, 33, 49, 63], "mask_token_id": 248064, "block_size": 16}
+    app.text_area[0].set_value(json.dumps(wrong))
+    app.button(key="apply_json").click().run()
+    fixable = {button.key.split("_", 2)[2] for button in app.button if button.label == "Fix"}
+    assert fixable >= {"target_layer_ids", "mask_token_id", "layer_types"}
+    assert json.loads(rendered("Config", config=app.session_state.selection.config_id).text_area[0].value) == wrong
+    for _ in range(3):
+        click(app, "Fix")
+    assert json.loads(app.text_area[0].value) == generated
+
+
+def test_text_that_is_not_json_changes_nothing():
+    app = rendered("Config", **SHAPES)
+    app.text_area[0].set_value('{\n"block_size": ,}')
+    app.button(key="apply_json").click().run()
+    assert "line 2" in text_of(app.error)
+    assert app.session_state.selection.config_id is None
+
+
+def test_runs_are_overlaid_and_exported_with_their_text_kept_as_text():
+    prompts = [Prompt(messages=[{"role": "user", "content": "=1+1"}], category=c) for c in ("<img src=x>", "other")]
+    with running() as stub:
+        ids = [ended(start_benchmark(attached(stub, prompts=prompts, max_new_tokens=n))).id for n in (20, 30)]
+    app = rendered("Runs")
+    app.multiselect[0].set_value(ids).run()
+    assert [text.replace("\\", "") for text in app.table[0].value.iloc[0]] == ["max_new_tokens", "20", "30"]
+    compared = [load_results(run_id) for run_id in ids]
+    page = html_report(compared)
+    assert "&lt;img src=x&gt;" in page and "<img src=x>" not in page and "<script src" not in page
+    assert ",'=1+1," in to_csv(request_rows(compared[0]))
