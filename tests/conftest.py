@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ import pytest
 from dflash_core.pair.examples import DEMO_TARGET
 from dflash_core.pair.pair import open_model
 from dflash_lens.app.cli import main
+from scripts.browser import PLAIN_HOST, browser_path, chromium, laptop
 from tests.support.files import make_drafter, make_target
 
 ROOT = Path(__file__).parent.parent
+OWN_URL = rf"(blob:|data:|file:|http://(127\.0\.0\.1|{PLAIN_HOST}):)"
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +94,22 @@ def published(reference, tmp_path_factory):
         return out
 
     return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if browser_path() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium or Chrome on the PATH")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def tab(browser):
+    """In a window of laptop size. It fails its test on a script error, or on a request to anywhere else."""
+    faults = []
+    with laptop(browser) as window:
+        window.on("weberror", lambda error: faults.append(error.error.message))
+        window.on("request", lambda r: re.match(OWN_URL, r.url) or faults.append(r.url))
+        yield window.new_page()
+    assert not faults

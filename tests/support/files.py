@@ -1,9 +1,10 @@
 """Small checkpoints with real headers. Their weights are holes in a sparse file."""
 
 import json
-import math
 
-ITEM_BYTES = {"BF16": 2, "F16": 2, "F32": 4, "I64": 8, "I32": 4, "U8": 1, "BOOL": 1, "F8_E4M3": 1}
+from dflash_core.checkpoint.header import TensorInfo
+from scripts.listings import write_listing
+
 HIDDEN, MLP, VOCABULARY, TARGET_LAYERS = 64, 96, 1000, 12
 EOS, TURN, THINK, SPARE, PADDING_ROW = 980, 981, 982, 983, 984
 
@@ -16,14 +17,8 @@ def header_bytes(header):
 
 def write_tensors(path, tensors, metadata=None):
     """Each tensor is a shape, or a dtype and a shape."""
-    header, end = {"__metadata__": metadata} if metadata else {}, 0
-    for name, tensor in tensors.items():
-        dtype, shape = tensor if isinstance(tensor, tuple) else ("BF16", tensor)
-        start, end = end, end + math.prod(shape) * ITEM_BYTES[dtype]
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        file.truncate(file.write(header_bytes(header)) + end)
+    typed = {name: tensor if isinstance(tensor, tuple) else ("BF16", tensor) for name, tensor in tensors.items()}
+    write_listing(path, (TensorInfo(name, dtype, tuple(shape)) for name, (dtype, shape) in typed.items()), metadata)
     return path
 
 
