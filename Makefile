@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test test-engines test-gpu lint vllm
+.PHONY: run test test-engines test-installs test-gpu gpu-packages lint vllm
 
 run: $(VENV)/.installed
 	$(BIN)/dflash-lens serve --open $(ARGS)
@@ -17,9 +17,19 @@ test-engines: $(VENV)/.installed-dev
 	.ci/install-test-engines $(ENGINES)
 	TEST_ENGINES=$(ENGINES) $(BIN)/python -m pytest -m engines $(ARGS)
 
+# A wheel, a git URL and the Dockerfile's steps, from what is committed.
+test-installs: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m installs $(ARGS)
+
 # Uses PYTHON as it is, installs nothing and downloads nothing.
 test-gpu:
-	PYTHONPATH=. $(PYTHON) -m scripts.gpu_checks $(ARGS)
+	PYTHONPATH=.:.gpu-packages $(PYTHON) -m scripts.gpu_checks $(ARGS)
+
+# The two small packages that a machine with torch and transformers often lacks, to be copied there with the checkout.
+GPU_PYTHON_VERSION ?= 3.12
+gpu-packages:
+	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-packages --only-binary :all: \
+		--python-version $(GPU_PYTHON_VERSION) --constraint requirements.txt pydantic platformdirs
 
 # mypy gets the two folders under the names that they are installed as.
 lint: $(VENV)/.installed-dev
