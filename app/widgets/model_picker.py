@@ -23,10 +23,10 @@ MAX_LISTED = 500
 
 def model_picker(role: str, location: str | None) -> None:
     st.markdown(ROLE_BADGES[role])
-    if location:
-        with explained():
+    with st.container(), explained():  # Always there, or the tabs would move and hide an upload's progress.
+        if location:
             _summary(role, session.checkpoint_at(location))
-    pointing, uploading, browsing = st.tabs(["Path or Hub id", "Upload", "Browse the server"])
+    pointing, uploading, browsing = st.tabs(["Path or Hub id", "Upload", "Browse the server"], key=f"source_{role}")
     with pointing, st.form(f"point_{role}", border=False):
         text = st.text_input(
             f"{role.capitalize()} path or Hub id",

@@ -65,7 +65,8 @@ def load_target(
     logging.disable_progress_bar()
     _check_known(checkpoint)
     with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
-        folder = stage(checkpoint, Path(scratch, "target"), progress)
+        # Offloaded weights are read from these files on every pass.
+        folder = stage(checkpoint, Path(offload or scratch, "target"), progress)
         progress(f"Loading {checkpoint.name}", None)
         chat = Chat(folder, checkpoint.name)
         config = AutoConfig.from_pretrained(folder, trust_remote_code=trusts_remote_code())

@@ -24,7 +24,8 @@ def test_the_zoom_is_kept_through_ten_thousand_requests(tab, dashboard, tmp_path
         tab.goto(dashboard.link("benchmark"))
         area = tab.locator(".st-key-chart_tokens_per_s .nsewdrag")
         tab.wait_for_function(f"{CHART}?.data?.[0].x.at(-1) > 400")
-        area.drag_to(area, source_position={"x": 60, "y": 30}, target_position={"x": 200, "y": 100}, steps=5)
+        corners = {"source_position": {"x": 60, "y": 30}, "target_position": {"x": 200, "y": 100}}
+        area.drag_to(area, steps=5, force=True, **corners)  # Plotly covers the page during a drag.
         view = tab.wait_for_function(f"!{CHART}.layout.xaxis.autorange && {CHART}.layout.xaxis.range").json_value()
         zoomed.set()
         tab.wait_for_function(f"{CHART}?.data[0].x.at(-1) == 10000")

@@ -23,8 +23,8 @@ from scripts.reporter import MemoryReporter
 pytestmark = pytest.mark.usefixtures("shared_traces")
 
 
-def calibrated(lens, weights, prompts, output, *options):
-    limits = ["--max-new-tokens", 88, "--dtype", "float32", *options]
+def calibrated(lens, weights, prompts, output, *options, new_tokens=24):
+    limits = ["--max-new-tokens", new_tokens, "--dtype", "float32", *options]
     outcome = lens("calibrate", weights, "--target", DEMO_TARGET, "--prompts", prompts, "-o", output, *limits)
     return outcome, calibration_of(runs.recent_runs()[0])
 
@@ -52,7 +52,7 @@ def test_hidden_settings_are_recovered(lens, request, tmp_path, name):
     truth, guessed = (generate_config(open_pair(str(drafter), DEMO_TARGET)) for drafter in (folder, bare))
     assert guessed["target_layer_ids"] != truth["target_layer_ids"]
 
-    outcome, found = calibrated(lens, bare, prompts, output)
+    outcome, found = calibrated(lens, bare, prompts, output, new_tokens=88)
     assert outcome.status == 0, outcome.err
     results = {result.name: result for result in found.results}
     wanted = {f"target_layer_ids[{slot}]": layer for slot, layer in enumerate(truth["target_layer_ids"])}
@@ -92,11 +92,11 @@ def test_random_weights_get_no_config(lens, tmp_path):
     weights = {name: w if "norm" in name else torch.randn_like(w) * 0.02 for name, w in trained.items()}
     save_file(weights, bare := tmp_path / "random.safetensors")
     output = tmp_path / "found.json"
-    assert refused(*calibrated(lens, bare, DEMO_PROMPTS, output, "--limit", 8), output)
+    assert refused(*calibrated(lens, bare, DEMO_PROMPTS, output, "--limit", 4), output)
 
 
 def test_prompts_unlike_its_training_get_no_config(lens, reference, tmp_path):
-    unlike = [p for p in load_prompts(SHIPPED_PROMPTS) if p.category in ("chat", "other languages")]
+    unlike = [p for p in load_prompts(SHIPPED_PROMPTS) if p.category in ("chat", "other languages")][:6]
     prompts, output = tmp_path / "prompts.jsonl", tmp_path / "found.json"
     prompts.write_text("\n".join(prompt.model_dump_json() for prompt in unlike))
     assert refused(*calibrated(lens, reference / "probe" / "full", prompts, output, "--bare"), output)

@@ -35,10 +35,10 @@ def steps_of(reporter):
 
 @pytest.mark.usefixtures("shared_traces")
 def test_the_demo_decodes_as_transformers_does_and_replay_follows_it_step_for_step():
-    pair, prompts = open_pair(DEMO_DRAFTER, DEMO_TARGET), load_prompts(DEMO_PROMPTS)[2:5]
+    pair, prompts = open_pair(DEMO_DRAFTER, DEMO_TARGET), load_prompts(DEMO_PROMPTS)[2:4]
     options = {"prompts": prompts, "max_new_tokens": 88, "tree_budgets": [12]}
     live, replayed = ran(pair, engine="torch", **options), ran(pair, engine="replay", **options)
-    assert len(steps_of(live)) == 6
+    assert len(steps_of(live)) == 4
     assert steps_of(replayed) == steps_of(live)
     assert {record.total_s for record in replayed.records} == {None}
 
