@@ -40,15 +40,15 @@ SMALL: dict[str, Any] = {
     "hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
     "vocab_size": 512,
 }  # fmt: skip
-SMALL_TARGET = SMALL | {"num_hidden_layers": 4, "initializer_range": 0.1, "eos_token_id": None}
+SMALL_TARGET: dict[str, Any] = SMALL | {"num_hidden_layers": 4, "initializer_range": 0.1, "eos_token_id": None}
 SMALL_HYBRID = REAL_HYBRID | SMALL_TARGET | {"layer_types": [LINEAR, LINEAR, FULL, LINEAR], "head_dim": 256}
 SMALL_HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
 SMALL_SPEC = replace(
     REAL_SPEC, **SMALL, layer_types=(SLIDING, FULL), sliding_window=8, target_layer_ids=(0, 2), mask_token_id=3
 )
 CONTEXT_TOKENS, CALIBRATION_PROMPTS, REPEATS = 1024, 18, 10
-BFLOAT16_ERROR = 0.1
-"""Relative to the logits' norm. A state that was not rolled back is wrong by several times this."""
+BFLOAT16_ERROR = 0.05
+"""Relative to the logits' norm."""
 
 
 def require(holds: bool, what: str) -> None:
@@ -99,7 +99,7 @@ def check_decoding(config: Any, device: str) -> None:
             state.keep(drafts + 1, list(range(accepted + 1)))
             logits, true = state.score(tokens[21 + accepted : 22 + accepted]).logits[0], whole[21 + accepted]
             errors.append(float((logits - true).norm() / true.norm()))
-        limit = BFLOAT16_ERROR if dtype == torch.bfloat16 else BFLOAT16_ERROR / 20
+        limit = BFLOAT16_ERROR if dtype == torch.bfloat16 else BFLOAT16_ERROR / 10
         require(max(errors) < limit, f"{name}, {dtype}: logits after every rollback are within {max(errors):.1e}")
 
 
@@ -120,7 +120,7 @@ def check_nvml() -> None:
 
 
 def seconds(work: Callable[[], object]) -> float:
-    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait: Callable[[], None] = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
     wait()
     started = time.perf_counter()
     work()
