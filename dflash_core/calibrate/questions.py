@@ -132,8 +132,9 @@ def attention_questions(start: DrafterSpec, reach: int) -> list[Question]:
     def kinds(spec: DrafterSpec) -> list[Candidate]:
         now, window = spec.layer_types, spec.sliding_window or max(USUAL_WINDOW, reach)
         flipped = [(*now[:i], FULL if now[i] == SLIDING else SLIDING, *now[i + 1 :]) for i in range(len(now))]
-        others = (Candidate(list(each), _masked(spec, each, window, spec.is_causal)) for each in flipped)
-        return _distinct((Candidate(list(now), spec), *others), reach)
+        # The starting layout leads, so that a tie does not bring in sliding layers that nothing has shown.
+        layouts = (start.layer_types, now, *flipped)
+        return _distinct((Candidate(list(k), _masked(spec, k, window, spec.is_causal)) for k in layouts), reach)
 
     def causality(spec: DrafterSpec) -> list[Candidate]:
         return _distinct(_values("is_causal", [spec.is_causal, None, False, True], spec), reach)

@@ -61,9 +61,8 @@ def test_hidden_settings_are_recovered(lens, request, tmp_path, name):
     assert list(results.values())[len(wanted) - 1].certainty is Certainty.MEASURED
     config = found.applied_to(guessed)
     assert json.loads(output.read_text()) == config.document
-    assert config["rope_theta"] == truth["rope_theta"]
+    assert (config["rope_theta"], config.spec.masks) == (truth["rope_theta"], truth.spec.masks)
     if name == "sliding":
-        assert config.spec.masks == truth.spec.masks
         for field in ("rope_theta", "sliding_window"):
             assert (results[field].certainty, config.origins[field].origin) == (Certainty.MEASURED, Origin.MEASURED)
     else:
