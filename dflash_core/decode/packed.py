@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 TYPICAL_TOKENS = 8
+MAX_COPY_BYTES = 500_000_000
 
 
 class PackedLinear(nn.Module):
@@ -32,7 +33,9 @@ def packable(weight: Tensor) -> bool:
 
 
 def fast_linear(weight: Tensor) -> Callable[[Tensor], Tensor]:
-    return PackedLinear(weight) if packable(weight) else partial(linear, weight=weight)
+    """The caller keeps the plain weight, so a large one, such as a 27B target's head, gets no packed copy."""
+    is_worth_it = packable(weight) and weight.nbytes <= MAX_COPY_BYTES
+    return PackedLinear(weight) if is_worth_it else partial(linear, weight=weight)
 
 
 def pack_linears(model: nn.Module) -> None:

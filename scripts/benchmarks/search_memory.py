@@ -3,7 +3,7 @@
 python -m scripts.benchmarks.search_memory
 
 It asks layer questions until the cache of projections is full and turning over, then the mask question, then replays.
-The drafter has one narrow layer, so that this takes minutes on a CPU. It needs 16 GB of memory and 4 GB of disk.
+The drafter has one narrow layer, so that this takes minutes on a CPU. It needs 11 GB of memory and 4 GB of disk.
 """
 
 import re
@@ -42,10 +42,10 @@ def main(folder: Path) -> None:
     embedding = torch.randn(target.vocab_size, spec.hidden_size)  # It serves as the head too.
     sequences = random_trace(folder, PROMPTS, target.num_hidden_layers, embedding)
     weights = random_weights(spec, embedding)
-    proposer = build_proposer(spec, weights, embedding, fast_linear(embedding))
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
     loaded = resident_bytes("VmRSS")
 
+    proposer = build_proposer(spec, weights, embedding, fast_linear(embedding))
     shortlist = Shortlist(proposer, embedding, sequences)
     scorer = Scorer(proposer, weights["fc.weight"], shortlist)
     search = Search(scorer, spec, (), MemoryReporter())
