@@ -136,4 +136,7 @@ def _with_window_remark(result: Result, best: DrafterSpec, reach: int) -> Result
     if result.field != "sliding_window" or (window and window < reach):
         return result
     remark = f"untested: the prompts reach {reach} tokens, so no longer window can show"
-    return result.model_copy(update={"certainty": Certainty.UNDETERMINED, "remark": remark, "margin": None})
+    # A later question may have made every layer full, which leaves no window.
+    return result.model_copy(
+        update={"value": window, "certainty": Certainty.UNDETERMINED, "remark": remark, "margin": None}
+    )

@@ -67,6 +67,7 @@ def test_hidden_settings_are_recovered(lens, request, tmp_path, name):
             assert (results[field].certainty, config.origins[field].origin) == (Certainty.MEASURED, Origin.MEASURED)
     else:
         assert "untested" in results["sliding_window"].evidence
+        assert results["sliding_window"].value is None
 
     held_out = [load_prompts(prompts)[index] for index in found.held_out_prompts]
     (true_length,) = replayed(folder, truth, held_out)
