@@ -155,7 +155,9 @@ def _marked(spans: list[tuple[str, bool]]) -> str:
 
 
 def _details(results: Results) -> None:
-    text_table(report.summary_rows(results.summaries))
+    if rows := report.summary_rows(results.summaries):
+        st.subheader("All figures")
+        text_table(rows)
     if rows := report.category_rows(results):
         with st.expander("By category"):
             text_table(rows[:200])

@@ -110,12 +110,13 @@ def _table_rows(text: str, name: str) -> Rows | None:
 
 def _table_body(body: list[str], offset: int, header: list[str], delimiter: str, name: str) -> Rows:
     csv.field_size_limit(MAX_FILE_BYTES)
-    reader = csv.reader(io.StringIO("".join(body)), delimiter=delimiter, skipinitialspace=True, strict=True)
+    is_list = len(header) == 1  # Then an unquoted delimiter is part of the prompt.
+    reader = csv.reader(io.StringIO("".join(body)), delimiter=delimiter, skipinitialspace=not is_list, strict=True)
     line = offset + 1
     try:
         for cells in reader:
-            if len(header) == 1:
-                cells = [", ".join(cells)]
+            if is_list:
+                cells = [delimiter.join(cells)]
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise InputError(
                     f"{name}, line {line}: {len(cells)} cells under a header of {len(header)}. "

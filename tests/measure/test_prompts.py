@@ -56,3 +56,8 @@ def test_a_bad_row_is_named_by_its_line(name, text, cause):
 def test_the_shipped_set_has_every_category():
     categories = {prompt.category for prompt in load_prompts(SHIPPED_PROMPTS)}
     assert categories == {"code", "maths", "chat", "summarising", "other languages", "long context"}
+
+
+def test_a_single_column_keeps_its_commas_as_typed():
+    prompts = read_prompts(b'prompt\nAdd 1,000 and 2, please\n"Quoted, too"\n', "p.csv")
+    assert [prompt.text for prompt in prompts] == ["Add 1,000 and 2, please", "Quoted, too"]
