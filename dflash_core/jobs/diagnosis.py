@@ -44,8 +44,9 @@ def diagnosis(replayed: Results) -> str | None:
     if replayed.request.beside is None:
         return None
     served = load_results(replayed.request.beside)
-    theirs, ours = comparable(served), replayed.headline
-    if not (theirs and theirs.acceptance_length and ours and ours.acceptance_length):
+    theirs = comparable(served)
+    steps = [count for record in replayed.records if record.acceptance for count in record.acceptance.by_step or ()]
+    if not (theirs and theirs.acceptance_length and steps):
         return None
     server = f"{served.request.engine.label} (run {served.run.id})"
-    return config_or_engine(server, theirs.acceptance_length, ours.acceptance_length)
+    return config_or_engine(server, theirs.acceptance_length.value, steps)

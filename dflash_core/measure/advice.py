@@ -1,16 +1,19 @@
 """What a run's figures mean, in words, with the next thing to try."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.intervals import Estimate, mean
 from dflash_core.measure.records import Record
 from dflash_core.measure.summary import Summary, headline, summarise
 from dflash_core.units import plural
 
 USELESS_LENGTH = 1.4
-MIN_STEPS_FOR_A_CLIFF = 50
+MIN_STEPS = 50
 SHORTEST_USUAL_WINDOW = 512
+ENGINES_DIFFER_BY = 0.03
+"""The share by which a sound engine's acceptance length may differ from replay's."""
 
 
 def explain(summaries: Sequence[Summary], records: Sequence[Record], window: int | None, dtype: str) -> list[str]:
@@ -28,18 +31,23 @@ def explain(summaries: Sequence[Summary], records: Sequence[Record], window: int
     ]
 
 
-def config_or_engine(server: str, served: Estimate, replayed: Estimate) -> str:
-    """The engine is blamed only for a gap beyond the interval."""
-    both = f"Acceptance length is {served.text()} on {server} and {replayed.text()} in replay."
-    gap, margins = replayed.value - served.value, [e.margin for e in (served, replayed) if e.margin is not None]
-    if not margins:
-        return f"{both} One prompt gives no interval, so neither the config nor the engine can be blamed. Use more."
-    if gap > max(margins):
+def config_or_engine(server: str, served: float, replayed_steps: Sequence[int]) -> str:
+    """The engine is blamed only for a gap beyond the interval. `replayed_steps` are the drafts that each accepted.
+
+    Both ran the same prompts, so the spread between prompts cancels. The interval is that of two runs' steps.
+    """
+    replayed = mean([1 + accepted for accepted in replayed_steps])
+    both = f"Acceptance length is {served:.2f} on {server} and {replayed.value:.2f} in replay"
+    if replayed.margin is None or len(replayed_steps) < MIN_STEPS:
+        return f"{both}, over too few steps to blame the config or the engine. Use more prompts."
+    gap, margin = replayed.value - served, max(math.sqrt(2) * replayed.margin, ENGINES_DIFFER_BY * replayed.value)
+    both += f", a gap of {Estimate(abs(gap), margin).text()}."
+    if gap > margin:
         return (
-            f"{both} The gap is beyond the interval, so it is the engine: it does not run this drafter as this config "
+            f"{both} That is beyond the interval, so it is the engine: it does not run this drafter as this config "
             "says. Check the config that it was given, its dtype, and the review's findings for that engine."
         )
-    if -gap > max(margins):
+    if -gap > margin:
         return f"{both} The server does better beyond the interval, so it runs another config or drafter than this."
     if replayed.value < USELESS_LENGTH:
         return f"{both} They agree, so the engine is not at fault: it is the config or the drafter. Calibrate it."
@@ -69,7 +77,7 @@ def _near_one(main: Summary) -> Iterator[str]:
 def _position_cliff(main: Summary, own: list[Record]) -> Iterator[str]:
     """Acceptance always falls with position. A cliff is a fall far steeper than those before it."""
     shares = main.by_position
-    if own[0].acceptance and sum(r.acceptance.steps for r in own if r.acceptance) < MIN_STEPS_FOR_A_CLIFF:
+    if own[0].acceptance and sum(r.acceptance.steps for r in own if r.acceptance) < MIN_STEPS:
         return
     for position, (before, after) in enumerate(pairwise(shares), start=1):
         if position > 1 and before > 0.15 and after / before < 0.3 * before / shares[position - 2]:

@@ -1,7 +1,6 @@
 import pytest
 
 from dflash_core.measure.advice import config_or_engine, explain
-from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.records import Variant
 from dflash_core.measure.summary import summarise
 from tests.support.jobs import record
@@ -44,13 +43,16 @@ def test_a_difference_in_bfloat16_is_a_note():
 
 
 @pytest.mark.parametrize(
-    ("served", "replayed", "margin", "words"),
+    ("served", "steps", "words"),
     [
-        (1.1, 3.0, 0.3, "so it is the engine"),
-        (2.8, 3.0, 0.3, "gets what this config can give"),
-        (1.1, 1.1, 0.1, "it is the config or the drafter"),
-        (1.1, 3.0, None, "neither"),
+        (1.1, [7] * 20 + [0] * 60, "a gap of 1.65 ± 0.96. That is beyond the interval, so it is the engine"),
+        (3.1, HEALTHY, "gets what this config can give"),
+        (3.26, HEALTHY * 1000, "gets what this config can give"),
+        (3.1, HEALTHY * 1000, "so it is the engine"),
+        (3.0, [0, 0, 1] * 30, "another config or drafter"),
+        (1.3, [0, 0, 1] * 30, "it is the config or the drafter"),
+        (1.1, [4, 3], "too few steps"),
     ],
 )
-def test_the_engine_is_blamed_only_beyond_the_interval(served, replayed, margin, words):
-    assert words in config_or_engine("vLLM", Estimate(served, margin), Estimate(replayed, margin))
+def test_the_engine_is_blamed_only_beyond_the_interval(served, steps, words):
+    assert words in config_or_engine("vLLM", served, steps)
