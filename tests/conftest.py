@@ -74,6 +74,17 @@ def demo_target():
 
 
 @pytest.fixture(scope="session")
+def recorded(tmp_path_factory):
+    return tmp_path_factory.mktemp("traces")
+
+
+@pytest.fixture
+def shared_traces(home, recorded):
+    """The real target answers each prompt once for all tests."""
+    (home / "traces").symlink_to(recorded)
+
+
+@pytest.fixture(scope="session")
 def reference():
     """Published configs and independently trained drafters. They belong to others, so they are not in the project."""
     folder = Path(os.environ.get("TEST_REFERENCE_DATA", ROOT.parent / "shared"))

@@ -17,5 +17,9 @@ export default function ({ data, parentElement }) {
   figure.layout.font = { color: theme.getPropertyValue("--st-text-color"), family: theme.getPropertyValue("--st-font") };
   figure.layout.uirevision = data.revision;
   const options = { responsive: true, displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]] };
-  loadPlotly(data.plotly).then((Plotly) => Plotly.react(chart, figure.data, figure.layout, options));
+  loadPlotly(data.plotly).then((Plotly) => {
+    // A tab in the background gets no frames, so it draws only the newest figure, when it is looked at again.
+    cancelAnimationFrame(chart.nextFrame);
+    chart.nextFrame = requestAnimationFrame(() => Plotly.react(chart, figure.data, figure.layout, options));
+  });
 }

@@ -66,10 +66,12 @@ class Calibration(BaseModel, frozen=True):
         estimate = " These are estimates: the answers came from the file, not from the target." * self.is_estimate
         if self.is_trusted:
             return f"On {held_out}, acceptance length goes from {self.before.text()} to {self.after.text()}.{estimate}"
+        is_unsure = self.after.value + (self.after.margin or 0) >= USEFUL_LENGTH
+        more = " So few prompts leave this unsure: more of them, or longer answers, may change it." * is_unsure
         return (
             "This drafter does not seem to be trained for this target or these prompts: even the best candidate has "
             f"an acceptance length of {self.after.text()} on {held_out}. The search's winner means nothing, so there "
-            f"is no config. Try prompts like those that it was trained on, or the other thinking mode.{estimate}"
+            f"is no config. Try prompts like those that it was trained on, or the other thinking mode.{more}{estimate}"
         )
 
     def applied_to(self, config: Config) -> Config:

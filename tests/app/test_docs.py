@@ -26,7 +26,7 @@ def test_every_shell_example_is_run_below():
 
 
 @pytest.mark.parametrize(("name", "language"), [("workflow.md", "sh"), ("cli.md", "sh"), ("cli.md", "python")])
-def test_examples_run(tmp_path, name, language):
+def test_examples_run(tmp_path, shared_traces, name, language):
     (block,) = blocks(name, language)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = ["sh", "-ec", block] if language == "sh" else [sys.executable, "-c", block]

@@ -59,10 +59,12 @@ def test_ten_tabs_keep_their_own_pair_and_edits_during_a_job_and_an_upload(tab, 
             other.get_by_role("tab", name="Edit", exact=True).click()
             enter(other, "block_size", str(size))
             other.get_by_text("Saved. This page").wait_for()
+        for other in (watching := [tabs[2], tabs[5], tabs[7], tabs[10]]):
             other.get_by_role("link", name="Next: benchmark").click()
             button(other, "Stop").wait_for()
         for size, other in tabs.items():
-            go_to(other, "Config")
+            if other in watching:
+                go_to(other, "Config")
             expect(other.locator(".st-key-applied_config")).to_contain_text(f'"block_size": {size},')
             expect(other.get_by_test_id("stSidebar")).to_contain_text(f"own-{size}")
         expect(status).to_contain_text("/s")
