@@ -23,6 +23,7 @@ _TOKEN = re.compile(
        |(?P<comment>{_COMMENT})
        |(?P<comma>,(?=(?:\s|(?>{_COMMENT}))*+[\]}}]))
        |(?P<python>\b(?:True|False|None)\b)
+       |(?P<fence>```\w*+)
        |(?P<space>[\u00a0\u200b\u202f\ufeff])""",
     re.VERBOSE,
 )
@@ -32,6 +33,7 @@ _QUIRKS = {
     "comment": "comments",
     "comma": "a trailing comma",
     "python": "Python's True, False or None",
+    "fence": "Markdown's code fences",
     "space": "non-breaking or invisible spaces",
 }
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}

@@ -4,7 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from dflash_core.pair.spec import FULL, SLIDING
-from dflash_core.pair.values import Reader, depth, flag, list_of, mapping, number, one_of, positive, size, whole, word
+from dflash_core.pair.values import (
+    Reader,
+    depth,
+    flag,
+    list_of,
+    mapping,
+    number,
+    one_of,
+    positive,
+    real,
+    size,
+    whole,
+    whole_or_list,
+    word,
+)
 
 D = "dflash_config."
 
@@ -113,6 +127,14 @@ _ALL = (
     _nested("sample_from_anchor", flag, "Whether each slot predicts the next position, not its own.", False),
     _nested("attention_value_scale", positive, "Multiplies the attention values.", 1),
     Field("is_neox_style", flag, "Whether RoPE pairs the two halves of a head, not neighbours.", True, optional=True),
+    # Drafting uses none of the rest, but transformers refuses a file that gives one of them the wrong type.
+    Field("max_window_layers", whole, "Without layer_types, the first layer that slides.", optional=True),
+    Field("bos_token_id", whole, "The token that starts a text.", optional=True),
+    Field("eos_token_id", whole_or_list, "The token or tokens that end a text.", optional=True),
+    Field("pad_token_id", whole, "The token that pads a batch.", optional=True),
+    Field("attention_dropout", real, "Used only in training.", optional=True),
+    Field("initializer_range", real, "Used only in training.", optional=True),
+    Field("use_cache", flag, "Whether transformers keeps keys and values.", optional=True),
 )
 FIELDS = {field.name: field for field in _ALL}
 

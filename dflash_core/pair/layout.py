@@ -9,7 +9,7 @@ from dflash_core.pair.dotted import drop, find, put
 from dflash_core.pair.fields import AUX_LAYER_IDS, FIELDS, D, Field
 from dflash_core.pair.rope import scaling_of, with_scaling
 from dflash_core.pair.spec import FULL, SLIDING
-from dflash_core.pair.values import depth, is_mistyped, size, whole
+from dflash_core.pair.values import depth, is_mistyped, size, whole, whole_or_list
 from dflash_core.units import shown
 
 FIRST_SLIDING_LAYER = 28  # Qwen3Config's default max_window_layers.
@@ -41,8 +41,11 @@ def read_stated(document: dict[str, Any]) -> Stated:
                 _read_place(stated, setting, place, raw)
     stated.values.update({name: next(iter(places.values())) for name, places in stated.places.items()})
     stated.values.pop("rope_scaling", None)
-    if scaling := scaling_of(document.get("rope_scaling") or document.get("rope_parameters")):
+    rope = document.get("rope_scaling") or document.get("rope_parameters") or {}
+    if scaling := scaling_of(rope):
         stated.values["rope_scaling"] = scaling
+        for key in (key for key in scaling if key != "rope_type" and rope[key] != scaling[key]):
+            stated.mistyped["rope_scaling"] = f"RoPE's {key} is written as {shown(rope[key])}, not as a number."
     for name in ("dflash_config", "rope_parameters"):
         if not isinstance(document.get(name), dict | None):
             stated.unreadable[name] = f"{name} is {shown(document[name])}, but must be an object, {{...}}."
@@ -56,7 +59,7 @@ def _read_place(stated: Stated, setting: Field, place: str, raw: Any) -> None:
     except ValueError as expected:
         stated.unreadable[setting.name] = f"{place} is {shown(raw)}, but must be {expected}."
         return
-    must_be_int = type(raw) is float and setting.read in (whole, size, depth)
+    must_be_int = type(raw) is float and setting.read in (whole, whole_or_list, size, depth)
     if must_be_int or is_mistyped(raw, value):
         stated.mistyped[setting.name] = f"{place} is written as {shown(raw)}, not as {shown(value)}."
     stated.places.setdefault(setting.name, {})[place] = [i - 1 for i in value] if place == AUX_LAYER_IDS else value
@@ -69,10 +72,7 @@ def _implied_masks(stated: Stated) -> dict[str, Any]:
     if find(document, D + "use_swa") and SLIDING not in stated["layer_types"]:  # As vLLM reads it.
         implied = {"layer_types": [SLIDING] * layers, "is_causal": False}
     elif "layer_types" not in stated.values and stated["use_sliding_window"] and stated["sliding_window"]:
-        try:
-            first = whole(document.get("max_window_layers", FIRST_SLIDING_LAYER))
-        except ValueError:
-            first = FIRST_SLIDING_LAYER
+        first = stated.values.get("max_window_layers", FIRST_SLIDING_LAYER)
         implied = {"layer_types": [SLIDING if i >= first else FULL for i in range(layers)]}
     if document.get("model_type") == "muse_glimmer_assistant":  # Both servers key on this name.
         implied["is_causal"] = False

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from dflash_core.pair.values import number
+
 _NOT_SCALING = ("rope_theta", "partial_rotary_factor", "rope_type", "type", "mrope_section", "mrope_interleaved")
 
 
@@ -12,7 +14,14 @@ def scaling_of(settings: Any) -> dict[str, Any] | None:
     kind = settings.get("rope_type") or settings.get("type")
     if kind in (None, "default", "mrope"):
         return None
-    return {"rope_type": kind} | {key: value for key, value in settings.items() if key not in _NOT_SCALING}
+    return {"rope_type": kind} | {key: _typed(value) for key, value in settings.items() if key not in _NOT_SCALING}
+
+
+def _typed(value: Any) -> Any:
+    try:
+        return number(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
 
 
 def with_scaling(settings: Any, scaling: dict[str, Any] | None) -> dict[str, Any]:

@@ -24,6 +24,10 @@ def number(raw: Any) -> float:
     return int(raw) if raw == int(raw) else float(raw)
 
 
+def real(raw: Any) -> float:
+    return float(number(raw))
+
+
 def positive(raw: Any) -> float:
     if (value := number(raw)) <= 0:
         raise ValueError("a number above 0")
@@ -90,6 +94,10 @@ def list_of(item: Reader) -> Reader:
             raise ValueError(f"a list in which each entry is {error}") from None
 
     return read
+
+
+def whole_or_list(raw: Any) -> int | list[int]:
+    return [whole(entry) for entry in raw] if isinstance(raw, list) else whole(raw)
 
 
 def whole_numbers(text: str, name: str) -> list[int]:

@@ -23,8 +23,9 @@ CONTENT = {"theta": 10_000_000, "on": True, "window": None, "ids": [1, 2], "note
         (CLEAN.replace('"on"', "'on'"), "single quotes"),
         (CLEAN.replace('"on"', "“on”"), "curly quotes"),
         (CLEAN.replace("  ", "\u00a0\u00a0"), "non-breaking or invisible spaces"),
+        (f"```json\n{CLEAN}\n```\n", "Markdown's code fences"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_reads_like_the_clean_file_and_says_what_engines_refuse(data, quirk):
     file = read_json(data, "config.json")

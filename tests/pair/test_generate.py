@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from dflash_core.api import generate_config, open_pair
@@ -91,3 +93,17 @@ def test_the_demo_opens_with_its_true_config_which_the_formula_misses(demo_targe
     assert generate_config(bare)["target_layer_ids"] == [1, 10, 18, 27]
     assert releases_of(bare) == []
     assert (examples.DEMO_FOLDER / "model.safetensors").stat().st_size <= 12_000_000
+
+
+def test_numbers_written_as_text_or_with_a_point_come_out_as_transformers_takes_them(lens, drafter, target, tmp_path):
+    from transformers import Qwen3Config
+
+    scaling = {"rope_type": "yarn", "factor": "4.5", "original_max_position_embeddings": "1024"}
+    typed = {"eos_token_id": [3.0, "4"], "max_window_layers": 2.0, "initializer_range": "1", "use_cache": "true"}
+    (file := tmp_path / "typed.json").write_text(json.dumps(typed | {"rope_scaling": scaling}))
+    arguments = [drafter, "--target", target, "--config", file]
+    found = lens("check", *arguments, "--json").json["findings"]
+    assert {f["field"] for f in found if "is written as" in f["message"]} == {*typed, "rope_scaling"}
+    parsed = Qwen3Config(**lens("config", *arguments).json)
+    assert [getattr(parsed, name) for name in typed] == [[3, 4], 2, 1.0, True]
+    assert parsed.rope_parameters["factor"] == 4.5

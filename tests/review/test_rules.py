@@ -63,6 +63,8 @@ def test_the_generated_config_is_clean_for_every_engine(pair):
         ({MASK: files.TURN}, "mask_token_id", "warning", files.PADDING_ROW, "chat template uses"),
         ({MASK: files.THINK}, "mask_token_id", "warning", files.PADDING_ROW, "not a special token"),
         ({MASK: 17}, "mask_token_id", "warning", files.PADDING_ROW, "ordinary token"),
+        ({"eos_token_id": 3.0}, "eos_token_id", "error", 3, "written as 3.0"),
+        ({"attention_dropout": "0.0"}, "attention_dropout", "error", 0.0, 'written as "0.0"'),
         ({MASK: "984"}, "mask_token_id", "error", 984, 'written as "984"'),
         ({"sliding_window": 512, "layer_types": None}, "sliding_window", "warning", 512, "has no effect"),
         ({"layer_types": [SLIDING, FULL]}, "sliding_window", "error", 2048, "no sliding_window"),
