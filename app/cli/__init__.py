@@ -1,5 +1,6 @@
 """The `dflash-lens` command. Each command imports what it needs when it runs, so that the light ones stay fast."""
 
+import io
 import sys
 
 import typer
@@ -33,6 +34,8 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
         arguments = ["serve", *arguments]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has ± or ≠.
     try:
         app(arguments, prog_name="dflash-lens")
     except LensError as error:

@@ -55,7 +55,6 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     outcome = partial(
         Calibration,
         before=length_on(held_out, start),
-        searched_prompts=len(short) + len(long),
         held_out_prompts=sorted(each.index for each in held_out),
         is_estimate=request.estimate,
     )

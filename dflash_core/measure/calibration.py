@@ -52,7 +52,6 @@ class Calibration(BaseModel, frozen=True):
     after: Estimate
     """Acceptance length on the held-out prompts."""
     by_block_size: dict[int, Estimate]
-    searched_prompts: int
     held_out_prompts: list[int]
     is_estimate: bool
 

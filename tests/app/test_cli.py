@@ -78,3 +78,8 @@ def test_a_port_in_use_and_a_weak_token_are_named(lens, monkeypatch):
         assert "Address already in use" in lens("--port", taken.getsockname()[1]).err
     monkeypatch.setenv("DFLASH_LENS_TOKEN", "short")
     assert "at least 12" in lens("serve").err
+
+
+def test_a_terminal_without_unicode_gets_escapes(drafter, target):
+    done = run_lens("compare", drafter, target, PYTHONIOENCODING="ascii")
+    assert (done.returncode, "\\u2260" in done.stdout) == (0, True)
