@@ -13,7 +13,7 @@ from dflash_lens.app.widgets.text import caution, explained, remark
 
 st.title("Benchmark")
 run = run_to_show(BENCHMARK)
-with st.expander("New run", expanded=run is None), explained():
+with st.expander("New run", expanded=run is None, key=f"form_{run and run.id}"), explained():
     try:
         request, api_key = bench_form(session.current_pair())
     except IncompleteError as missing:

@@ -97,7 +97,7 @@ except InputError as error:
 run = run_to_show(CALIBRATION)
 if run and (run.drafter, run.target) != (pair.drafter.checkpoint.location, pair.target.checkpoint.location):
     run = None
-with st.expander("New calibration", expanded=run is None), explained():
+with st.expander("New calibration", expanded=run is None, key=f"form_{run and run.id}"), explained():
     form()
 if run:
     live_panel(run, draw)

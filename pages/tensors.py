@@ -69,14 +69,15 @@ else:
             ]
         download_csv(lambda: [as_cells(row) for row in rows], f"{role}-tensors.csv")
     number = st.column_config.NumberColumn
+    longest = max((len(row.name) for row in rows[:MAX_SHOWN_ROWS]), default=0)
     columns: dict[str, Any] = {
-        "name": "Name",
+        "name": st.column_config.TextColumn("Name", width=min(400, 30 + 7 * longest)),
         "shape": "Shape",
         "dtype": "Dtype",
         "count": number("Count"),
+        "parameters": number("Parameters", format="localized", width=115),
+        "size_bytes": number("Bytes", format="localized", width=115),
         "layers": "Layers",
-        "parameters": number("Parameters", format="localized"),
-        "size_bytes": number("Bytes", format="localized"),
         "part": "Part",
         **({"unpacked": "Unpacked"} if any(row.unpacked for row in rows) else {}),
     }

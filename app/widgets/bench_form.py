@@ -107,7 +107,9 @@ def _sweeps(engine: Engine, attaching: bool, prompts: int) -> dict[str, Any]:
         )
     if engine.is_server:
         why = "Several, such as 1, 4, 16, make a sweep."
-        values["concurrencies"] = fourth.text_input("Requests at once", placeholder="1", help=why)
+        values["concurrencies"] = (third if attaching else fourth).text_input(
+            "Requests at once", placeholder="1", help=why
+        )
     else:
         why = "DDTree verifies a tree of this many drafts at once. Each budget, such as 16, 64, runs beside the chain."
         values["tree_budgets"] = fourth.text_input("Tree budgets", placeholder="No tree", help=why, key="budgets")

@@ -114,7 +114,7 @@ def alternatives(pair: Pair, config: Config) -> None:
     with st.expander("Other likely values, best first"):
         name = st.selectbox("Hidden field", sorted(ranked, key=lambda name: name != "target_layer_ids"))
         for place, guess in enumerate(ranked[name] if name else []):
-            with st.container(horizontal=True, vertical_alignment="center"):
+            with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 in_use = guess.value == config[name]
                 if st.button("In use" if in_use else "Use", disabled=in_use, key=f"use_{name}_{place}", width=80):
                     _apply(config.with_values({name: guess.value}, {name: Provenance(Origin.GUESS, guess.reason)}))

@@ -4,7 +4,7 @@ import streamlit as st
 
 from dflash_core.pair.config import Config, Origin, config_of_file
 from dflash_core.pair.pair import Pair
-from dflash_core.review.finding import ALL, ERROR, NOTE, WARNING, Finding
+from dflash_core.review.finding import ALL, ENGINE_LABELS, ERROR, NOTE, WARNING, Finding
 from dflash_core.review.markdown import literal
 from dflash_core.review.review import UNPROVABLE, errors, fixed, review_config, verdicts
 from dflash_core.units import plural, shown, some
@@ -42,7 +42,7 @@ def verdict_cards(findings: list[Finding]) -> None:
     for column, verdict in zip(st.columns(3, border=True), verdicts(findings), strict=True):
         colour, icon = SEVERITY_STYLES[verdict.severity]
         column.markdown(f":small[{verdict.label}]  \n:{colour}[:material/{icon}: **{literal(verdict.summary)}**]")
-    with st.container(horizontal=True, vertical_alignment="center"):
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.caption(UNPROVABLE, width="stretch")
         link_to("Calibrate", "Calibrate")
 
@@ -70,8 +70,9 @@ def finding_list(config: Config, findings: list[Finding]) -> None:
 
 
 def _finding(config: Config, finding: Finding, key: str) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        engines = "" if finding.engines == ALL else f" Concerns: {', '.join(finding.engines)}."
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        labels = ", ".join(ENGINE_LABELS[engine] for engine in finding.engines)
+        engines = "" if finding.engines == ALL else f" Concerns: {labels}."
         st.markdown(
             f"{_badge(SEVERITY_STYLES[finding.severity], finding.severity)} **{literal(finding.field)}** "
             f"{literal(finding.message)}  \n:small[:gray[{literal(finding.consequence + engines)}]]",

@@ -13,6 +13,8 @@ from dflash_lens.app import session
 from dflash_lens.app.widgets.model_picker import open_as
 from dflash_lens.app.widgets.text import explained, progress_bar, when
 
+COLUMN_WIDTHS = {"Name": 200, "Where": 240, "SHA-256": 80}
+
 
 def library_panel() -> None:
     entries = {entry.location: entry for entry in library.library()}
@@ -31,7 +33,8 @@ def library_panel() -> None:
         }
         for entry in entries.values()
     ]
-    st.dataframe(rows, hide_index=True, column_config={"SHA-256": st.column_config.TextColumn(width="small")})
+    columns = {name: st.column_config.TextColumn(width=width) for name, width in COLUMN_WIDTHS.items()}
+    st.dataframe(rows, hide_index=True, column_config=columns)
     labels = {
         location: f"{entry.name} ({when(entry.created)}, {location[-24:]})" for location, entry in entries.items()
     }

@@ -110,6 +110,7 @@ class Transfer {
   async sendWeights() {
     this.show("busy", "Checking for room…");
     const { whole, received } = await this.call("POST", `/${this.plan.id}/reserve`);
+    this.show("busy", "Sending the weights…", 0);
     if (!whole) await this.send(this.weights, received);
     this.show("done", `${this.plan.name} is stored and verified.`);
     this.slot.announce(null);

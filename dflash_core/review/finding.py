@@ -41,6 +41,8 @@ class Finding:
     engines: tuple[str, ...] = ALL
     refused_by: tuple[str, ...] = ()
     """The engines that do not run at all with this."""
+    gist: str = ""
+    """What a verdict calls it, where the field's name would mislead."""
 
     @property
     def suggested(self) -> Any:

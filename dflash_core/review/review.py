@@ -87,7 +87,7 @@ def verdicts(findings: list[Finding]) -> list[Verdict]:
 
 def _verdict(engine: str, findings: list[Finding]) -> Verdict:
     def fields(chosen: list[Finding]) -> str:
-        return some(list(dict.fromkeys(finding.field for finding in chosen)), 3)
+        return some(list(dict.fromkeys(finding.gist or finding.field for finding in chosen)), 3)
 
     if refusals := [finding for finding in findings if engine in finding.refused_by]:
         return Verdict(engine, ERROR, f"Does not run: {fields(refusals)}")

@@ -92,4 +92,4 @@ def hybrid(s: Subject) -> Iterator[Finding]:
     if count := s.target.layer_types.count(LINEAR):
         message = f"The target is a hybrid, with {count} linear-attention layers."
         consequence = "The authors' PyTorch path cannot roll these back. The servers can."
-        yield Finding(NOTE, "layer_types", message, consequence, None, (AUTHORS,), refused_by=(AUTHORS,))
+        yield Finding(NOTE, "layer_types", message, consequence, None, (AUTHORS,), (AUTHORS,), gist="a hybrid target")
