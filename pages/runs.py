@@ -7,7 +7,7 @@ import streamlit as st
 from dflash_core.jobs import report
 from dflash_core.jobs.benchmark import BENCHMARK
 from dflash_core.jobs.results import Results
-from dflash_core.store import runs
+from dflash_core.store import library, runs
 from dflash_lens.app.charts.overlay import overlay_charts
 from dflash_lens.app.html_report import html_report
 from dflash_lens.app.navigation import link_to
@@ -29,8 +29,8 @@ def listed(run: runs.Run) -> dict[str, object]:
         "Acceptance length": figures.get("acceptance_length"),
         "Speed-up": figures.get("speedup"),
         "Tokens/s": figures.get("tokens_per_s"),
-        "Drafter": run.drafter,
-        "Target": run.target or run.facts.get("served_model"),
+        "Drafter": names.get(run.drafter or "", run.drafter),
+        "Target": names.get(run.target or "", run.target) or run.facts.get("served_model"),
     }
 
 
@@ -65,6 +65,7 @@ def exports(compared: list[Results]) -> None:
 
 st.title("Runs")
 stored = runs.recent_runs()
+names = {entry.location: f"{entry.name} ({entry.location})" for entry in library.library() if entry.is_upload}
 benchmarks = {run.id: run for run in stored if run.kind == BENCHMARK}
 if stored:
     formats = {"Acceptance length": "%.2f", "Speed-up": "%.2f×", "Tokens/s": "%.1f"}

@@ -72,12 +72,12 @@ else:
     longest = max((len(row.name) for row in rows[:MAX_SHOWN_ROWS]), default=0)
     columns: dict[str, Any] = {
         "name": st.column_config.TextColumn("Name", width=min(400, 30 + 7 * longest)),
-        "shape": "Shape",
+        "shape": st.column_config.TextColumn("Shape", width=120),
         "dtype": "Dtype",
         "count": number("Count"),
         "parameters": number("Parameters", format="localized", width=115),
         "size_bytes": number("Bytes", format="localized", width=115),
-        "layers": "Layers",
+        "layers": st.column_config.TextColumn("Layers", width=130),
         "part": "Part",
         **({"unpacked": "Unpacked"} if any(row.unpacked for row in rows) else {}),
     }

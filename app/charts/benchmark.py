@@ -19,11 +19,12 @@ def running(points: Mapping[str, list[Point]], plain: set[str], field: str, titl
     """One figure as it stood after each request. The series named in `plain` are baselines."""
     chart = figure(title, x="Requests so far")
     speculating = [name for name in points if name not in plain]
+    baselines = [name for name in points if name in plain]
     for name, series in points.items():
         known = [point for point in series if getattr(point, field) is not None]
-        style = (
-            {"color": TARGET, "symbol": "circle-open", "size": 7} if name in plain else marker(speculating.index(name))
-        )
+        style = marker((baselines if name in plain else speculating).index(name))
+        if name in plain:
+            style |= {"color": TARGET, "symbol": f"{style['symbol']}-open"}
         if known:
             chart.add_scatter(
                 x=[point.requests for point in known],

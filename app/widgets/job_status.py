@@ -62,5 +62,8 @@ def status_line(run: Run) -> None:
 
 def log_panel(run: Run) -> None:
     text = log_tail(run.id)
-    with st.expander("Log", expanded=bool(text) and run.status is Status.FAILED):
-        st.code(text or "Nothing has been logged.", language=None, height=260 if text else "content")
+    with (
+        st.expander("Log", expanded=bool(text) and run.status is Status.FAILED),
+        st.container(height=260 if text else "content", border=False, autoscroll=True),
+    ):
+        st.code(text or "Nothing has been logged.", language=None, wrap_lines=True)
