@@ -1,16 +1,16 @@
 # docker build --target gpu (the default) or --target cpu. See docs/deployment.md.
 
 FROM python:3.12.11-slim-bookworm AS cpu
-ARG UV_TORCH_BACKEND=cpu
+ARG UV_TORCH_BACKEND=cpu UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 RUN useradd --uid 10001 --create-home --home-dir /data lens
 WORKDIR /opt/dflash-lens
 COPY requirements.txt .
 RUN python3 -m venv tools \
     && tools/bin/pip install --no-cache-dir uv==0.13.15 \
     && tools/bin/uv venv --python python3 venv \
-    && tools/bin/uv pip install --python venv --no-cache --compile-bytecode -r requirements.txt
+    && tools/bin/uv pip install --python venv -r requirements.txt
 COPY . source
-RUN tools/bin/uv pip install --python venv --no-cache --compile-bytecode --no-deps ./source
+RUN tools/bin/uv pip install --python venv --no-deps ./source
 USER 10001
 ENV HOME=/data DFLASH_LENS_HOME=/data/lens
 VOLUME /data
@@ -21,13 +21,14 @@ CMD ["serve", "--host", "0.0.0.0", "--port", "8501"]
 
 # vLLM keeps the base image's Python packages, and is found on its PATH. Ours stay off that PATH.
 FROM vllm/vllm-openai:v0.33.0 AS gpu
+ARG UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 RUN useradd --uid 10001 --create-home --home-dir /data lens
 WORKDIR /opt/dflash-lens
 COPY requirements.txt .
 RUN uv venv --python python3 venv \
-    && uv pip install --python venv --no-config --no-cache --compile-bytecode -r requirements.txt
+    && uv pip install --python venv --no-config -r requirements.txt
 COPY . source
-RUN uv pip install --python venv --no-config --no-cache --compile-bytecode --no-deps ./source
+RUN uv pip install --python venv --no-config --no-deps ./source
 USER 10001
 ENV HOME=/data DFLASH_LENS_HOME=/data/lens
 VOLUME /data

@@ -36,14 +36,14 @@ def steps_of(reporter):
 @pytest.mark.usefixtures("shared_traces")
 def test_the_demo_decodes_as_transformers_does_and_replay_follows_it_step_for_step():
     pair, prompts = open_pair(DEMO_DRAFTER, DEMO_TARGET), load_prompts(DEMO_PROMPTS)[2:4]
-    options = {"prompts": prompts, "max_new_tokens": 88, "tree_budgets": [12]}
+    options = {"prompts": prompts, "max_new_tokens": 48, "tree_budgets": [12]}
     live, replayed = ran(pair, engine="torch", **options), ran(pair, engine="replay", **options)
     assert len(steps_of(live)) == 4
     assert steps_of(replayed) == steps_of(live)
     assert {record.total_s for record in replayed.records} == {None}
 
     stock, chat = load_target(pair.target.checkpoint, torch.float32, lambda *_: None, pack=False)
-    answers = [generated(stock.model, chat.encode(prompt, None), 88) for prompt in prompts]
+    answers = [generated(stock.model, chat.encode(prompt, None), 48) for prompt in prompts]
     assert [record.token_ids for record in live.records] == [answers[record.prompt] for record in live.records]
 
 

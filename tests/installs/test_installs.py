@@ -96,7 +96,7 @@ def test_the_dockerfile_is_clean_and_both_images_start_alike():
 
 @pytest.mark.parametrize("name", ["cpu", "gpu"])
 def test_an_images_steps_and_start_command(tab, tmp_path, clone, name, demo_target):
-    """On this machine's Python in place of the base image's, with the image's folders under a temporary one."""
+    """On this machine's Python in place of the base image's, under a temporary folder, and without the ARG lines."""
     context = tmp_path / "context"
     context.mkdir()
     for kept in re.findall(r"^!(.+)", (clone / ".dockerignore").read_text(), re.MULTILINE):
