@@ -28,7 +28,7 @@ test-gpu:
 # The two small packages that a machine with torch and transformers often lacks, to be copied there with the checkout.
 GPU_PYTHON_VERSION ?= 3.12
 gpu-packages:
-	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-packages --only-binary :all: \
+	$(PYTHON) -m pip install --quiet --no-warn-conflicts --upgrade --target .gpu-packages --only-binary :all: \
 		--python-version $(GPU_PYTHON_VERSION) --constraint requirements.txt pydantic platformdirs
 
 # mypy gets the two folders under the names that they are installed as.
