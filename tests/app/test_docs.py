@@ -34,10 +34,7 @@ def test_examples_run(tmp_path, shared_traces, name, language):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_sharing_example_shares(lens, tmp_path, monkeypatch):
-    served = []
-    monkeypatch.setattr("dflash_lens.app.server.run_server", lambda *arguments: served.append(arguments))
-    monkeypatch.setattr("dflash_lens.app.cli.serve._require_free", lambda *_: None)
+def test_the_sharing_example_shares(lens, tmp_path, served):
     (block,) = blocks("deployment.md", "sh")
     assert lens(*shlex.split(block.replace("/models", str(tmp_path)))[1:]).status == 0
     assert served[0][2].token and "gpu-box" in served[0][2].host_names

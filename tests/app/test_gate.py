@@ -63,10 +63,7 @@ def test_on_loopback_there_is_no_token_but_host_and_origin_are_checked():
         assert "token" not in own.log.read_text()
 
 
-def test_any_other_address_gets_a_token_and_no_folders(lens, monkeypatch, drafter):
-    served = []
-    monkeypatch.setattr("dflash_lens.app.server.run_server", lambda *arguments: served.append(arguments))
-    monkeypatch.setattr("dflash_lens.app.cli.serve._require_free", lambda *_: None)
+def test_any_other_address_gets_a_token_and_no_folders(lens, served, drafter):
     printed = lens("serve", "--host", "0.0.0.0").err
     assert f"?token={served[0][2].token}" in printed and len(served[0][2].token) >= 32
     with pytest.raises(InputError, match="allow"):

@@ -9,16 +9,14 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.engines.run import run_benchmark
 from dflash_core.jobs.calibration import calibration_of
 from dflash_core.measure.calibration import Certainty
 from dflash_core.measure.prompts import SHIPPED_PROMPTS, load_prompts
-from dflash_core.measure.request import BenchRequest
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.config import Origin
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
-from scripts.reporter import MemoryReporter
+from tests.support.in_process import ran
 
 pytestmark = pytest.mark.usefixtures("shared_traces")
 
@@ -30,17 +28,8 @@ def calibrated(lens, weights, prompts, output, *options, new_tokens=24):
 
 
 def replayed(folder, config, prompts, **options):
-    request = BenchRequest(
-        engine="replay",
-        drafter=str(folder),
-        target=DEMO_TARGET,
-        config=config.document,
-        prompts=prompts,
-        max_new_tokens=88,
-        dtype="float32",
-        **options,
-    )
-    run_benchmark(request, reporter := MemoryReporter())
+    pair = open_pair(str(folder), DEMO_TARGET)
+    reporter = ran(pair, engine="replay", config=config.document, prompts=prompts, max_new_tokens=88, **options)
     return [summary.acceptance_length.value for summary in summarise(reporter.records)]
 
 

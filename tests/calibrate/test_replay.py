@@ -7,26 +7,13 @@ from safetensors.torch import load_file, save_file
 from dflash_core.api import InputError, generate_config, open_pair
 from dflash_core.calibrate import trace
 from dflash_core.decode.load_target import load_target
-from dflash_core.engines.run import run_benchmark
 from dflash_core.jobs.benchmark import start_benchmark
 from dflash_core.jobs.ranking import ranking_request
 from dflash_core.measure.prompts import Prompt, load_prompts
-from dflash_core.measure.request import BenchRequest
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
-from scripts.reporter import MemoryReporter
+from tests.support.in_process import ran, request_for
 from tests.support.jobs import asking
 from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_spec
-
-
-def request_for(pair, **options):
-    drafter, target = pair.drafter.checkpoint.location, pair.target.checkpoint.location
-    values = {"drafter": drafter, "target": target, "config": generate_config(pair).document, "dtype": "float32"}
-    return BenchRequest(**values | options)
-
-
-def ran(pair, **options):
-    run_benchmark(request_for(pair, **options), reporter := MemoryReporter())
-    return reporter
 
 
 def steps_of(reporter):
