@@ -7,7 +7,8 @@ import pytest
 
 from dflash_core.calibrate.questions import simple
 from dflash_core.calibrate.search import Search
-from dflash_core.measure.calibration import Certainty
+from dflash_core.measure.calibration import Calibration, Certainty
+from dflash_core.measure.intervals import Estimate
 from scripts.reporter import MemoryReporter
 from tests.support.tiny import tiny_spec
 
@@ -52,3 +53,11 @@ def test_a_clear_win_replaces_what_is_stated():
 
 def test_when_all_tie_nothing_is_determined():
     assert searched({1: -1.0, 2: -1.0}, noise=0.0001)[0].certainty is Certainty.UNDETERMINED
+
+
+@pytest.mark.parametrize(("after", "is_unsure"), [(Estimate(1.44, 3.83), True), (Estimate(1.03, 0.2), False)])
+def test_a_refusal_says_when_its_interval_leaves_it_unsure(after, is_unsure):
+    nothing = {"values": {}, "results": [], "by_block_size": {}}
+    found = Calibration(before=after, after=after, held_out_prompts=[0, 1], is_estimate=False, **nothing)
+    assert not found.is_trusted
+    assert ("leave this unsure" in found.verdict) == is_unsure
