@@ -127,7 +127,7 @@ _ALL = (
     _nested("sample_from_anchor", flag, "Whether each slot predicts the next position, not its own.", False),
     _nested("attention_value_scale", positive, "Multiplies the attention values.", 1),
     Field("is_neox_style", flag, "Whether RoPE pairs the two halves of a head, not neighbours.", True, optional=True),
-    # Drafting uses none of the rest, but transformers refuses a file that gives one of them the wrong type.
+    # We never add the rest, but transformers refuses a file that gives one of them the wrong type.
     Field("max_window_layers", whole, "Without layer_types, the first layer that slides.", optional=True),
     Field("bos_token_id", whole, "The token that starts a text.", optional=True),
     Field("eos_token_id", whole_or_list, "The token or tokens that end a text.", optional=True),

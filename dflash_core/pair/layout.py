@@ -44,8 +44,9 @@ def read_stated(document: dict[str, Any]) -> Stated:
     rope = document.get("rope_scaling") or document.get("rope_parameters") or {}
     if scaling := scaling_of(rope):
         stated.values["rope_scaling"] = scaling
-        for key in (key for key in scaling if key != "rope_type" and rope[key] != scaling[key]):
-            stated.mistyped["rope_scaling"] = f"RoPE's {key} is written as {shown(rope[key])}, not as a number."
+        for key, value in scaling.items():
+            if key != "rope_type" and rope[key] != value:
+                stated.mistyped["rope_scaling"] = f"RoPE's {key} is written as {shown(rope[key])}, not as a number."
     for name in ("dflash_config", "rope_parameters"):
         if not isinstance(document.get(name), dict | None):
             stated.unreadable[name] = f"{name} is {shown(document[name])}, but must be an object, {{...}}."
