@@ -39,9 +39,6 @@ class PreallocatedLayer(DynamicLayer):
     def get_seq_length(self) -> int:
         return self.length
 
-    def crop(self, tokens_to_remove: int) -> None:
-        self.length -= abs(tokens_to_remove)
-
     def gather(self, start: int, positions: Tensor) -> None:
         """Move the entries at `positions` to stand in a row from `start`."""
         positions = positions.to(self.keys.device)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 from transformers.activations import ACT2FN
 
+from dflash_core.decode.attention import grouped_attention
 from dflash_core.decode.dflash2 import BlockConvolution, Selector, convolve
 from dflash_core.decode.rotary import Rotary, Rotation
 from dflash_core.pair.spec import DrafterSpec, LayerMask
@@ -72,7 +72,7 @@ class Attention(nn.Module):
         batch = (max(len(x), len(keys)), -1, -1, -1)
         keys = torch.cat([keys.expand(batch), own_keys.expand(batch)], dim=2)
         values = torch.cat([values.expand(batch), own_values.expand(batch)], dim=2)
-        mixed = scaled_dot_product_attention(queries.expand(batch), keys, values, visible, enable_gqa=True)
+        mixed = grouped_attention(queries.expand(batch), keys, values, visible)
         out: Tensor = self.o_proj(mixed.transpose(1, 2).flatten(2))
         return out
 

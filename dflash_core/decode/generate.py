@@ -11,9 +11,8 @@ from dflash_core.decode.proposer import DraftState, Proposer
 from dflash_core.decode.sampling import Chooser
 from dflash_core.decode.target import TargetModel, TargetState
 from dflash_core.decode.tree import Tree, chain
-from dflash_core.errors import InputError, RunError
+from dflash_core.errors import RunError
 from dflash_core.measure.request import Sampling
-from dflash_core.pair.spec import LINEAR
 
 
 class Step(NamedTuple):
@@ -40,13 +39,8 @@ class Decoder:
         capacity = len(prompt) + limit + 1
         if speculation:
             taps = speculation.proposer.drafter.spec.target_layer_ids
-            self.state = TargetState(target, capacity + speculation.tree_budget, taps, speculation.drafts)
+            self.state = TargetState(target, capacity + speculation.tree_budget, taps)
             self.context = DraftState(speculation.proposer, capacity)
-            if speculation.tree_budget and LINEAR in self.state.kinds:
-                raise InputError(
-                    f"A tree cannot be verified on {target.config.model_type}: its linear-attention layers cannot "
-                    "branch. The replay engine gives a tree's acceptance for it."
-                )
         else:
             self.state = TargetState(target, capacity)
         self.choose = Chooser(sampling, limit + 1, target.device)
@@ -73,10 +67,7 @@ class Decoder:
 
     def _step(self) -> Step:
         tree, drafter_is_sound = self._draft()
-        if self.speculation and self.speculation.tree_budget:
-            logits, taps = self.state.score_tree(tree.tokens, tree.depths, tree.ancestry)
-        else:
-            logits, taps = self.state.score(tree.tokens)
+        logits, taps = self.state.score(tree)
         choices = self.choose(logits, self.produced + tree.depths)
 
         # The step's one trip to the host.
@@ -87,10 +78,10 @@ class Decoder:
         _require(drafter_ok, "drafter", logits)
         path = [node for node, choice in enumerate(nodes) if choice >= 0]
 
-        self.state.keep(len(nodes), path)
+        kept = self.state.keep(path)
         self.anchor = choices[path[-1] : path[-1] + 1]
         if taps is not None:
-            self.context.extend(taps[: len(path)] if path[-1] == len(path) - 1 else taps[path])
+            self.context.extend(taps[kept])
         return Step(until_stop([nodes[node] for node in path], self.target.stop_tokens), drafted=len(nodes) - 1)
 
     def _draft(self) -> tuple[Tree, Tensor]:

@@ -2,19 +2,22 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from dflash_core.decode.attention import sharing_key_heads
 from dflash_core.decode.buffers import PreallocatedLayer
+from dflash_core.decode.hybrid import RecurrentLayers, take_over
+from dflash_core.decode.tree import Tree
 from dflash_core.errors import InputError
 from dflash_core.pair.spec import FULL, LINEAR, SLIDING
 
-# Hybrids whose recurrent state the tests show to roll back exactly.
+# The hybrids whose linear-attention layers hybrid.py can stand in for.
 HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text")
 
 
@@ -31,9 +34,6 @@ def check_rollback(config: Any) -> list[str]:
     for layer in DynamicCache(config=config).layers:
         kind = {"DynamicLayer": FULL, "DynamicSlidingWindowLayer": SLIDING}.get(type(layer).__name__)
         if kind is None and text.model_type in HYBRIDS:
-            recording = getattr(layer, "activate_past_recording", None)
-            if not recording or "recurrent_states_to_keep" not in inspect.signature(recording).parameters:
-                raise InputError(f"{refusal} with this transformers, which cannot roll them back. Upgrade it to 5.27.")
             kind = LINEAR
         if kind is None or getattr(text, "attention_chunk_size", None):
             raise InputError(
@@ -54,6 +54,10 @@ class TargetModel:
         self.device = self.embedding.device
         parameters = inspect.signature(model.forward).parameters
         self._cache_argument = "cache" if "cache" in parameters else "past_key_values"
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        return check_rollback(self.model.config)
 
     def forward(self, tokens: Tensor, cache: Any, taps: Sequence[int], **options: Any) -> Scores:
         options |= {self._cache_argument: cache, "use_cache": cache is not None}
@@ -88,36 +92,46 @@ def _decoder_layers(model: Any, count: int) -> Any:
 
 
 class TargetState:
-    """One sequence's cache. `drafts` is the most tokens that one rollback may have to undo."""
+    """One sequence's cache. After `prefill`, each `score` is followed by one `keep`."""
 
-    def __init__(self, target: TargetModel, capacity: int, taps: Sequence[int] = (), drafts: int = 0) -> None:
-        self.target, self.taps, self.drafts, self.length = target, taps, drafts, 0
+    def __init__(self, target: TargetModel, capacity: int, taps: Sequence[int] = ()) -> None:
+        self.target, self.taps, self.length = target, taps, 0
         self.cache: Any = DynamicCache(config=target.model.config)
-        self.kinds = check_rollback(target.model.config) if drafts else []
-        for i, layer in enumerate(self.cache.layers):
-            if type(layer).__name__ in ("DynamicLayer", "DynamicSlidingWindowLayer"):
-                self.cache.layers[i] = PreallocatedLayer(capacity, getattr(layer, "sliding_window", None))
+        self.attention: list[PreallocatedLayer] = []
+        self.recurrent: list[RecurrentLayers] = []
+        for i, (kind, layer) in enumerate(zip(target.kinds, self.cache.layers, strict=True)):
+            if kind != LINEAR:
+                self.attention.append(PreallocatedLayer(capacity, getattr(layer, "sliding_window", None)))
+                self.cache.layers[i] = self.attention[-1]
 
     def prefill(self, tokens: Tensor) -> Scores:
         """Logits of the last position only."""
-        scores = self._forward(tokens, logits_to_keep=1)
-        if LINEAR in self.kinds:
-            # Without the argument, a crop silently restores the state from before the whole block.
-            self.cache.activate_past_recording(recurrent_states_to_keep=self.drafts)
+        scores = self.target.forward(tokens, self.cache, self.taps, logits_to_keep=1)
+        self.length = len(tokens)
+        if LINEAR in self.target.kinds:
+            self.recurrent = take_over(self.target.layers, self.cache.layers)
         return Scores(scores.logits[-1:], scores.taps)
 
-    def score(self, tokens: Tensor) -> Scores:
-        return self._forward(tokens)
+    def score(self, tree: Tree) -> Scores:
+        """Each node stands at its depth, and sees the past and its own line."""
+        positions, options = self.length + tree.depths, {}
+        if self.recurrent or not tree.is_chain:
+            options["position_ids"] = positions[None]
+        if not tree.is_chain:
+            options["attention_mask"] = self._tree_masks(positions, tree.ancestry)
+        with ExitStack() as stack:
+            stack.enter_context(sharing_key_heads())
+            for group in self.recurrent:
+                stack.enter_context(group.scoring(tree if len(tree.tokens) > 1 else None))
+            return self.target.forward(tree.tokens, self.cache, self.taps, **options)
 
-    def score_tree(self, tokens: Tensor, depths: Tensor, ancestry: Tensor) -> Scores:
-        """Each node stands at its depth and sees the past and its own line of `ancestry` [nodes, nodes]."""
-        positions = self.length + depths
+    def _tree_masks(self, positions: Tensor, ancestry: Tensor) -> Any:
+        """A model with several kinds of layer takes a mask for each kind."""
         masks = {
-            kind: self._tree_mask(layer, positions, ancestry)
-            for kind, layer in dict(zip(self.kinds, self.cache.layers, strict=True)).items()
+            kind: None if kind == LINEAR else self._tree_mask(layer, positions, ancestry)
+            for kind, layer in dict(zip(self.target.kinds, self.cache.layers, strict=True)).items()
         }
-        mask = masks if len(masks) > 1 else next(iter(masks.values()))
-        return self._forward(tokens, attention_mask=mask, position_ids=positions[None])
+        return masks if len(masks) > 1 else next(iter(masks.values()))
 
     def _tree_mask(self, layer: PreallocatedLayer, positions: Tensor, ancestry: Tensor) -> Tensor:
         past = torch.arange(layer.first_visible, self.length, device=positions.device)
@@ -127,18 +141,16 @@ class TargetState:
         dtype = self.target.embedding.dtype
         return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)[None, None]
 
-    def _forward(self, tokens: Tensor, **options: Any) -> Scores:
-        scores = self.target.forward(tokens, self.cache, self.taps, **options)
-        self.length += len(tokens)
-        return scores
-
-    def keep(self, scored: int, path: list[int]) -> None:
-        """Of the `scored` tokens just scored, keep those at `path` and forget the rest."""
-        start = self.length - scored
-        if path[-1] != len(path) - 1:
-            nodes = torch.tensor(path, device=self.target.device) + start
-            for layer in self.cache.layers:
-                layer.gather(start, nodes)
-        self.length = start + len(path)
-        if self.drafts:
-            self.cache.crop(len(path) - scored)  # Even by 0: that is what clears a hybrid's recorded states.
+    def keep(self, path: list[int]) -> Tensor:
+        """Of the nodes just scored, keep those at `path` and forget the rest. Returns `path` on the device."""
+        device, is_in_a_row = self.target.device, path[-1] == len(path) - 1
+        nodes = torch.arange(len(path), device=device) if is_in_a_row else torch.tensor(path, device=device)
+        for group in self.recurrent:
+            group.keep(nodes)
+        positions = self.length + nodes
+        for layer in self.attention:
+            if not is_in_a_row:
+                layer.gather(self.length, positions)
+            layer.length = self.length + len(path)
+        self.length += len(path)
+        return nodes

@@ -14,6 +14,7 @@ class Tree:
     parents: Tensor
     depths: Tensor
     ancestry: Tensor  # [nodes, nodes]: whether the column is the row itself or one of its ancestors
+    is_chain: bool = False
 
     def accepted(self, choices: Tensor) -> Tensor:
         """[nodes]: a draft stands if it, and each draft before it, is what the target chose after its parent."""
@@ -23,7 +24,7 @@ class Tree:
 
 def chain(anchor: Tensor, drafts: Tensor) -> Tree:
     depths = torch.arange(len(drafts) + 1, device=anchor.device)
-    return Tree(torch.cat([anchor, drafts]), (depths - 1).clamp(min=0), depths, depths[:, None] >= depths)
+    return Tree(torch.cat([anchor, drafts]), (depths - 1).clamp(min=0), depths, depths[:, None] >= depths, True)
 
 
 def best_tree(anchor: Tensor, log_probs: Tensor, token_ids: Tensor | None, budget: int) -> Tree:

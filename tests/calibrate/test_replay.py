@@ -13,7 +13,7 @@ from dflash_core.measure.prompts import Prompt, load_prompts
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from tests.support.in_process import ran, request_for
 from tests.support.jobs import asking
-from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_spec
+from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_pair, tiny_spec
 
 
 def steps_of(reporter):
@@ -55,19 +55,18 @@ def test_checkpoints_are_ranked_and_a_new_bare_one_joins_under_the_same_config(l
 
 @pytest.fixture
 def hybrid(tmp_path):
-    save_file(random_weights(tiny_spec()), drafter := tmp_path / "drafter.safetensors")
-    return open_pair(str(drafter), str(save_target(tiny_model("qwen3.5"), tmp_path / "target")))
+    return tiny_pair(tmp_path, "qwen3.5")
 
 
 TINY = {"prompts": asking("5 9 2 7", "1 8", "44 3 60"), "max_new_tokens": 30, "draft_lengths": [3]}
 
 
-def test_a_hybrid_gets_its_tree_figure_from_replay_alone(hybrid):
-    with pytest.raises(InputError, match="replay engine gives"):
-        ran(hybrid, engine="torch", tree_budgets=[60], **TINY)
+@pytest.mark.parametrize("family", ["qwen3.5", "qwen3.5 moe"])
+def test_a_live_tree_on_a_hybrid_takes_replays_steps(family, tmp_path):
+    hybrid = tiny_pair(tmp_path, family)
     replayed = steps_of(ran(hybrid, engine="replay", tree_budgets=[60], **TINY))
+    assert replayed == steps_of(ran(hybrid, engine="torch", tree_budgets=[60], **TINY))
     chains = {key: steps for key, steps in replayed.items() if not key[0].tree_budget}
-    assert chains == steps_of(ran(hybrid, engine="torch", **TINY))
     accepted = [sum(a.accepted for _, a in each.values()) for each in (chains, replayed)]
     assert accepted[1] - accepted[0] > accepted[0]
 

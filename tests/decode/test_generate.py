@@ -5,20 +5,17 @@ from typing import Any
 
 import pytest
 import torch
-from transformers import Cache
 
 from dflash_core.decode.generate import Decoder, Speculation
 from dflash_core.decode.packed import pack_linears
 from dflash_core.decode.proposer import Proposer
-from dflash_core.decode.target import TargetModel, TargetState
+from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import Tree, chain
-from dflash_core.errors import InputError, RunError
+from dflash_core.errors import RunError
 from tests.support.tiny import (
-    ATTENTION_FAMILIES,
     BLOCK,
     FAMILIES,
     GREEDY,
-    HYBRID_FAMILIES,
     VOCABULARY,
     WINDOW,
     decoded,
@@ -96,9 +93,8 @@ def test_plain_decoding_and_a_useless_drafter_give_what_generate_gives(family):
     assert decoded(target, PROMPT, LIMIT, Speculation(tiny_proposer(target), DRAFTS)) == answer
 
 
-@pytest.mark.parametrize(
-    ("family", "tree"), [(family, False) for family in FAMILIES] + [(family, True) for family in ATTENTION_FAMILIES]
-)
+@pytest.mark.parametrize("tree", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_every_accept_count_rolls_back_exactly(family, tree):
     steps, error = forced(family, EVERY_COUNT, tree)
     assert tokens_of(steps) == truth(family)[0]
@@ -106,27 +102,8 @@ def test_every_accept_count_rolls_back_exactly(family, tree):
     assert error < TOLERANCE
 
 
-@pytest.mark.parametrize("family", HYBRID_FAMILIES)
-def test_the_bare_rollback_call_would_be_caught(family, monkeypatch):
-    """After one rejection it silently restores the state from before the whole block."""
-    answer, logits, _ = truth(family)
-
-    def error_after_a_rollback():
-        state = TargetState(TargetModel(tiny_model(family)), LIMIT, drafts=DRAFTS)
-        state.prefill(torch.tensor(PROMPT))
-        state.score(torch.tensor(answer[:BLOCK]))
-        state.keep(BLOCK, list(range(DRAFTS)))
-        return (state.score(torch.tensor(answer[DRAFTS:BLOCK])).logits[0] - logits[DRAFTS]).abs().max()
-
-    assert error_after_a_rollback() < TOLERANCE
-    activate = Cache.activate_past_recording
-    monkeypatch.setattr(Cache, "activate_past_recording", lambda cache, **_: activate(cache))
-    assert error_after_a_rollback() > 50 * TOLERANCE
-
-
-@pytest.mark.parametrize(
-    ("family", "tree"), [(family, False) for family in FAMILIES] + [(family, True) for family in ATTENTION_FAMILIES]
-)
+@pytest.mark.parametrize("tree", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_stop_token_inside_a_block_ends_the_answer(family, tree):
     answer = truth(family)[0]
     stop = next(t for i, t in enumerate(answer) if i > BLOCK and i % BLOCK in (1, 2, 3) and answer.index(t) == i)
@@ -135,7 +112,7 @@ def test_a_stop_token_inside_a_block_ends_the_answer(family, tree):
     assert len(steps[-1].tokens) < BLOCK
 
 
-@pytest.mark.parametrize("family", ATTENTION_FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_real_tree_and_a_prompt_longer_than_the_window(family):
     target, prompt = TargetModel(tiny_model(family)), list(range(10, 10 + 3 * WINDOW))
     speculation = Speculation(tiny_proposer(target), DRAFTS, tree_budget=60)
@@ -149,12 +126,6 @@ def test_the_limit_is_kept(limit):
     target, answer = TargetModel(tiny_model()), truth("llama")[0]
     oracle = Oracle(**vars(tiny_proposer(target)), ahead=list(answer), counts=cycle([DRAFTS]))
     assert decoded(target, PROMPT, limit, Speculation(oracle, DRAFTS)) == answer[:limit]
-
-
-def test_a_hybrid_refuses_a_tree_and_points_to_replay():
-    target = TargetModel(tiny_model("qwen3.5"))
-    with pytest.raises(InputError, match=r"qwen3_5_text.*replay"):
-        decoded(target, PROMPT, LIMIT, Speculation(tiny_proposer(target), DRAFTS, tree_budget=8))
 
 
 @pytest.mark.parametrize("budget", [0, 8])

@@ -2,8 +2,10 @@
 
 import torch
 import transformers
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from dflash_core.api import open_pair
 from dflash_core.decode.drafter import Drafter
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
@@ -119,3 +121,9 @@ def save_target(model, folder):
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
     model.save_pretrained(folder)
     return folder
+
+
+def tiny_pair(folder, family):
+    """A bare drafter and its target, as files."""
+    save_file(random_weights(tiny_spec()), drafter := folder / "drafter.safetensors")
+    return open_pair(str(drafter), str(save_target(tiny_model(family), folder / "target")))
