@@ -1,13 +1,22 @@
 """Checkpoints on the Hugging Face Hub. Only headers and small files move until a job needs the weights."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import httpx2
-from huggingface_hub import HfApi, RepoFile, errors, get_session, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    RepoFile,
+    errors,
+    get_hf_file_metadata,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, tqdm  # type: ignore[attr-defined]
 
 from dflash_core.checkpoint.assemble import assemble
@@ -60,16 +69,25 @@ def _asking(hub_id: HubId) -> Iterator[None]:
 
 
 class HubFiles:
-    """One folder of a repository."""
+    """One folder of a repository, at one commit: a push meanwhile cannot mix old files with new ones."""
 
     local_folder = None
 
     def __init__(self, hub_id: HubId, folder: PurePosixPath) -> None:
-        self.hub_id, self.folder = hub_id, folder
+        self.hub_id, self.folder, self.revision = hub_id, folder, hub_id.revision
         with _asking(hub_id):
-            inside = str(folder) if folder.parts else None
-            entries = list(HfApi().list_repo_tree(hub_id.repo, inside, revision=hub_id.revision))
-        self._sizes = {PurePosixPath(e.path).name: e.size for e in entries if isinstance(e, RepoFile)}
+            self._sizes = self._listing()
+            if self._sizes:
+                self.revision = get_hf_file_metadata(self._url(min(self._sizes))).commit_hash or self.revision
+                self._sizes = self._listing()
+
+    def _listing(self) -> dict[str, int]:
+        inside = str(self.folder) if self.folder.parts else None
+        entries = HfApi().list_repo_tree(self.hub_id.repo, inside, revision=self.revision)
+        return {PurePosixPath(entry.path).name: entry.size for entry in entries if isinstance(entry, RepoFile)}
+
+    def _url(self, name: str) -> str:
+        return hf_hub_url(self.hub_id.repo, str(self.folder / name), revision=self.revision)
 
     @property
     def sizes(self) -> Mapping[str, int]:
@@ -78,7 +96,7 @@ class HubFiles:
     def read(self, name: str, start: int, length: int) -> bytes:
         if not length:
             return b""
-        url = hf_hub_url(self.hub_id.repo, str(self.folder / name), revision=self.hub_id.revision)
+        url = self._url(name)
         headers = {**build_hf_headers(), "Range": f"bytes={start}-{start + length - 1}"}
         with (
             _asking(self.hub_id),
@@ -97,24 +115,42 @@ class HubFiles:
         return None
 
     def fetch(self, names: list[str], progress: Progress) -> Path:
-        total, finished = sum(self._sizes[name] for name in names), 0
+        total, finished, shown = sum(self._sizes[name] for name in names), 0, 0
         label = f"Downloading {self.hub_id.repo} ({human_bytes(total)})"
 
         class Bar(tqdm):
+            """One file may have several, such as Xet's for transfer and for writing, or a new one after a retry."""
+
             def __init__(self, *args: Any, **options: Any) -> None:
                 self.received = options.get("initial", 0)
                 super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
             def update(self, n: float | None = 1) -> None:
+                nonlocal shown
                 self.received += n or 0
-                progress(label, min(1.0, (finished + self.received) / total))
+                shown = max(shown, finished + min(self.received, size))
+                progress(label, shown / max(1, total))
 
         for name in names:
+            size = self._sizes[name]
             with _asking(self.hub_id):
-                inside = str(self.folder / name)
-                path = hf_hub_download(self.hub_id.repo, inside, revision=self.hub_id.revision, tqdm_class=Bar)
-            finished += self._sizes[name]
+                path = hf_hub_download(
+                    self.hub_id.repo, str(self.folder / name), revision=self.revision, tqdm_class=Bar
+                )
+            finished += size
+        self._remember_branch(Path(path).parents[len(self.folder.parts)])
         return Path(path).parent
+
+    def _remember_branch(self, snapshot: Path) -> None:
+        """The cache finds a model offline by its branch, which a download by commit does not record."""
+        branch = self.hub_id.revision or "main"
+        if branch != snapshot.name and ".." not in branch:
+            with suppress(OSError):  # A cache may be read-only.
+                (ref := snapshot.parent.with_name("refs") / branch.lstrip("/")).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                if not ref.is_file() or ref.read_text() != snapshot.name:
+                    ref.write_text(snapshot.name)
 
 
 def open_hub(hub_id: HubId) -> Checkpoint:

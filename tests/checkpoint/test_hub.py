@@ -1,12 +1,16 @@
 import json
+import os
+import subprocess
+import sys
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from dflash_core.checkpoint.hub_id import HubId, parse_hub_id
-from tests.support.files import drafter_shapes, make_drafter
-from tests.support.hub import TOKEN, hub_handler
+from tests.support.files import drafter_shapes, make_drafter, write_shards
+from tests.support.hub import COMMIT, TOKEN, hub_handler
 from tests.support.local import run_lens, serving
 
 
@@ -64,3 +68,24 @@ def test_the_token_is_honoured_and_never_kept(hub, target, tmp_path, home):
     assert done.returncode == 0, done.stderr
     written = [path.read_bytes() for path in (*home.rglob("*"), *tmp_path.rglob("*")) if path.is_file()]
     assert not any(TOKEN.encode() in data for data in (*written, done.stdout.encode(), done.stderr.encode()))
+
+
+FETCH = """
+import json
+from dflash_core.pair.pair import open_model
+
+shares = []
+print(json.dumps([str(open_model("lab/drafter").fetch(lambda _, share: shares.append(share))), shares]))
+"""
+
+
+def test_a_download_stays_on_its_commit_through_a_push_and_is_found_offline(tmp_path):
+    first, pushed = (write_shards(tmp_path / name, drafter_shapes(n), 3) for name, n in (("first", 8), ("pushed", 2)))
+    with serving(hub_handler({"lab/drafter": first}, Counter(), pushed)) as url:
+        settings = {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
+        folder, shares = json.loads(subprocess.check_output([sys.executable, "-c", FETCH], env=os.environ | settings))
+    assert Path(folder).name == COMMIT
+    assert all((Path(folder) / path.name).read_bytes() == path.read_bytes() for path in first.glob("*.safetensors"))
+    assert shares == sorted(shares) and len(set(shares)) >= 3 and shares[-1] == 1
+    offline = run_lens("inspect", "lab/drafter:model.safetensors.index.json", **settings | {"HF_HUB_OFFLINE": "1"})
+    assert offline.returncode == 0, offline.stderr

@@ -6,12 +6,15 @@ import re
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
-COMMIT = "a" * 40
+COMMIT, LATER_COMMIT = "a" * 40, "b" * 40
 TOKEN = "hf_a_secret_for_the_test"
 
 
-def hub_handler(repositories, sent):
-    """`repositories` maps `owner/name` to a folder. `sent` counts the bytes that went out, by file name."""
+def hub_handler(repositories, sent, pushed=None):
+    """`repositories` maps `owner/name` to a folder. `sent` counts the bytes that went out, by file name.
+
+    Once any have, the branches move on to a commit with the files of the `pushed` folder.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -22,7 +25,8 @@ def hub_handler(repositories, sent):
                 return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
             if revision not in ("main", "v2", COMMIT):
                 return self.answer(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
-            folder = repositories[repository]
+            has_moved = pushed and sent.total() and revision != COMMIT
+            folder, commit = (pushed, LATER_COMMIT) if has_moved else (repositories[repository], COMMIT)
             if verb == "tree":
                 files = [
                     {"type": "file", "path": p.name, "size": p.stat().st_size, "oid": "0"} for p in folder.iterdir()
@@ -31,7 +35,7 @@ def hub_handler(repositories, sent):
             if "gated" in repository and self.headers["Authorization"] != f"Bearer {TOKEN}":
                 return self.answer(401, b"{}", {"X-Error-Code": "GatedRepo"})
             data = (folder / name).read_bytes()
-            headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
+            headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
             if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
                 data = data[int(span[1]) : int(span[2]) + 1]
             sent[name] += len(data) if self.command == "GET" else 0
