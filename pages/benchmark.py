@@ -9,6 +9,7 @@ from dflash_lens.app.widgets.bench_form import IncompleteError, bench_form
 from dflash_lens.app.widgets.bench_results import results_panel
 from dflash_lens.app.widgets.job_form import warn_if_busy
 from dflash_lens.app.widgets.job_status import live_panel, run_to_show, watch
+from dflash_lens.app.widgets.memory_plan import checked_for_memory
 from dflash_lens.app.widgets.text import caution, explained, remark
 
 st.title("Benchmark")
@@ -23,8 +24,9 @@ with st.expander("New run", expanded=run is None, key=f"form_{run and run.id}"),
             caution(request.restart_warning)
         if not request.urls:
             warn_if_busy(request.gpus)
-        if st.button("Start", type="primary", icon=":material/play_arrow:"):
-            watch(BENCHMARK, start_benchmark(request, api_key))
+        checked = request if request.urls else checked_for_memory(request, "bench")
+        if st.button("Start", type="primary", icon=":material/play_arrow:", disabled=not checked) and checked:
+            watch(BENCHMARK, start_benchmark(checked, api_key))
             st.rerun()
 if run:
     live_panel(run, results_panel)

@@ -3,7 +3,13 @@
 import streamlit as st
 
 from dflash_core.errors import InputError
-from dflash_core.jobs.calibration import CALIBRATION, calibration_of, start_calibration, starting_point
+from dflash_core.jobs.calibration import (
+    CALIBRATION,
+    calibration_of,
+    calibration_request,
+    start_calibration,
+    starting_point,
+)
 from dflash_core.measure.calibration import Calibration, Certainty
 from dflash_core.measure.request import DEFAULT_NEW_TOKENS
 from dflash_core.review.markdown import literal
@@ -18,6 +24,7 @@ from dflash_lens.app.navigation import page
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input, warn_if_busy
 from dflash_lens.app.widgets.job_status import live_panel, log_panel, run_to_show, status_line, watch
+from dflash_lens.app.widgets.memory_plan import checked_for_memory
 from dflash_lens.app.widgets.text import explained, problem, remark, text_table
 
 BADGES = {
@@ -42,11 +49,14 @@ def form() -> None:
             clear_traces()
             st.rerun()
     warn_if_busy(options["gpus"])
-    if st.button("Start", type="primary", icon=":material/play_arrow:", disabled=not prompts):
-        watch(
-            CALIBRATION,
-            start_calibration(pair, start, prompts=prompts, max_new_tokens=new_tokens, estimate=estimate, **options),
+    request = None
+    if prompts:
+        asked = calibration_request(
+            pair, start, prompts=prompts, max_new_tokens=new_tokens, estimate=estimate, **options
         )
+        request = checked_for_memory(asked, "calibration")
+    if st.button("Start", type="primary", icon=":material/play_arrow:", disabled=not request) and request:
+        watch(CALIBRATION, start_calibration(request))
         st.rerun()
 
 

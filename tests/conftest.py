@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from dflash_core.pair.examples import DEMO_TARGET
+from dflash_core.pair.examples import DEMO_TARGET, SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.pair.pair import open_model
 from dflash_lens.app.cli import main
 from scripts.browser import PLAIN_HOST, browser_path, chromium, laptop
-from tests.support.files import make_drafter, make_target
+from tests.support.files import make_drafter, make_target, write_example
+from tests.support.nvml import pynvml
 
+collect_ignore = ["gpu"]  # `make test-gpu` runs those.
 ROOT = Path(__file__).parent.parent
 OWN_URL = rf"(blob:|data:|file:|http://(127\.0\.0\.1|{PLAIN_HOST}):)"
 
@@ -41,6 +44,40 @@ def drafter(tmp_path):
 @pytest.fixture
 def target(tmp_path):
     return make_target(tmp_path / "target")
+
+
+@pytest.fixture
+def large_pair(tmp_path):
+    """Qwen3.6-27B's drafter and target, as full-size sparse files."""
+    return write_example(SHAPES_DRAFTER, tmp_path / "drafter-27b"), write_example(SHAPES_TARGET, tmp_path / "27b")
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Call it with cards, and NVML shows them here and in child processes. CUDA finds none by their made-up ids."""
+
+    def show(*cards):
+        usual = {"gib": 80, "used_gib": 0}
+        described = [usual | {"name": f"Card {index}"} | card for index, card in enumerate(cards)]
+        monkeypatch.setenv(pynvml.CARDS, json.dumps(described))
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(f"GPU-{index}abc" for index in range(len(cards))))
+
+    monkeypatch.setattr("dflash_core.measure.gpus.pynvml", pynvml)
+    monkeypatch.setenv("PYTHONPATH", str(Path(pynvml.__file__).parent))
+    show()
+    return show
+
+
+@pytest.fixture
+def starts(tmp_path, monkeypatch):
+    """Both servers' commands run a stand-in. Call it for what each start was given."""
+    path = tmp_path / "starts.jsonl"
+    path.touch()
+    monkeypatch.setenv("STUB_STARTS", str(path))
+    command = shlex.join(["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "tests.support.engine"])
+    for engine in ("VLLM", "SGLANG"):
+        monkeypatch.setenv(f"DFLASH_LENS_{engine}_COMMAND", command)
+    return lambda: [json.loads(line) for line in path.read_text().splitlines()]
 
 
 @dataclass

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from dflash_core.errors import InputError, LensError
-from dflash_lens.app.cli import bench, calibrate, configs, models, serve
+from dflash_lens.app.cli import bench, calibrate, configs, models, plan, serve
 from dflash_lens.app.cli.output import say
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     configs.check,
     models.compare,
     configs.export,
+    plan.plan,
     calibrate.calibrate,
     calibrate.traces,
     bench.bench,

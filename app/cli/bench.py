@@ -41,6 +41,7 @@ def bench(
     dtype: options.DtypeName = "auto",
     estimate: options.Estimate = False,
     gpu: options.Gpus = None,
+    skip_memory_check: options.SkipMemoryCheck = False,
     url: Annotated[str | None, Option(help=f"Attach to a running server. Its key goes in {API_KEY}.")] = None,
     baseline_url: Annotated[str | None, Option(help="A running server without speculation.")] = None,
     concurrency: Annotated[Many, Option(metavar="N,...", help="Requests at once, to sweep (servers).")] = None,
@@ -88,6 +89,7 @@ def bench(
         dtype=dtype,
         estimate=estimate,
         gpus=numbers(gpu, "--gpu"),
+        skip_memory_check=skip_memory_check,
         url=url,
         baseline_url=baseline_url,
         concurrencies=numbers(concurrency, "--concurrency") or [1],
@@ -108,12 +110,13 @@ def bench(
         if not pair or not config:
             raise InputError("--beside needs a drafter and a target to replay.")
         request = replay_beside(beside, pair, config)
+        request = request.model_copy(update={"skip_memory_check": request.skip_memory_check or skip_memory_check})
     for warning in (request.restart_warning, None if url else busy_warning(request.gpus)):
         if warning:
             say(f"note: {warning}")
     run = follow(start_benchmark(request, os.environ.get(API_KEY, "")))
     results = load_results(run.id)
-    for remark in results.remarks:
+    for remark in results.advice:
         say(f"note: {remark}")
     if as_json and not run.facts.get("bad_input"):
         show_json(report.as_json(results, records=False))

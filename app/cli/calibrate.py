@@ -26,10 +26,11 @@ def calibrate(
     dtype: options.DtypeName = "auto",
     estimate: options.Estimate = False,
     gpu: options.Gpus = None,
+    skip_memory_check: options.SkipMemoryCheck = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Recover hidden settings by measurement. Exits with 1, and gives no config, if the drafter drafts poorly."""
-    from dflash_core.jobs.calibration import calibration_of, start_calibration, starting_point
+    from dflash_core.jobs.calibration import calibration_of, calibration_request, start_calibration, starting_point
     from dflash_core.measure.request import DEFAULT_NEW_TOKENS
     from dflash_lens.app.cli.following import follow, require_finished
 
@@ -39,18 +40,18 @@ def calibrate(
         raise InputError(f"{path} cannot be written: name a file in a folder that exists.")
     pair = options.load_pair(drafter, target, config_file, bare)
     start = starting_point(pair, options.load_config(pair, settings))
-    run = follow(
-        start_calibration(
-            pair,
-            start,
-            prompts=options.load_prompts_or_default(prompts, pair, limit),
-            max_new_tokens=DEFAULT_NEW_TOKENS if max_new_tokens is None else max_new_tokens,
-            thinking=thinking,
-            dtype=dtype,
-            estimate=estimate,
-            gpus=numbers(gpu, "--gpu"),
-        )
+    request = calibration_request(
+        pair,
+        start,
+        prompts=options.load_prompts_or_default(prompts, pair, limit),
+        max_new_tokens=DEFAULT_NEW_TOKENS if max_new_tokens is None else max_new_tokens,
+        thinking=thinking,
+        dtype=dtype,
+        estimate=estimate,
+        gpus=numbers(gpu, "--gpu"),
+        skip_memory_check=skip_memory_check,
     )
+    run = follow(start_calibration(request))
     require_finished(run)
     found = calibration_of(run)
     if found:

@@ -9,13 +9,23 @@ from typer import Exit, Option
 from dflash_core.checkpoint.local import pasted_path
 from dflash_core.pair.config import Config
 from dflash_core.pair.export import Format, export_drafter, formatted
-from dflash_core.pair.serving import serve_commands
 from dflash_core.pair.speculators import speculators_mask_warning
 from dflash_core.review.finding import ALL, ERROR, NOTE, Finding
 from dflash_core.review.review import errors, for_engine, review_config, verdicts
 from dflash_core.review.runnable import require_no_errors
-from dflash_core.units import shown
-from dflash_lens.app.cli.options import Bare, ConfigFile, Drafter, Json, Settings, Target, load_config, load_pair
+from dflash_core.units import plural, shown
+from dflash_lens.app.cli.options import (
+    Bare,
+    Concurrency,
+    ConfigFile,
+    ContextLength,
+    Drafter,
+    Json,
+    Settings,
+    Target,
+    load_config,
+    load_pair,
+)
 from dflash_lens.app.cli.output import StagePrinter, say, show, show_json
 
 FormatOption = Annotated[Format, Option("--format", help="The authors' layout, or the speculators format.")]
@@ -79,19 +89,29 @@ def export(
     settings: Settings = None,
     layout: FormatOption = Format.DFLASH,
     force: Annotated[bool, Option("--force", help="Overwrite an earlier export.")] = False,
+    concurrency: Concurrency = None,
+    context_length: ContextLength = None,
+    dtype: Annotated[str, Option(metavar="NAME", help="The dtype in the printed commands.")] = "auto",
+    port: Annotated[int | None, Option(min=1, max=65535, help="The port in the printed commands.")] = None,
 ) -> None:
     """Write a folder that engines load, and print the commands that serve it."""
+    from dflash_core.plan.serving import commands_for_any_card, setting_for
+
     pair = load_pair(drafter, target, config_file, bare)
     generated = load_config(pair, settings)
     findings = review_config(pair, generated)
     require_no_errors(findings, pair)
     _warn([finding for finding in findings if finding.severity is not ERROR], generated, layout)
+    setting = setting_for(pair, generated, concurrency=concurrency, context_length=context_length, dtype=dtype)
     folder = export_drafter(
         pair, generated, pasted_path(output), format=layout, overwrite=force, progress=StagePrinter()
     )
-    say(f"Wrote {folder}. To serve it:")
-    for engine, command in serve_commands(pair, generated, str(folder)).items():
-        if layout is Format.DFLASH or engine == "vLLM":
+    say(
+        f"Wrote {folder}. To serve {plural(setting.concurrency, 'request')} of {setting.context_length:,} tokens at "
+        "once (`dflash-lens plan` says how many fit your card):"
+    )
+    for engine, command in commands_for_any_card(pair, setting, str(folder), port).items():
+        if layout is Format.DFLASH or engine == "vllm":
             show(shlex.join(command))
 
 

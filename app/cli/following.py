@@ -5,22 +5,31 @@ import time
 from dflash_core.errors import InputError, RunError
 from dflash_core.jobs.launch import stop_job
 from dflash_core.store import runs
-from dflash_lens.app.cli.output import StagePrinter
+from dflash_lens.app.cli.output import StagePrinter, say
 
 POLL_S = 0.25
 
 
 def follow(run_id: int) -> runs.Run:
-    """Print the job's progress until it ends. Ctrl-C stops it."""
-    printer = StagePrinter()
+    """Print the job's progress and notes until it ends. Ctrl-C stops it."""
+    printer, said = StagePrinter(), 0
+
+    def look() -> runs.Run:
+        nonlocal said
+        run = runs.load_run(run_id)
+        for note in run.notes[said:]:
+            say(f"note: {note}")
+        said = len(run.notes)
+        return run
+
     try:
-        while (run := runs.load_run(run_id)).is_active:
+        while (run := look()).is_active:
             if "stage" in run.progress:
                 printer(run.progress["stage"], run.progress["fraction"])
             time.sleep(POLL_S)
     except KeyboardInterrupt:
         stop_job(run_id)
-        return runs.load_run(run_id)
+        return look()
     return run
 
 

@@ -32,8 +32,11 @@ Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Take o
 NewTokens = Annotated[int | None, Option("--max-new-tokens", metavar="N", help="The longest answer.")]
 Thinking = Annotated[bool | None, Option("--thinking/--no-thinking", help="Unset, the chat template decides.")]
 DtypeName = Annotated[str, Option("--dtype", metavar="NAME", help="auto, bfloat16, float16 or float32.")]
-Gpus = Annotated[list[str] | None, Option("--gpu", metavar="N,...", help="Which of the visible GPUs to use.")]
+Gpus = Annotated[list[str] | None, Option("--gpu", metavar="N,...", help="Which of the visible GPUs it may use.")]
 Estimate = Annotated[bool, Option("--estimate", help="Trace the file's own answers, for a target larger than memory.")]
+SkipMemoryCheck = Annotated[bool, Option("--skip-memory-check", help="Run a job that by arithmetic does not fit.")]
+Concurrency = Annotated[int | None, Option("--concurrency", metavar="N", help="Requests at once; 1 if unset.")]
+ContextLength = Annotated[int | None, Option("--context-length", metavar="N", help="Tokens a request; 4096 if unset.")]
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Let a target's own Python code run.")]
 
 

@@ -145,9 +145,11 @@ def _launch_options() -> dict[str, Any]:
     server = {
         "tensor_parallel_size": cells[0].number_input("Tensor-parallel size", 1, 64, 1),
         "kv_cache_dtype": cells[1].selectbox("KV cache dtype", get_args(KvDtype)),
-        "context_length": cells[2].number_input("Context length", 1, None, None, placeholder=own),
-        "memory_share": cells[3].number_input("Share of GPU memory", 0.01, 1.0, None, 0.05, placeholder=own),
-        "max_sequences": cells[4].number_input("Sequences in a batch", 1, None, None, placeholder=own),
+        "context_length": cells[2].number_input("Context length", 1, None, None, placeholder="From the prompts"),
+        "memory_share": cells[3].number_input(
+            "Share of GPU memory", 0.01, 1.0, None, 0.05, placeholder="From the plan"
+        ),
+        "max_sequences": cells[4].number_input("Request limit", 1, None, None, placeholder="Requests at once"),
         "max_batched_tokens": cells[5].number_input("Tokens in a batch", 1, None, None, placeholder=own),
         "attention_backend": cells[6].text_input("Attention backend", placeholder=own).strip() or None,
     }

@@ -65,7 +65,7 @@ def results_panel(run: Run) -> None:
     with st.container():
         _metrics(results)
     with st.container():
-        for text in [] if run.is_active else results.remarks:
+        for text in [] if run.is_active else results.advice:
             remark(text)
         offer_diagnosis(results)
     with st.container():
@@ -77,7 +77,7 @@ def results_panel(run: Run) -> None:
         if results.request.urls:
             st.caption("There is no telemetry for a server that was attached by URL.")
         elif results.samples and not results.samples[-1].gpus:
-            st.caption("NVML reports no GPU on this machine, so CPU and memory are shown.")
+            st.caption("This run has no GPU that NVML reports, so CPU and memory are shown.")
     with st.container():
         _answer(results)
     with st.container():

@@ -1,27 +1,25 @@
 """Taking a config away: the file, a loadable folder, and what serving it takes."""
 
 import re
-import shlex
 
 import streamlit as st
 
 from dflash_core.checkpoint.jsonfile import to_text
 from dflash_core.checkpoint.local import pasted_path
 from dflash_core.checkpoint.reach import require_reach
-from dflash_core.measure.gpus import visible_gpus
 from dflash_core.pair.config import Config
 from dflash_core.pair.export import Format, export_drafter, formatted
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.serving import estimate_memory, parallel_sizes, serve_commands
 from dflash_core.pair.speculators import speculators_mask_warning
 from dflash_core.review.finding import Finding
 from dflash_core.review.markdown import literal, review_markdown
 from dflash_core.review.review import errors
 from dflash_core.review.runnable import require_no_errors
 from dflash_core.store.home import data_folder
-from dflash_core.units import human_bytes, plural
+from dflash_core.units import plural
 from dflash_lens.app import session
-from dflash_lens.app.widgets.text import caption, caution, download, explained, progress_bar, text_table
+from dflash_lens.app.widgets.memory_plan import serving_plan
+from dflash_lens.app.widgets.text import caution, download, explained, progress_bar
 
 FORMAT_LABELS = {Format.DFLASH: "Authors' layout (all three engines)", Format.SPECULATORS: "speculators (vLLM only)"}
 
@@ -57,6 +55,7 @@ def applied_file(pair: Pair, config: Config, findings: list[Finding]) -> None:
 def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
     exports = data_folder("exports")
     usual = exports / re.sub(r"\W+", "-", pair.drafter.checkpoint.name.removesuffix(".safetensors")).strip("-").lower()
+    layout = st.session_state.get("format", Format.DFLASH)
     with st.form("export", border=False):
         folder = pasted_path(
             st.text_input(
@@ -71,34 +70,8 @@ def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
                 if folder.resolve().parent != exports.resolve():
                     require_reach(folder)
                 require_no_errors(findings, pair)
-                layout = st.session_state.get("format", Format.DFLASH)
                 export_drafter(pair, config, folder, format=layout, overwrite=overwrite, progress=progress_bar())
                 st.success(literal(f"Exported to {folder}"), icon=":material/check_circle:")
 
-    first, second, third = st.columns(3)
-    parallel = first.selectbox(
-        "Tensor-parallel size", parallel_sizes(pair, config), help="Only these sizes divide both models."
-    )
-    context = second.number_input("Context, in tokens", 1, 100_000_000, 32768, step=1024)
-    concurrency = third.number_input("Requests at once", 1, 100_000, 8)
-    for engine, command in serve_commands(pair, config, str(folder), parallel or 1).items():
-        st.caption(f"{engine} counts {'drafts: the block size less one' if engine == 'vLLM' else 'the whole block'}.")
-        st.code(shlex.join(command), language="bash", wrap_lines=True)
-    _memory(pair, config, context, concurrency)
-
-
-def _memory(pair: Pair, config: Config, context: int, concurrency: int) -> None:
-    memory = estimate_memory(pair, config, context, concurrency)
-    parts = {
-        "Target weights": memory.target_weights,
-        "Drafter weights": memory.drafter_weights,
-        "Target cache": memory.target_cache,
-        "Drafter cache": memory.drafter_cache,
-    }
-    cells = {name: "unknown" if size is None else human_bytes(size) for name, size in parts.items()}
-    text_table([cells | {"At least" if None in parts.values() else "Together": human_bytes(memory.known_bytes)}])
-    cards = [
-        f"{gpu.name} with {human_bytes(gpu.memory_total_bytes)}" for gpu in visible_gpus() if gpu.memory_total_bytes
-    ]
-    here = f"This machine has {', '.join(cards)}." if cards else "NVML reports no GPU on this machine."
-    caption(f"An estimate by arithmetic, with 16-bit caches and without activations or the engine's overhead. {here}")
+    with explained():
+        serving_plan(pair, config, str(folder), layout)

@@ -55,7 +55,7 @@ def model_options(key: str, local: bool = True) -> dict[str, Any]:
         why = "auto is bfloat16 on a GPU and float32 on a CPU; a server chooses for itself."
         options["dtype"] = second.selectbox("Dtype", get_args(Dtype), help=why, key=f"{key}_dtype")
         names = {gpu.index: f"{gpu.index}: {gpu.name}" for gpu in visible_gpus()}
-        placeholder = "All" if names else "None found: it runs on the CPU"
+        placeholder = "The fewest that fit" if names else "None found: it runs on the CPU"
         options["gpus"] = third.multiselect(
             "GPUs", names, None, names.__getitem__, placeholder=placeholder, disabled=not names, key=f"{key}_gpus"
         )

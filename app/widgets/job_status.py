@@ -10,7 +10,7 @@ from dflash_core.review.markdown import literal
 from dflash_core.store import runs
 from dflash_core.store.runs import Run, Status
 from dflash_lens.app import session
-from dflash_lens.app.widgets.text import caution, explained, problem
+from dflash_lens.app.widgets.text import caution, explained, problem, remark
 
 POLL_S = 1.0
 
@@ -58,6 +58,8 @@ def status_line(run: Run) -> None:
             problem(f"Run {run.id} failed. {run.error}")
         elif run.status is not Status.FINISHED:
             caution(f"Run {run.id} was {run.status}. {run.error or ''} What it had recorded is kept.")
+        for note in run.notes:
+            remark(note)
 
 
 def log_panel(run: Run) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 
 from dflash_core.calibrate import questions
 from dflash_core.calibrate.replay import acceptance_length
-from dflash_core.calibrate.scorer import Scorer
+from dflash_core.calibrate.scorer import Drafting, Scorer
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, Traced
@@ -40,17 +40,19 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     sequences = trace.sequences(start.target_layer_ids, sorted(distinct)[:MAX_WHOLE_PROMPTS])
     short, long, held_out = _split(sequences, pair.target.num_hidden_layers)
 
-    embedding, head = trace.borrowed
-    weights = read_weights(pair.drafter, embedding, reporter.stage)
-    proposer = build_proposer(start, weights, embedding, fast_linear(head))
-    shortlist = Shortlist(proposer, weights.get("lm_head.weight", head), sequences)
-    scorer = Scorer(proposer, weights["fc.weight"], shortlist)
-    del weights
+    def load_drafter() -> Drafting:
+        embedding, head = trace.embedding_and_head()
+        weights = read_weights(pair.drafter, embedding, reporter.stage)
+        proposer = build_proposer(start, weights, embedding, fast_linear(head))
+        shortlist = Shortlist(proposer, weights.get("lm_head.weight", head), sequences)
+        return Drafting(proposer, weights["fc.weight"], shortlist)
+
+    scorer = Scorer(load_drafter)
     search = Search(scorer, start, request.stated, reporter)
 
     def length_on(prompts: Sequence[Traced], spec: DrafterSpec) -> Estimate:
-        speculation = Speculation(proposer.under(spec), spec.drafts)
-        return acceptance_length(speculation, shortlist, prompts, request.max_new_tokens)
+        speculation = Speculation(scorer.drafting.proposer.under(spec), spec.drafts)
+        return acceptance_length(speculation, scorer.drafting.shortlist, prompts, request.max_new_tokens)
 
     outcome = partial(
         Calibration,
@@ -61,7 +63,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     rope = questions.rope_questions(pair.target, start)
     inputs = [
         questions.simple("sample_from_anchor", [False, True]),
-        questions.mask_question(pair.target, proposer.embedding),
+        questions.mask_question(pair.target, lambda: scorer.drafting.proposer.embedding),
         *questions.layer_questions(len(start.target_layer_ids), pair.target.num_hidden_layers),
     ]
     reach = _reach(short)
@@ -78,6 +80,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
         search.standings.clear()
         search.settle([*inputs, *rope, *attention], short, thorough=True)
         if long:
+            scorer.unload()  # The target may have to load again, for these prompts' new taps.
             long = trace.sequences(search.best.target_layer_ids, [each.index for each in long])
             reach, mixed = _reach(long), [*long, *short]
             attention = questions.attention_questions(start, reach)

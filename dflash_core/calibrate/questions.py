@@ -58,14 +58,18 @@ def layer_questions(taps: int, layers: int) -> list[Question]:
     return [Question("target_layer_ids", partial(candidates, slot), slot) for slot in reversed(range(taps))]
 
 
-def mask_question(target: Target, embedding: Tensor) -> Question:
-    """The usual guesses, the special tokens, a spread over the vocabulary, and those most like the best so far."""
-    rows, tokens = len(embedding), target.tokens
+def mask_question(target: Target, get_embedding: Callable[[], Tensor]) -> Question:
+    """The usual guesses, the special tokens, a spread over the vocabulary, and those most like the best so far.
+
+    It keeps no hold on the embedding, which is unloaded while the target is traced.
+    """
+    rows, tokens = len(get_embedding()), target.tokens
     specials = dict.fromkeys([*tokens.spare()[: MAX_SPECIAL_TOKENS // 2], *tokens.roles, *tokens.added])
     listed = [guess.value for guess in mask_token_guesses(target)] + list(specials)[:MAX_SPECIAL_TOKENS]
     listed += [0, *range(rows - 1, 0, -max(1, rows // SPREAD_TOKENS))]
 
     def candidates(spec: DrafterSpec) -> list[Candidate]:
+        embedding = get_embedding()
         own = embedding[spec.mask_token_id].float()
         distances = cat([(part.float() - own).norm(dim=1) for part in embedding.split(EMBEDDING_ROWS_AT_ONCE)])
         nearest = distances.topk(min(NEIGHBOUR_TOKENS, rows), largest=False).indices.tolist()

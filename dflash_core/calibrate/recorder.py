@@ -13,8 +13,8 @@ from dflash_core.decode.load_target import Chat
 from dflash_core.decode.target import TargetModel
 from dflash_core.errors import RunError
 from dflash_core.measure.request import JobRequest
+from dflash_core.plan.builtin import TRACE_BATCH_TOKENS
 
-BATCH_TOKENS = 4096
 HEAD_ROWS_AT_ONCE = 512
 
 
@@ -32,7 +32,7 @@ class Recorder:
         """Prompts of like length, as many as fit."""
         batch: list[int] = []
         for index in sorted(prompts, key=lambda index: len(prompts[index])):
-            if batch and (len(batch) + 1) * (len(prompts[index]) + self.request.max_new_tokens) > BATCH_TOKENS:
+            if batch and (len(batch) + 1) * (len(prompts[index]) + self.request.max_new_tokens) > TRACE_BATCH_TOKENS:
                 yield batch
                 batch = []
             batch.append(index)
@@ -75,7 +75,7 @@ class Recorder:
     def borrowed(self) -> dict[str, Tensor]:
         """The head is read by applying it to the identity, which works however it is packed, quantised or offloaded."""
         module = self.target.model.get_input_embeddings()
-        with align_module_device(module, "cpu"):
+        with align_module_device(module):
             embedding = module.weight.to("cpu", copy=True)
         apply = self.target.model.get_output_embeddings()
         identity = torch.eye(embedding.shape[1], dtype=embedding.dtype, device=self.device)

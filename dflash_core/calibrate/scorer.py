@@ -4,8 +4,9 @@ Acceptance length would be the natural score, but it is so noisy that it ranks n
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
@@ -43,14 +44,32 @@ def _unless_shared(values: list[Value]) -> list[Value]:
     return values if len(set(values)) > 1 else values[:1]
 
 
+@dataclass(frozen=True)
+class Drafting:
+    """All that scoring keeps on the device."""
+
+    proposer: Proposer
+    fc: Tensor  # [hidden, taps * hidden], the plain weight
+    shortlist: Shortlist
+    """The softmax covers only this."""
+
+
 class Scorer:
-    def __init__(self, proposer: Proposer, fc: Tensor, shortlist: Shortlist) -> None:
-        """`fc` [hidden, taps * hidden] is the plain weight. The softmax covers only the shortlist."""
-        self.proposer, self.fc, self.shortlist = proposer, fc.unflatten(1, (-1, fc.shape[0])), shortlist
-        self.width = max(len(shortlist.token_ids), proposer.drafter.spec.intermediate_size)
+    def __init__(self, load: Callable[[], Drafting]) -> None:
+        self.load = load
         self.projections: OrderedDict[tuple[int, int, int], Tensor] = OrderedDict()
         self.projection_bytes = 0
         self.known: dict[tuple[str, int, int], float] = {}
+
+    @cached_property
+    def drafting(self) -> Drafting:
+        return self.load()
+
+    def unload(self) -> None:
+        """Free the device. The scores stay, and the drafter is loaded again when it is next needed."""
+        vars(self).pop("drafting", None)
+        self.projections.clear()
+        self.projection_bytes = 0
 
     def scores(self, specs: Sequence[DrafterSpec], sequences: Sequence[Traced], phases: int = 1) -> list[list[float]]:
         """For each candidate, its weighted score on each sequence. Nothing is scored twice."""
@@ -59,7 +78,7 @@ class Scorer:
         for key, spec in zip(keys, specs, strict=True):
             alike[repr(replace(spec, target_layer_ids=(), mask_token_id=0))].append((key, spec))
         for group in alike.values():
-            proposer = self.proposer.under(group[0][1])
+            proposer = self.drafting.proposer.under(group[0][1])
             for sequence in sequences:
                 for phase in PHASES[:phases]:
                     new = [(key, spec) for key, spec in group if (key, sequence.index, phase) not in self.known]
@@ -75,7 +94,7 @@ class Scorer:
 
     @torch.inference_mode()
     def _score(self, proposer: Proposer, specs: list[DrafterSpec], sequence: Traced, phase: int) -> list[float]:
-        tokens, spec = sequence.tokens, specs[0]
+        tokens, spec, shortlist = sequence.tokens, specs[0], self.drafting.shortlist
         span = len(tokens) - 1 - sequence.prompt_length
         stride = max(ANCHOR_STRIDE, -(-span // MAX_ANCHORS))
         anchors = (
@@ -84,11 +103,12 @@ class Scorer:
         )
         slots = torch.arange(min(SCORED_DRAFTS, spec.block_size - 1), device=tokens.device)
         positions = anchors[:, None] + 1 + slots
-        columns = self.shortlist.column[tokens[positions.clamp(max=len(tokens) - 1)]]
+        columns = shortlist.column[tokens[positions.clamp(max=len(tokens) - 1)]]
         weights = ((positions < len(tokens)) & (columns >= 0)) * POSITION_DECAY**slots
         # Under causal masks, the slots after the scored ones change nothing.
         drafts = len(slots) if all(mask.causal for mask in spec.masks) else spec.drafts
-        values_each = max(len(anchors) * spec.block_size * self.width, len(tokens) * spec.hidden_size * 4)
+        width = max(len(shortlist.token_ids), spec.intermediate_size)
+        values_each = max(len(anchors) * spec.block_size * width, len(tokens) * spec.hidden_size * 4)
         size, scores = max(1, BATCH_VALUES // values_each), []
         for batch in (specs[start : start + size] for start in range(0, len(specs), size)):
             taps = _unless_shared([each.target_layer_ids for each in batch])
@@ -96,7 +116,7 @@ class Scorer:
             context = proposer.drafter.mixed_context(torch.stack([self._mixed(sequence, ids) for ids in taps]))
             states = proposer.states(tokens[anchors][None], anchors[None], context, drafts, masks, len(slots))
             states = states.expand(len(batch), -1, -1, -1).contiguous()
-            log_probs = proposer.drafter.shape_logits(self.shortlist.head(states)).float().log_softmax(-1)
+            log_probs = proposer.drafter.shape_logits(shortlist.head(states)).float().log_softmax(-1)
             chosen = log_probs.gather(-1, columns.clamp(min=0).expand(len(batch), -1, -1)[..., None])[..., 0]
             scores += ((chosen * weights).sum((1, 2)) / weights.sum().clamp(min=1e-9)).nan_to_num(HOPELESS).tolist()
         return scores
@@ -108,7 +128,8 @@ class Scorer:
     def _projection(self, sequence: Traced, slot: int, layer: int) -> Tensor:
         key = (sequence.index, slot, layer)
         if key not in self.projections:
-            self.projections[key] = linear(sequence.outputs([layer]), self.fc[:, slot])
+            by_slot = self.drafting.fc.unflatten(1, (-1, len(self.drafting.fc)))
+            self.projections[key] = linear(sequence.outputs([layer]), by_slot[:, slot])
             self.projection_bytes += self.projections[key].nbytes
             while self.projection_bytes > PROJECTION_CACHE_BYTES and len(self.projections) > 1:
                 self.projection_bytes -= self.projections.popitem(last=False)[1].nbytes

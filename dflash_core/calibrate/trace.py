@@ -10,7 +10,6 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -20,7 +19,8 @@ from torch import Tensor
 
 from dflash_core.calibrate.recorder import Recorder
 from dflash_core.checkpoint.digest import checkpoint_digest
-from dflash_core.decode.load_target import choose_dtype, load_target
+from dflash_core.decode.load_target import choose_dtype, load_target, refuse_early
+from dflash_core.decode.machine import compute_device, report_kernels
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import JobRequest
 from dflash_core.pair.target import Target
@@ -60,7 +60,8 @@ class Trace:
     def __init__(self, target: Target, request: JobRequest, reporter: Reporter) -> None:
         self.target, self.request, self.reporter = target, request, reporter
         self.dtype = choose_dtype(request.dtype)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = compute_device()
+        refuse_early(target.checkpoint, rolls_back=False)
         files, digest = target.checkpoint.files, checkpoint_digest(target.checkpoint, reporter.stage)
         fingerprint = hashlib.sha256(f"{FORMAT} {digest} {self.dtype}".encode())
         for name in (name for name in SMALL_FILES if name in files.sizes):
@@ -77,7 +78,9 @@ class Trace:
         return self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}.safetensors"
 
     def sequences(self, taps: Sequence[int], indexes: Sequence[int] | None = None) -> list[Traced]:
-        """The prompts at `indexes`, with at least these layers. The target is loaded only if something is missing."""
+        """The prompts at `indexes`, with at least these layers. The target is loaded only if something is missing,
+        and then needs the device's memory: the caller should hold no drafter.
+        """
         indexes = range(len(self.paths)) if indexes is None else indexes
         for path in filter(Path.exists, (*self.paths, self.borrowed_path)):
             path.touch()  # The least recently used files are the first to go.
@@ -108,11 +111,16 @@ class Trace:
         return Traced(index, self.paths[index], self.device, tokens, prompt_length, layers)
 
     def _record(self, missing: dict[int, Traced | None], taps: Sequence[int]) -> None:
+        _release_memory()
         with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
             offload = Path(scratch) if self.request.estimate else None
             recorder = Recorder(
-                *load_target(self.target.checkpoint, self.dtype, self.reporter.stage, offload), self.request
+                *load_target(
+                    self.target.checkpoint, self.dtype, self.reporter.stage, offload, self.request.layers_per_gpu
+                ),
+                self.request,
             )
+            report_kernels(recorder.target, self.reporter)
             if not self.borrowed_path.exists():
                 self._save(self.borrowed_path, recorder.borrowed(), {})
             prompts = {index: recorder.prompt_tokens(index) for index in missing}
@@ -133,8 +141,7 @@ class Trace:
                     self._save(self.paths[index], tensors, {"prompt_length": str(len(prompts[index]))})
                 done += len(batch)
         del recorder
-        gc.collect()  # The drafter needs the memory next.
-        torch.cuda.empty_cache()
+        _release_memory()  # The drafter needs it next.
 
     def _save(self, path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
         make_room(sum(tensor.nbytes for tensor in tensors.values()), {*self.paths, self.borrowed_path})
@@ -142,9 +149,13 @@ class Trace:
         save_file(tensors, draft, metadata)
         draft.replace(path)
 
-    @cached_property
-    def borrowed(self) -> tuple[Tensor, Tensor]:
-        """The target's embedding and head, each [vocabulary, hidden]."""
+    def embedding_and_head(self) -> tuple[Tensor, Tensor]:
+        """The target's, each [vocabulary, hidden]. The trace keeps no copy."""
         with safe_open(self.borrowed_path, "pt") as file:
             embedding = file.get_tensor("embedding").to(self.device)
             return embedding, file.get_tensor("head").to(self.device) if "head" in file.keys() else embedding  # noqa: SIM118
+
+
+def _release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -34,7 +34,12 @@ def logical_weights(tensors: Sequence[TensorInfo], config: dict[str, Any]) -> tu
     """One weight for each tensor that is not a scale, zero point or the like."""
     stored = {tensor.name: tensor for tensor in tensors}
     per_word = _values_per_word(stored) or _stated_values_per_word(config)
-    return tuple(_weight(tensor, stored, per_word) for tensor in tensors if not tensor.name.endswith(_COMPANIONS))
+    return tuple(_weight(tensor, stored, per_word) for tensor in tensors if not is_companion(tensor.name))
+
+
+def is_companion(name: str) -> bool:
+    """Whether it is a quantised weight's scale, zero point or the like."""
+    return name.endswith(_COMPANIONS)
 
 
 def _weight(tensor: TensorInfo, stored: dict[str, TensorInfo], per_word: int | None) -> Weight:

@@ -15,11 +15,15 @@ def grouped_attention(
 ) -> Tensor:
     """Tensors are [batch, heads, tokens, head_dim], and the mask is [batch, 1, queries, keys].
 
-    The CPU's kernel takes shared key heads under a mask, but CUDA's fused ones do not. There, the query heads that
-    share a key head become more queries of that head.
+    The CPU's kernel takes shared key heads under a mask, but CUDA's fused ones do not.
     """
     if queries.device.type == "cpu":
         return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
+    return folded_attention(queries, keys, values, mask, scale)
+
+
+def folded_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    """The query heads that share a key head become more queries of that head."""
     batch, heads, count, head_dim = queries.shape
     folded = queries.reshape(batch, keys.shape[1], -1, head_dim)
     mask = mask.repeat(1, 1, heads // keys.shape[1], 1)

@@ -56,13 +56,13 @@ class ClosedForm:
         state.mul_(token.log_decay[0, :, None, None].exp())
         update = (token.value[0, :, None] - key[:, None] @ state) * token.beta[0, :, None, None]
         state.addcmul_(key[..., None], update)
-        return (query[:, None] @ state).transpose(0, 1)
+        return torch.matmul(query[:, None], state).transpose(0, 1)
 
     def score(self, state: Tensor, nodes: Projected, ancestry: Tensor) -> tuple[Tensor, Pending]:
         count, _, key_heads, _ = nodes.query_key.shape
 
         def by_head(x: Tensor) -> Tensor:  # [nodes, value_heads, width] to [key_heads, served heads, nodes, width]
-            return x.transpose(0, 1).unflatten(0, (key_heads, -1))
+            return torch.unflatten(x.transpose(0, 1), 0, (key_heads, -1))
 
         # Queries stand above keys, so that one product serves both: [key_heads, 1, 2 * nodes, key_dim].
         both = _normalised(nodes.query_key).permute(2, 1, 0, 3).reshape(key_heads, 1, 2 * count, -1)
@@ -90,7 +90,7 @@ class ClosedForm:
 def _normalised(query_key: Tensor) -> Tensor:
     """Both to length 1, and then the queries by 1 / √key_dim. An RMS norm gives length √key_dim."""
     size = query_key.shape[-1]
-    scaled = rms_norm(query_key, (size,), eps=L2_NORM_EPS / size) * size**-0.5
+    scaled: Tensor = rms_norm(query_key, (size,), eps=L2_NORM_EPS / size) * size**-0.5
     scaled[:, 0].mul_(size**-0.5)
     return scaled
 

@@ -1,7 +1,8 @@
 """From a target's files to a model and its tokenizer. No pickle is opened, and no checkpoint's code runs unasked."""
 
-import json
+import copy
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,29 @@ import torch
 from tokenizers.decoders import DecodeStream
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.quantizers.auto import AutoHfQuantizer
 from transformers.utils import logging
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.quantised import is_companion
 from dflash_core.checkpoint.staging import stage
+from dflash_core.checkpoint.table import part_of
+from dflash_core.decode.machine import compute_device
 from dflash_core.decode.packed import pack_linears
-from dflash_core.decode.target import TargetModel, check_rollback
+from dflash_core.decode.placement import device_map, memory_limits
+from dflash_core.decode.target import HYBRIDS, TargetModel, check_rollback
 from dflash_core.errors import InputError
 from dflash_core.measure.prompts import Prompt
+from dflash_core.pair.target import read_target
+from dflash_core.review.targets import quantisation_of, require_runnable_target, where_to_run
 from dflash_core.settings import trusts_remote_code
 from dflash_core.units import some
 
 
 def choose_dtype(name: str) -> torch.dtype:
     if name == "auto":
-        return torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
+        return torch.bfloat16 if compute_device().type == "cuda" and torch.cuda.is_bf16_supported() else torch.float32
     return {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}[name]
 
 
@@ -59,11 +67,19 @@ class Chat:
 
 
 def load_target(
-    checkpoint: Checkpoint, dtype: torch.dtype, progress: Progress, offload: Path | None = None, pack: bool = True
+    checkpoint: Checkpoint,
+    dtype: torch.dtype,
+    progress: Progress,
+    offload: Path | None = None,
+    layers_per_gpu: Sequence[int] = (),
+    pack: bool = True,
 ) -> tuple[TargetModel, Chat]:
-    """With an `offload` folder the model may be larger than memory, and is only fit for single forward passes."""
+    """With an `offload` folder the model may be larger than memory, and is only fit for single forward passes.
+
+    `layers_per_gpu` is the memory plan's. Without one, accelerate spreads the model over the visible GPUs.
+    """
     logging.disable_progress_bar()
-    _check_known(checkpoint)
+    refuse_early(checkpoint, rolls_back=False)
     with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
         # Offloaded weights are read from these files on every pass.
         folder = stage(checkpoint, Path(offload or scratch, "target"), progress)
@@ -74,18 +90,26 @@ def load_target(
             config.model_type in CONFIG_MAPPING and config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         )
         loader: Any = AutoModelForImageTextToText if only_multimodal else AutoModelForCausalLM
+        # For a hybrid, transformers would fetch kernels from the Hub, on some cards a third party's whole layer. Its
+        # prefill must leave the states that our own layer goes on from, so it gets only those that are installed.
+        hub_kernels = {"use_kernels": False} if config.get_text_config(decoder=True).model_type in HYBRIDS else {}
         model, report = loader.from_pretrained(
             folder,
             dtype=dtype,
-            device_map="auto" if torch.cuda.is_available() or offload else None,
-            offload_folder=offload,
+            **_placement(loader, config, layers_per_gpu, offload),
+            **hub_kernels,
             use_safetensors=True,
             trust_remote_code=trusts_remote_code(),
             output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{checkpoint.name} lacks weights that its config calls for: {some(missing)}.")
-    if offload is None and any(parameter.is_meta for parameter in model.parameters()):
+    if dropped := sorted(name for name in report["unexpected_keys"] if is_companion(name) and _is_used(name)):
+        raise InputError(
+            f"transformers loaded {checkpoint.name} without the scales of its quantised weights ({some(dropped, 2)}), "
+            f"so its answers would be wrong. {where_to_run(quantisation_of(read_target(checkpoint)))}"
+        )
+    if offload is None and {parameter.device.type for parameter in model.parameters()} != {compute_device().type}:
         raise InputError(f"{checkpoint.name} does not fit in the free memory of the chosen GPUs. Choose more of them.")
     stops = model.generation_config.eos_token_id
     stop_tokens = {chat.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
@@ -95,18 +119,45 @@ def load_target(
     return target, chat
 
 
-def refuse_early(checkpoint: Checkpoint) -> None:
-    """Refuse a target that cannot be rolled back before its weights are downloaded or loaded."""
-    _check_known(checkpoint)
-    content = checkpoint.config.content if checkpoint.config else {}
-    if content.get("model_type") in CONFIG_MAPPING:
-        check_rollback(CONFIG_MAPPING[content["model_type"]].from_dict(json.loads(json.dumps(content))))
+def _placement(loader: Any, config: Any, layers_per_gpu: Sequence[int], offload: Path | None) -> dict[str, Any]:
+    device = compute_device()
+    gpus = [f"{device.type}:{index}" for index in range(len(layers_per_gpu))]
+    if len(gpus) == 1:
+        return {"device_map": {"": gpus[0]}}
+    if gpus:
+        with torch.device("meta"):
+            skeleton = loader.from_config(copy.deepcopy(config), trust_remote_code=trusts_remote_code())
+        return {"device_map": device_map(skeleton, layers_per_gpu, gpus)}
+    if offload or device.type == "cuda":
+        return {"device_map": "auto", "offload_folder": offload, "max_memory": memory_limits(device)}
+    return {}
 
 
-def _check_known(checkpoint: Checkpoint) -> None:
-    model_type = checkpoint.config.content.get("model_type") if checkpoint.config else None
-    if checkpoint.config and model_type not in CONFIG_MAPPING and not trusts_remote_code():
+def _is_used(name: str) -> bool:
+    """A text model leaves out a vision tower and an MTP head, and only servers quantise the cache."""
+    return part_of(name) not in ("vision", "audio", "MTP") and not name.endswith((".k_scale", ".v_scale"))
+
+
+def refuse_early(checkpoint: Checkpoint, rolls_back: bool = True) -> None:
+    """Refuse a target that transformers would not run rightly, before its weights are downloaded or loaded."""
+    if checkpoint.config is None:
+        return
+    content, target = checkpoint.config.content, read_target(checkpoint)
+    model_type = content.get("model_type")
+    if model_type not in CONFIG_MAPPING and not trusts_remote_code():
         raise InputError(
             f"transformers does not know {model_type} models, and a checkpoint's own code runs only if DFlash Lens "
             "was started with --trust-remote-code."
         )
+    require_runnable_target(target, rolls_back)
+    if method := quantisation_of(target):
+        try:
+            quantiser = AutoHfQuantizer.from_config(copy.deepcopy(target.quantization), pre_quantized=True)
+            quantiser.validate_environment(device_map={"": str(compute_device())}, weights_only=True)
+        except (ImportError, RuntimeError, ValueError, TypeError) as error:
+            raise InputError(
+                f"{checkpoint.name} is quantised with {method}, which transformers cannot load here: "
+                f"{str(error).strip().rstrip('.')[:300]}. {where_to_run(method)}"
+            ) from None
+    if rolls_back and model_type in CONFIG_MAPPING:
+        check_rollback(CONFIG_MAPPING[str(model_type)].from_dict(copy.deepcopy(content)))

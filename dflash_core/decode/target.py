@@ -49,7 +49,8 @@ class TargetModel:
     def __init__(self, model: Any, stop_tokens: frozenset[int] = frozenset()) -> None:
         self.model, self.stop_tokens = model.eval(), stop_tokens
         self.config = model.config.get_text_config(decoder=True)
-        self.layers = _decoder_layers(model, self.config.num_hidden_layers)
+        self.is_hybrid = self.config.model_type in HYBRIDS
+        self.layers = decoder_layers(model)
         self.embedding: Tensor = model.get_input_embeddings().weight
         self.device = self.embedding.device
         parameters = inspect.signature(model.forward).parameters
@@ -82,7 +83,8 @@ class TargetModel:
                 hook.remove()
 
 
-def _decoder_layers(model: Any, count: int) -> Any:
+def decoder_layers(model: Any) -> Any:
+    count = model.config.get_text_config(decoder=True).num_hidden_layers
     stacks = (module for module in model.get_decoder().modules() if isinstance(module, torch.nn.ModuleList))
     if (layers := next((stack for stack in stacks if len(stack) == count), None)) is None:
         raise InputError(
@@ -108,7 +110,7 @@ class TargetState:
         """Logits of the last position only."""
         scores = self.target.forward(tokens, self.cache, self.taps, logits_to_keep=1)
         self.length = len(tokens)
-        if LINEAR in self.target.kinds:
+        if self.target.is_hybrid:
             self.recurrent = take_over(self.target.layers, self.cache.layers)
         return Scores(scores.logits[-1:], scores.taps)
 

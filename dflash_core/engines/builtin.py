@@ -10,6 +10,7 @@ from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.decode.generate import Decoder, Speculation, Step
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import Chat, choose_dtype, load_target, refuse_early
+from dflash_core.decode.machine import report_kernels
 from dflash_core.decode.proposer import Proposer
 from dflash_core.decode.target import TargetModel
 from dflash_core.engines.steps import steps_record
@@ -82,7 +83,8 @@ def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
     reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
     reporter.fact("target_sha256", checkpoint_digest(pair.target.checkpoint, reporter.stage))
     dtype = choose_dtype(request.dtype)
-    target, chat = load_target(pair.target.checkpoint, dtype, reporter.stage)
+    target, chat = load_target(pair.target.checkpoint, dtype, reporter.stage, layers_per_gpu=request.layers_per_gpu)
+    report_kernels(target, reporter)
     weights = read_weights(pair.drafter, target.embedding, reporter.stage)
     proposer = build_proposer(config.spec, weights, target.embedding, target.model.get_output_embeddings())
     del weights

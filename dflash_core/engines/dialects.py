@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from dflash_core.errors import InputError
 from dflash_core.measure.records import Acceptance
 from dflash_core.measure.request import BenchRequest, Engine
-from dflash_core.pair.serving import sglang_speculation, vllm_speculation
+from dflash_core.plan.commands import NO_PREFIX_CACHING, option_flags, sglang_speculation, vllm_speculation
 from dflash_core.settings import trusts_remote_code, words
 
 Counters = Mapping[tuple[str, int | None], float]
@@ -40,9 +40,9 @@ class Dialect(Protocol):
     def counted(self, counters: Counters) -> Acceptance: ...
 
 
-def _flags(options: dict[str, Any]) -> list[str]:
-    flags = [word for flag, value in options.items() if value not in (None, "auto") for word in (flag, str(value))]
-    return flags + ["--trust-remote-code"] * trusts_remote_code()
+def _flags(request: BenchRequest) -> list[str]:
+    flags = [*option_flags(request.engine, request.server, request.dtype), NO_PREFIX_CACHING[request.engine]]
+    return [*flags, "--load-format", "safetensors", *["--trust-remote-code"] * trusts_remote_code()]
 
 
 def _from_histogram(steps: int, drafted: int, accepted: int, histogram: list[int]) -> Acceptance:
@@ -73,19 +73,7 @@ class Vllm:
         return _installed(words("DFLASH_LENS_VLLM_COMMAND") or usual, "DFLASH_LENS_VLLM_COMMAND", advice)
 
     def flags(self, request: BenchRequest, target: str) -> list[str]:
-        server = request.server
-        options = {
-            "--dtype": request.dtype,
-            "--tensor-parallel-size": server.tensor_parallel_size,
-            "--kv-cache-dtype": server.kv_cache_dtype,
-            "--max-model-len": server.context_length,
-            "--gpu-memory-utilization": server.memory_share,
-            "--max-num-seqs": server.max_sequences,
-            "--max-num-batched-tokens": server.max_batched_tokens,
-            "--attention-backend": server.attention_backend,
-            "--load-format": "safetensors",
-        }
-        return ["serve", target, "--no-enable-prefix-caching", *_flags(options), *words("DFLASH_LENS_VLLM_FLAGS")]
+        return ["serve", target, *_flags(request), *words("DFLASH_LENS_VLLM_FLAGS")]
 
     def speculation(self, method: str, drafter_folder: str | None, drafts: int) -> list[str]:
         return [*vllm_speculation(method, drafter_folder, drafts), *PER_REQUEST_METRICS]
@@ -130,20 +118,7 @@ class Sglang:
         return _installed(words("DFLASH_LENS_SGLANG_COMMAND") or usual, "DFLASH_LENS_SGLANG_COMMAND", advice)
 
     def flags(self, request: BenchRequest, target: str) -> list[str]:
-        server = request.server
-        options = {
-            "--model-path": target,
-            "--dtype": request.dtype,
-            "--tp-size": server.tensor_parallel_size,
-            "--kv-cache-dtype": server.kv_cache_dtype,
-            "--context-length": server.context_length,
-            "--mem-fraction-static": server.memory_share,
-            "--max-running-requests": server.max_sequences,
-            "--chunked-prefill-size": server.max_batched_tokens,
-            "--attention-backend": server.attention_backend,
-            "--load-format": "safetensors",
-        }
-        return [*_flags(options), "--enable-metrics", "--disable-radix-cache", *words("DFLASH_LENS_SGLANG_FLAGS")]
+        return ["--model-path", target, *_flags(request), "--enable-metrics", *words("DFLASH_LENS_SGLANG_FLAGS")]
 
     def speculation(self, method: str, drafter_folder: str | None, drafts: int) -> list[str]:
         return sglang_speculation(method, drafter_folder, drafts)

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 import httpx
@@ -20,13 +22,20 @@ from dflash_core.measure.reporter import Reporter
 
 START_TIMEOUT_S = 3600
 REMEMBERED_LINES = 400
+LAST_WORDS_S = 2
 
+MEMORY_FAILURE = (
+    r"out of memory|MemoryError|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED|"  # torch, CUDA and Python
+    r"No available memory|less than desired .* memory|larger than the available KV cache|"  # vLLM
+    r"exceeds available Mamba cache|Not enough (GPU )?memory|leave no GPU memory|state cache is too small"  # and SGLang
+)
+OUT_OF_MEMORY = (
+    "it ran out of memory. Lower the requests at once, the draft length or the context length, or use more GPUs; "
+    "`dflash-lens plan` says what fits"
+)
 # The first that matches the log names a failed start.
 CAUSES = {
-    r"out of memory|OutOfMemoryError|No available memory|Not enough memory|less than desired .* memory|"
-    r"larger than the available KV cache": (
-        "it ran out of memory. Lower the context length, change the memory share, or use more GPUs"
-    ),
+    MEMORY_FAILURE: OUT_OF_MEMORY,
     r"unrecognized arguments|invalid choice|Input should be .*ngram|DFlash\w*'?\]? (are|is) not supported|"
     r"Unknown speculative algorithm": "it does not know a flag or method, so its version is probably too old",
     r"No module named|command not found|No such file or directory": "its installation is incomplete",
@@ -51,7 +60,7 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=os.environ | environment | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"},
+        env=os.environ | environment | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "PATH": _path_for(command)},
         start_new_session=True,
         text=True,
         errors="replace",
@@ -68,12 +77,32 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
                     raise StartError(f"{name} was not ready after {START_TIMEOUT_S // 60} minutes. See the log.")
                 reporter.stage(*_loading_progress(name, list(lines)))
                 time.sleep(0.5)
-            yield url
+            try:
+                yield url
+            except RunError as error:
+                copier.join(LAST_WORDS_S)
+                if (cause := cause_in(list(lines))).startswith(OUT_OF_MEMORY):
+                    raise RunError(f"{name} failed during the run: {cause}") from error
+                raise
         finally:
             if leash.stdin:
                 leash.stdin.close()
             leash.wait()
             copier.join(5)
+
+
+def _path_for(command: list[str]) -> str:
+    """Both servers call tools of their own environment, such as ninja, by bare name, so its `bin` must come first.
+
+    `env A=B PROGRAM` is looked through. A link to a script, as pipx makes, is followed to its environment; a link to
+    an interpreter is not, since that is how a virtual environment is made.
+    """
+    name = next((word for word in command if Path(word).name != "env" and "=" not in word), command[0])
+    inherited = os.environ.get("PATH", os.defpath)
+    if not (found := shutil.which(name)):
+        return inherited
+    program = Path(found).absolute() if Path(found).name.startswith("python") else Path(found).resolve()
+    return f"{program.parent}{os.pathsep}{inherited}"
 
 
 def _copy_to_log(output: IO[str], lines: deque[str]) -> None:

@@ -20,13 +20,13 @@ from dflash_core.measure.request import BenchRequest
 
 def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
     pair, config = open_subject(request)
-    reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
     reporter.fact("engine_version", f"replay, torch {torch.__version__}")
     if request.estimate:
         reporter.note("These are estimates: the answers came from the prompts file, not from the target.")
     trace = Trace(pair.target, request, reporter)
+    reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
     sequences = trace.sequences(config.spec.target_layer_ids)
-    embedding, head = trace.borrowed
+    embedding, head = trace.embedding_and_head()
     fast_head = fast_linear(head)
     others = [location for location in dict.fromkeys(request.rivals) if location != request.drafter]
     drafters = [pair.drafter, *(open_rival(location, pair, config).drafter for location in others)]

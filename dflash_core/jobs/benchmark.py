@@ -5,6 +5,7 @@ import re
 from dflash_core.engines.dialects import DIALECTS
 from dflash_core.engines.subject import open_rival, open_subject
 from dflash_core.errors import InputError
+from dflash_core.jobs.fit import require_fit
 from dflash_core.jobs.launch import start_job
 from dflash_core.measure.prompts import SHIPPED_PROMPTS, Prompt, load_prompts
 from dflash_core.measure.request import BenchRequest, Engine, Method, server_root
@@ -14,6 +15,7 @@ from dflash_core.pair.pair import Pair, open_model
 from dflash_core.pair.target import read_target
 from dflash_core.review.review import for_engine, review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
+from dflash_core.review.targets import require_runnable_target
 from dflash_core.settings import API_KEY, allowed_urls
 
 BENCHMARK = "benchmark"
@@ -47,6 +49,8 @@ def _check_models(request: BenchRequest) -> None:
         raise InputError("A benchmark needs a target, or the URL of a running server.")
     target = open_model(request.target)
     require_weights(target)
+    if not request.engine.is_server:
+        require_runnable_target(read_target(target), rolls_back=request.engine is Engine.TORCH)
     if Method.DFLASH in request.methods:
         pair, config = open_subject(request)
         require_weights(pair.drafter.checkpoint)
@@ -66,3 +70,4 @@ def _check_models(request: BenchRequest) -> None:
             raise InputError(f"{eagle.name} is not an EAGLE-3 drafter ({kind_of(eagle).label}).")
     if request.engine in (Engine.VLLM, Engine.SGLANG):
         DIALECTS[request.engine].program()
+    require_fit(request)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dflash_core.jobs.fit import require_fit
 from dflash_core.jobs.launch import start_job
 from dflash_core.measure.calibration import Calibration
 from dflash_core.measure.request import CalibrationRequest, validated
@@ -9,6 +10,7 @@ from dflash_core.pair.config import Config, Origin
 from dflash_core.pair.pair import Pair
 from dflash_core.review.review import errors, fixed, review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
+from dflash_core.review.targets import require_runnable_target
 from dflash_core.store.runs import Run
 
 CALIBRATION = "calibration"
@@ -30,12 +32,13 @@ def starting_point(pair: Pair, config: Config) -> Config:
     return config
 
 
-def start_calibration(pair: Pair, config: Config, **options: Any) -> int:
-    """`config` is a `starting_point`. Returns the run's id."""
+def calibration_request(pair: Pair, config: Config, **options: Any) -> CalibrationRequest:
+    """`config` is a `starting_point`."""
     require_weights(pair.drafter.checkpoint, pair.target.checkpoint)
+    require_runnable_target(pair.target, rolls_back=False)
     require_modelled(pair, config)
     require_no_errors(review_config(pair, config), pair)
-    request = validated(
+    return validated(
         CalibrationRequest,
         drafter=pair.drafter.checkpoint.location,
         target=pair.target.checkpoint.location,
@@ -43,6 +46,11 @@ def start_calibration(pair: Pair, config: Config, **options: Any) -> int:
         stated=[name for name, source in config.origins.items() if source.origin is Origin.FILE],
         **options,
     )
+
+
+def start_calibration(request: CalibrationRequest) -> int:
+    """Returns the run's id."""
+    require_fit(request)
     return start_job(CALIBRATION, request)
 
 

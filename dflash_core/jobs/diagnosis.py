@@ -36,7 +36,9 @@ def replay_beside(run_id: int, pair: Pair, config: Config) -> BenchRequest:
         config=config.document,
         draft_lengths=[drafts] if drafts else [],
         beside=run_id,
-        **served.request.model_dump(include={"prompts", "max_new_tokens", "thinking", "dtype", "gpus"}),
+        **served.request.model_dump(
+            include={"prompts", "max_new_tokens", "thinking", "dtype", "gpus", "skip_memory_check"}
+        ),
     )
 
 

@@ -33,7 +33,7 @@ def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None 
                 stdout=log,
                 stderr=log,
                 bufsize=0,
-                env={k: v for k, v in os.environ.items() if k != API_KEY} | _gpu_environment(request),
+                env={k: v for k, v in os.environ.items() if k != API_KEY},
                 start_new_session=True,
             )
     except OSError as error:
@@ -65,18 +65,10 @@ def _devices(request: JobRequest) -> list[str]:
     if request.urls and not any(is_loopback(urlsplit(url).hostname or "") for url in request.urls):
         return request.urls
     gpus = visible_gpus()
-    if missing := [index for index in request.gpus if index >= len(gpus)]:
-        raise InputError(f"There is no GPU {missing[0]}: this machine shows {len(gpus)}.")
+    if missing := sorted(set(request.gpus) - {gpu.index for gpu in gpus}):
+        numbers = ", ".join(str(gpu.index) for gpu in gpus) or "none"
+        raise InputError(f"There is no GPU {missing[0]} that NVML can read: this machine shows {numbers}.")
     return request.urls + ([gpu.uuid for gpu in gpus if gpu.index in request.gpus or not request.gpus] or ["cpu"])
-
-
-def _gpu_environment(request: JobRequest) -> dict[str, str]:
-    environment = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # NVML's order.
-    if request.gpus:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names = [visible.split(",")[index].strip() if visible else str(index) for index in request.gpus]
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(names)
-    return environment
 
 
 def _attend(run_id: int, worker: "subprocess.Popen[bytes]", secrets: dict[str, str]) -> None:

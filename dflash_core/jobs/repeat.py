@@ -27,7 +27,7 @@ def repeating_command(request: BenchRequest, folder: Path) -> str:
     if request.config is not None:
         (folder / "config.json").write_text(to_text(request.config))
         words += ["--config", str(folder / "config.json")]
-    apart = {"drafter", "config", "prompts", "thinking", "estimate", "sampling", "server"}
+    apart = {"drafter", "config", "prompts", "thinking", "estimate", "skip_memory_check", "sampling", "server"}
     options: dict[str, Any] = {}
     parts: list[Sampling | ServerOptions | BenchRequest] = [request, request.sampling, request.server]
     for part in parts:
@@ -37,4 +37,4 @@ def repeating_command(request: BenchRequest, folder: Path) -> str:
             words += [f"--{_RENAMED.get(name, name.replace('_', '-'))}", str(item)]
     if request.thinking is not None:
         words.append("--thinking" if request.thinking else "--no-thinking")
-    return shlex.join(words + ["--estimate"] * request.estimate)
+    return shlex.join(words + ["--estimate"] * request.estimate + ["--skip-memory-check"] * request.skip_memory_check)

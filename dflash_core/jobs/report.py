@@ -11,7 +11,10 @@ from dflash_core.pair.layout import read_stated
 from dflash_core.units import plural, shown
 
 NOT_MEASURED = "–"
-_FACTS = ("engine_version", "hardware", "device", "dtype", "served_model", "drafter_sha256", "target_sha256")
+_FACTS = (
+    "engine_version", "hardware", "device", "dtype", "kernels", "context_length", "max_sequences", "memory_share",
+    "served_model", "drafter_sha256", "target_sha256",
+)  # fmt: skip
 
 
 def estimate_text(estimate: Estimate | None, spec: str = ".2f", unit: str = "") -> str:

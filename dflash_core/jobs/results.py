@@ -38,11 +38,14 @@ class Results:
         return headline(self.summaries)
 
     @cached_property
-    def remarks(self) -> list[str]:
-        """The run's own caveats, then what its figures mean."""
+    def advice(self) -> list[str]:
+        """What its figures mean."""
         window = read_stated(self.request.config)["sliding_window"] if self.request.config else None
-        dtype = self.run.facts.get("dtype", self.request.dtype)
-        return [*self.run.facts.get("notes", []), *explain(self.summaries, self.records, window, dtype)]
+        return explain(self.summaries, self.records, window, self.run.facts.get("dtype", self.request.dtype))
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.run.notes, *self.advice]
 
     @property
     def figures(self) -> dict[str, Any]:

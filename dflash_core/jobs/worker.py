@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import threading
 import time
@@ -11,17 +12,19 @@ from typing import NoReturn
 
 import psutil
 
+from dflash_core.engines.launcher import MEMORY_FAILURE
 from dflash_core.engines.leash import kill_all
 from dflash_core.engines.run import run_benchmark
 from dflash_core.engines.subject import open_subject
 from dflash_core.errors import InputError, LensError
 from dflash_core.jobs.benchmark import BENCHMARK
+from dflash_core.jobs.devices import claim
 from dflash_core.jobs.diagnosis import diagnosis
 from dflash_core.jobs.launch import DEVICE
 from dflash_core.jobs.repeat import repeating_command
 from dflash_core.jobs.results import load_results
 from dflash_core.jobs.store_reporter import SAMPLE, StoreReporter
-from dflash_core.measure.gpus import describe_hardware, visible_gpus
+from dflash_core.measure.gpus import Gpu, describe_hardware
 from dflash_core.measure.request import BenchRequest, CalibrationRequest
 from dflash_core.measure.telemetry import samples
 from dflash_core.store import runs
@@ -29,6 +32,7 @@ from dflash_core.store.database import database
 from dflash_core.store.runs import Status
 
 POLL_S = 0.3
+OUT_OF_MEMORY = "It ran out of memory. Use shorter prompts or answers, a smaller tree, or more GPUs."
 _ending = threading.Lock()
 
 
@@ -47,20 +51,23 @@ def main(run_id: int) -> NoReturn:
         _end(run_id, Status.FAILED, str(error))
     except Exception as error:
         traceback.print_exc()
-        _end(run_id, Status.FAILED, f"{type(error).__name__}: {str(error).strip()[:600]}")
+        cause = f"{type(error).__name__}: {str(error).strip()[:600]}"
+        _end(run_id, Status.FAILED, f"{OUT_OF_MEMORY} {cause}" if re.search(MEMORY_FAILURE, cause) else cause)
     _end(run_id, Status.FINISHED)
 
 
 def _work(run_id: int, reporter: StoreReporter) -> None:
     is_benchmark = runs.load_run(run_id).kind == BENCHMARK
     request = (BenchRequest if is_benchmark else CalibrationRequest).model_validate_json(runs.load_request(run_id))
-    if not request.urls:  # Even a loopback URL may be a tunnel, so this machine never speaks for a running server.
-        reporter.fact("hardware", describe_hardware(visible_gpus()))
-        threading.Thread(target=_record_telemetry, args=(run_id,), daemon=True).start()
     reporter.stage("Starting")
     if isinstance(request, BenchRequest):
         reporter.fact("command", repeating_command(request, runs.run_folder(run_id)))
         reporter.fact("engine", request.engine.label)
+    if not request.urls:  # Even a loopback URL may be a tunnel, so this machine never speaks for a running server.
+        request, gpus = claim(request, reporter)
+        reporter.fact("hardware", describe_hardware(gpu.name for gpu in gpus))
+        threading.Thread(target=_record_telemetry, args=(run_id, gpus), daemon=True).start()
+    if isinstance(request, BenchRequest):
         run_benchmark(request, reporter)
         results = load_results(run_id)
         reporter.fact("figures", results.figures)  # For listing runs without reading their records.
@@ -70,10 +77,15 @@ def _work(run_id: int, reporter: StoreReporter) -> None:
         from dflash_core.calibrate.calibration import calibrate  # Loads torch.
 
         reporter.fact("calibration", calibrate(request, *open_subject(request), reporter).model_dump(mode="json"))
+    if not (isinstance(request, BenchRequest) and request.engine.is_server):
+        from dflash_core.decode.machine import used_gpu_names
+
+        # A job whose trace was already recorded may not have needed every card that it was given.
+        reporter.fact("hardware", describe_hardware(used_gpu_names()))
 
 
-def _record_telemetry(run_id: int) -> None:
-    for sample in samples():
+def _record_telemetry(run_id: int, gpus: list[Gpu]) -> None:
+    for sample in samples(gpus):
         runs.add_entry(run_id, SAMPLE, sample.model_dump_json())
 
 

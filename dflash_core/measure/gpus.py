@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ BUSY_MEMORY_SHARE = 0.1
 @dataclass(frozen=True)
 class Gpu:
     index: int
-    """As CUDA numbers it in a job: its place among the visible GPUs."""
+    """Its place among the visible GPUs."""
     uuid: str
     name: str
     memory_total_bytes: int | None
@@ -43,27 +43,53 @@ def _nvml() -> Iterator[None]:
 
 
 def visible_gpus() -> list[Gpu]:
-    """Empty without a driver. Honours CUDA_VISIBLE_DEVICES, whose numbers are taken in NVML's order."""
+    """Empty without a driver. Honours CUDA_VISIBLE_DEVICES, whose numbers are taken in NVML's order.
+
+    A card that cannot be read is left out, and the others keep their numbers.
+    """
     try:
         with _nvml():
-            return [_read(index, handle) for index, handle in enumerate(_visible_handles())]
+            read = (
+                _supported(_read, index, handle)
+                for index, handle in enumerate(_visible_handles())
+                if handle is not None
+            )
+            return list(filter(None, read))
     except pynvml.NVMLError:
         return []
 
 
+def chosen_gpus(indexes: Collection[int]) -> list[Gpu]:
+    """No `indexes` means all."""
+    return [gpu for gpu in visible_gpus() if gpu.index in indexes or not indexes]
+
+
+def environment_for(gpus: Iterable[Gpu]) -> dict[str, str]:
+    """Shows CUDA these GPUs alone, in this order."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [visible.split(",")[gpu.index].strip() if visible else str(gpu.index) for gpu in gpus]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # NVML's order.
+
+
 def _visible_handles() -> Iterator[Any]:
-    handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
+    """None stands for a card that gives no handle."""
+    handles = [_supported(pynvml.nvmlDeviceGetHandleByIndex, i) for i in range(pynvml.nvmlDeviceGetCount())]
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     if named is None:
         yield from handles
         return
+    uuids = [None if handle is None else _supported(pynvml.nvmlDeviceGetUUID, handle) for handle in handles]
     for entry in map(str.strip, named.split(",")):
         if entry.isdecimal():
             found = handles[int(entry) : int(entry) + 1]
         elif entry.startswith("MIG-"):
             found = list(filter(None, [_supported(pynvml.nvmlDeviceGetHandleByUUID, entry)]))
         else:
-            found = [handle for handle in handles if entry and pynvml.nvmlDeviceGetUUID(handle).startswith(entry)]
+            found = [
+                handle for handle, uuid in zip(handles, uuids, strict=True) if entry and uuid and uuid.startswith(entry)
+            ]
+        if not found and entry.startswith("GPU-") and None in uuids:
+            found = [None]  # It may name the card that cannot be read.
         if len(found) != 1:
             return  # CUDA too stops at the first entry that names no device.
         yield found[0]
@@ -93,10 +119,10 @@ def _read(index: int, handle: Any) -> Gpu:
     )
 
 
-def describe_hardware(gpus: list[Gpu]) -> str:
+def describe_hardware(gpu_names: Iterable[str]) -> str:
     name = platform.processor() or platform.machine()
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     host = f"{name}, {psutil.cpu_count()} logical cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
-    return f"{', '.join(gpu.name for gpu in gpus) or 'no GPU'}; {host}"
+    return f"{', '.join(gpu_names) or 'no GPU'}; {host}"

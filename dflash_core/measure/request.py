@@ -43,7 +43,7 @@ class Method(StrEnum):
 
 
 class ServerOptions(BaseModel, frozen=True):
-    """For a server that we launch. None leaves a setting to the server."""
+    """For a server that we launch. None leaves a setting to the memory plan, or else to the server."""
 
     tensor_parallel_size: int = Field(default=1, ge=1, le=64)
     kv_cache_dtype: KvDtype = "auto"
@@ -77,7 +77,10 @@ class JobRequest(BaseModel, frozen=True):
     estimate: bool = False
     """Trace the answers in the prompts file, in one forward pass, for a target too large to generate with."""
     gpus: list[Annotated[int, Field(ge=0)]] = []
-    """Among the visible ones. Empty means all of them."""
+    """Among the visible ones, those that it may use. Empty means any."""
+    skip_memory_check: bool = False
+    layers_per_gpu: tuple[int, ...] = Field(default=(), exclude=True)
+    """Set by the worker from the memory plan, and never stored."""
 
     @model_validator(mode="after")
     def _has_answers_to_trace(self) -> Self:

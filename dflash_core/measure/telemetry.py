@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import psutil
 from pydantic import BaseModel
 
-from dflash_core.measure.gpus import Gpu, visible_gpus
+from dflash_core.measure.gpus import Gpu, chosen_gpus, visible_gpus
 
 INTERVAL_S = 1.0
 
@@ -18,20 +19,23 @@ class Sample(BaseModel, frozen=True):
     gpus: list[Gpu]
 
 
-def samples() -> Iterator[Sample]:
-    started = time.monotonic()
+def samples(used: list[Gpu]) -> Iterator[Sample]:
+    """Of the `used` GPUs only. They keep the numbers that they have there, though the others may be hidden since."""
+    started, indexes = time.monotonic(), {gpu.uuid: gpu.index for gpu in used}
     while True:
         cpu_percent, memory = psutil.cpu_percent(INTERVAL_S), psutil.virtual_memory()
-        used_bytes = memory.total - memory.available
         yield Sample(
-            at_s=time.monotonic() - started, cpu_percent=cpu_percent, memory_used_bytes=used_bytes, gpus=visible_gpus()
+            at_s=time.monotonic() - started,
+            cpu_percent=cpu_percent,
+            memory_used_bytes=memory.total - memory.available,
+            gpus=[replace(gpu, index=indexes[gpu.uuid]) for gpu in visible_gpus() if gpu.uuid in indexes],
         )
 
 
 def busy_warning(chosen: list[int]) -> str | None:
     """`chosen` is a job's GPUs; empty means all."""
-    busy = [gpu for gpu in visible_gpus() if gpu.is_busy and (gpu.index in chosen or not chosen)]
+    busy = [gpu for gpu in chosen_gpus(chosen) if gpu.is_busy]
     if not busy:
         return None
     names = ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in busy)
-    return f"{names}: already in use. Timings beside other work mean little, and memory may run out."
+    return f"{names}: already in use. A job takes idle GPUs first; beside other work, timings mean little."

@@ -97,6 +97,7 @@ def _target_config() -> dict[str, Any]:
             "linear_key_head_dim": LINEAR_HEAD_DIM,
             "linear_value_head_dim": LINEAR_HEAD_DIM,
             "linear_conv_kernel_dim": LINEAR_KERNEL,
+            "mamba_ssm_dtype": "float32",
             "rope_parameters": {"rope_type": "default", "rope_theta": 10_000_000, "partial_rotary_factor": 0.25},
             "max_position_embeddings": 262144,
             "rms_norm_eps": 1e-6,

@@ -49,6 +49,11 @@ class Run:
     def is_active(self) -> bool:
         return self.status in (Status.QUEUED, Status.RUNNING)
 
+    @property
+    def notes(self) -> list[str]:
+        """Caveats that belong beside its figures."""
+        return list(self.facts.get("notes", []))
+
 
 def run_folder(run_id: int) -> Path:
     return data_folder("runs", str(run_id))

@@ -16,7 +16,7 @@ import torch
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate import questions
 from dflash_core.calibrate.replay import acceptance_length
-from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Scorer
+from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Drafting, Scorer
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.decode.generate import Speculation
@@ -47,14 +47,14 @@ def main(folder: Path) -> None:
 
     proposer = build_proposer(spec, weights, embedding, fast_linear(embedding))
     shortlist = Shortlist(proposer, embedding, sequences)
-    scorer = Scorer(proposer, weights["fc.weight"], shortlist)
+    scorer = Scorer(lambda: Drafting(proposer, weights["fc.weight"], shortlist))
     search = Search(scorer, spec, (), MemoryReporter())
     for question in questions.layer_questions(TAPS, target.num_hidden_layers):
         was_full = scorer.projection_bytes > 0.99 * PROJECTION_CACHE_BYTES
         search.ask(question, sequences, thorough=False)
         if was_full:
             break
-    search.ask(questions.mask_question(target, embedding), sequences, thorough=False)
+    search.ask(questions.mask_question(target, lambda: embedding), sequences, thorough=False)
     cut = [replace(each, tokens=each.tokens[: PROMPT_TOKENS + REPLAYED_TOKENS]) for each in sequences]
     acceptance_length(Speculation(proposer, spec.drafts), shortlist, cut, REPLAYED_TOKENS)
     print(f"Drafter, embedding and head: {loaded / 1e9:.2f} GB. Projections: {scorer.projection_bytes / 1e9:.2f} GB.")

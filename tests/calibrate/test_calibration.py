@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -9,14 +10,19 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dflash_core.api import generate_config, open_pair
+from dflash_core.calibrate import calibration, trace
 from dflash_core.jobs.calibration import calibration_of
 from dflash_core.measure.calibration import Certainty
 from dflash_core.measure.prompts import SHIPPED_PROMPTS, load_prompts
+from dflash_core.measure.request import CalibrationRequest
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.config import Origin
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
+from scripts.reporter import MemoryReporter
 from tests.support.in_process import ran
+from tests.support.jobs import asking
+from tests.support.tiny import tiny_pair
 
 pytestmark = pytest.mark.usefixtures("shared_traces")
 
@@ -108,3 +114,29 @@ def test_a_long_prompt_keeps_only_the_taps_and_a_stated_value_needs_a_clear_win(
     assert results["mask_token_id"].certainty is Certainty.TIED
     unmasked = {"layer_types": (), "sliding_window": None, "is_causal": None}
     assert replace(found.applied_to(truth).spec, **unmasked) == replace(truth.spec, **unmasked)
+
+
+def test_nothing_of_the_drafter_or_the_target_is_held_when_the_target_loads_again(tmp_path, monkeypatch):
+    made, held = [], []
+
+    def watch(module, name, tensors_of):
+        real = getattr(module, name)
+
+        def watched(*arguments):
+            if name == "load_target":
+                held.append(sum(tensor() is not None for tensor in made))
+            result = real(*arguments)
+            made.extend(map(weakref.ref, tensors_of(result)))
+            return result
+
+        monkeypatch.setattr(module, name, watched)
+
+    watch(trace, "load_target", lambda loaded: [loaded[0].embedding])
+    watch(trace.Trace, "embedding_and_head", tuple)
+    watch(calibration, "read_weights", dict.values)
+    monkeypatch.setattr(calibration, "USEFUL_LENGTH", 0)  # A random drafter would end the search early.
+    pair = tiny_pair(tmp_path, "qwen3")
+    # A long prompt keeps only the starting taps, so the search's winner needs the target once more.
+    request = CalibrationRequest(prompts=asking("5 9 2", "1 8", "44 3", "7 21", "9 " * 300), max_new_tokens=6)
+    calibration.calibrate(request, pair, generate_config(pair), MemoryReporter())
+    assert held == [0, 0]

@@ -12,12 +12,8 @@ from dflash_core.jobs.ranking import ranking_request
 from dflash_core.measure.prompts import Prompt, load_prompts
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from tests.support.in_process import ran, request_for
-from tests.support.jobs import asking
+from tests.support.jobs import asking, steps_of
 from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_pair, tiny_spec
-
-
-def steps_of(reporter):
-    return {(r.variant, r.prompt): (r.token_ids, r.acceptance) for r in reporter.records if r.acceptance}
 
 
 @pytest.mark.usefixtures("shared_traces")

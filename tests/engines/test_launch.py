@@ -1,9 +1,10 @@
 """Launching, with a stand-in for the server's program."""
 
 import json
-import shlex
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,19 +12,7 @@ from dflash_core.engines.launcher import cause_in
 from dflash_core.jobs.launch import log_tail
 from dflash_core.store import runs
 from scripts.dashboard import LENS, eventually
-from tests.conftest import ROOT
-from tests.support.jobs import ended, is_gone, worker_of
-
-
-@pytest.fixture
-def starts(tmp_path, monkeypatch):
-    path = tmp_path / "starts.jsonl"
-    path.touch()
-    monkeypatch.setenv("STUB_STARTS", str(path))
-    command = shlex.join(["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "tests.support.engine"])
-    for engine in ("VLLM", "SGLANG"):
-        monkeypatch.setenv(f"DFLASH_LENS_{engine}_COMMAND", command)
-    return lambda: [json.loads(line) for line in path.read_text().splitlines()]
+from tests.support.jobs import after, ended, is_gone, worker_of
 
 
 @pytest.fixture
@@ -32,7 +21,7 @@ def bench(drafter, target):
 
 
 def value(start, flag):
-    return start["arguments"][start["arguments"].index(flag) + 1]
+    return after(flag, start["arguments"])
 
 
 def all_gone(starts):
@@ -65,6 +54,30 @@ def test_sglang_counts_the_whole_block_and_runs_other_methods(lens, bench, start
     assert value(ngram, "--speculative-algorithm") == "NGRAM"
 
 
+@pytest.mark.parametrize(
+    ("engine", "flags"),
+    [("vllm", ["--max-model-len", "--max-num-seqs"]), ("sglang", ["--context-length", "--max-running-requests"])],
+)
+def test_every_start_has_limits_from_the_prompts_and_the_concurrency(lens, bench, starts, tmp_path, engine, flags):
+    (prompts := tmp_path / "prompts.txt").write_text("short\nbrief\n" + "x" * 1500)
+    assert lens(*bench, engine, "--prompts", prompts, "--max-new-tokens", 20, "--concurrency", "1,3").status == 0
+    # Without a tokenizer each byte counts: 1,500 and 20, room for a template and a block, rounded up.
+    assert [[value(start, flag) for flag in flags] for start in starts()] == [["3072", "3"]] * 2
+    assert runs.load_run(1).facts.items() >= {"context_length": 3072, "max_sequences": 3}.items()
+
+
+def test_a_server_finds_its_own_environments_tools_first(lens, bench, starts, tmp_path, monkeypatch):
+    assert lens(*bench, "sglang").status == 0
+    (script := tmp_path / "environment" / "bin" / "vllm").parent.mkdir(parents=True)
+    script.write_text(f'#!/bin/sh\nexec {os.environ["DFLASH_LENS_VLLM_COMMAND"]} "$@"')
+    script.chmod(0o755)
+    (link := tmp_path / "vllm").symlink_to(script)
+    monkeypatch.setenv("DFLASH_LENS_VLLM_COMMAND", str(link))
+    assert lens(*bench, "vllm").status == 0
+    folders = [Path(sys.executable).parent] * 2 + [script.parent] * 2
+    assert [start["environment"]["PATH"] for start in starts()] == [f"{f}:{os.environ['PATH']}" for f in folders]
+
+
 def test_a_vllm_without_per_request_figures_is_measured_by_its_counters(lens, bench, starts, monkeypatch):
     monkeypatch.setenv("STUB_IS_OLD", "1")
     assert lens(*bench, "vllm").json["acceptance_length"] == 3
@@ -83,6 +96,10 @@ def test_a_failed_start_gives_its_cause_and_leaves_no_process(lens, bench, start
     [
         ("vllm: error: unrecognized arguments: --attention-backend", "too old"),
         ("(APIServer pid=7) ValueError: hidden_size does not match", "refused the config. Its log says: ValueError"),
+        ("ValueError: max_num_seqs (1024) exceeds available Mamba cache blocks (402).", "out of memory"),
+        ("ValueError: 19.9 GiB KV cache is needed, which is larger than the available KV cache", "out of memory"),
+        ("ValueError: Free memory on device is less than desired GPU memory utilization", "out of memory"),
+        ("ValueError: Loaded weights leave no GPU memory for the KV cache", "out of memory"),
         ("Segmentation fault", "log ends with: Segmentation fault"),
     ],
 )

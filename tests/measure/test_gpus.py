@@ -1,46 +1,35 @@
 """NVML's answers are made up here. `make test-gpu` holds the real ones against nvidia-smi."""
 
-from types import SimpleNamespace
-
-import pynvml
 import pytest
 
 from dflash_core.measure.gpus import visible_gpus
-from dflash_core.measure.telemetry import Sample, busy_warning
+from dflash_core.measure.telemetry import Sample, busy_warning, samples
 from dflash_lens.app.charts.benchmark import telemetry
 
 
-def refusing(code):
-    def call(*_):
-        raise pynvml.NVMLError(code)
-
-    return call
-
-
 @pytest.fixture(autouse=True)
-def cards(monkeypatch):
-    """Three, of which the last is busy. None reports its power."""
-    calls = {
-        "Init": lambda: None,
-        "Shutdown": lambda: None,
-        "DeviceGetCount": lambda: 3,
-        "DeviceGetHandleByIndex": lambda index: index,
-        "DeviceGetUUID": lambda card: f"GPU-{card}abc",
-        "DeviceGetName": lambda card: f"Card {card}",
-        "DeviceGetMemoryInfo": lambda card, _: SimpleNamespace(total=1000, used=900 if card == 2 else 0),
-        "DeviceGetUtilizationRates": lambda _: SimpleNamespace(gpu=0),
-        "DeviceGetTemperature": lambda *_: 40,
-        "DeviceGetPowerUsage": refusing(pynvml.NVML_ERROR_NOT_SUPPORTED),
-    }
-    for name, call in calls.items():
-        monkeypatch.setattr(pynvml, f"nvml{name}", call)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+def three_cards_of_which_the_last_is_busy(gpus):
+    gpus({}, {}, {"used_gib": 72})
 
 
 @pytest.mark.parametrize(("visible", "cards_seen"), [("2,0", [2, 0]), ("", []), ("1,7,0", [1]), ("GPU-1a", [1])])
 def test_cuda_visible_devices_is_honoured(monkeypatch, visible, cards_seen):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [(gpu.index, gpu.name) for gpu in visible_gpus()] == [(i, f"Card {n}") for i, n in enumerate(cards_seen)]
+
+
+@pytest.mark.parametrize("visible", [None, "0,1,2", "GPU-0abc,GPU-1abc,GPU-2abc"])
+@pytest.mark.parametrize("fault", ["handle", "uuid", "name"])
+def test_a_card_that_cannot_be_read_hides_no_other(gpus, monkeypatch, fault, visible):
+    gpus({}, {"fault": fault}, {})
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible) if visible else monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert [(gpu.index, gpu.name) for gpu in visible_gpus()] == [(0, "Card 0"), (2, "Card 2")]
+
+
+def test_a_run_is_sampled_on_its_own_cards_under_the_numbers_that_the_user_knows(monkeypatch):
+    used = visible_gpus()[1:2]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
+    assert [(gpu.index, gpu.name) for gpu in next(samples(used)).gpus] == [(1, "Card 1")]
 
 
 def titles():
@@ -53,8 +42,8 @@ def test_an_unsupported_reading_is_absent_not_zero():
     assert titles() == ["GPU utilisation, %", "GPU memory, GB", "GPU temperature, °C"]
 
 
-def test_without_a_driver_cpu_and_memory_are_shown(monkeypatch):
-    monkeypatch.setattr(pynvml, "nvmlInit", refusing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND))
+def test_without_a_driver_cpu_and_memory_are_shown(gpus):
+    gpus()
     assert titles() == ["CPU, %", "Memory in use, GB"]
 
 

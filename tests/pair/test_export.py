@@ -8,9 +8,9 @@ from safetensors.numpy import load_file, save_file
 from dflash_core.api import InputError, export_drafter, generate_config, open_pair
 from dflash_core.pair.export import Format, formatted
 from dflash_core.pair.fields import FIELDS
-from dflash_core.pair.serving import estimate_memory, parallel_sizes
 from dflash_core.pair.spec import FULL, SLIDING
 from tests.support.files import drafter_shapes, write_json
+from tests.support.jobs import after
 
 
 def export(drafter, target, folder, **options):
@@ -83,13 +83,5 @@ def test_the_serve_commands_are_quoted_and_count_drafts_each_engines_way(lens, d
     vllm, sglang = map(shlex.split, lens("export", drafter, "--target", target, "-o", folder).out.splitlines())
     assert json.loads(vllm[-1]) == {"method": "dflash", "model": str(folder), "num_speculative_tokens": 15}
     assert sglang[-3:] == [str(folder), "--speculative-num-draft-tokens", "16"]
-
-
-def test_parallel_sizes_and_memory():
-    pair = open_pair("example:qwen3.6-27b-drafter", "example:qwen3.6-27b")
-    config = generate_config(pair)
-    memory = estimate_memory(pair, config, context=10_000, concurrency=2)
-    assert parallel_sizes(pair, config) == [1, 2, 4, 8]
-    assert memory.drafter_weights == 2 * 1_730_213_120
-    assert memory.drafter_cache == 2 * (4 * 2048 + 10_000) * (2 * 8 * 128 * 2)
-    assert memory.target_cache == 2 * (16 * 10_000 * (2 * 4 * 256 * 2) + 48 * (48 * 128 * 128 * 4))
+    assert [after(flag, vllm) for flag in ("--max-model-len", "--max-num-seqs")] == ["4096", "1"]
+    assert [after(flag, sglang) for flag in ("--context-length", "--max-running-requests")] == ["4096", "1"]

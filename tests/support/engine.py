@@ -151,6 +151,7 @@ def main(arguments):
     start = {
         "arguments": arguments,
         "pids": [os.getpid(), child.pid],
+        "environment": {name: os.environ.get(name) for name in ("PATH", "CUDA_VISIBLE_DEVICES")},
         "usage_reports": not os.environ.get("DO_NOT_TRACK"),
         "config": json.loads(Path(folder, "config.json").read_text()) if folder else None,
     }

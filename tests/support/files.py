@@ -3,6 +3,7 @@
 import json
 
 from dflash_core.checkpoint.header import TensorInfo
+from dflash_core.pair.examples import open_example
 from scripts.listings import write_listing
 
 HIDDEN, MLP, VOCABULARY, TARGET_LAYERS = 64, 96, 1000, 12
@@ -96,4 +97,12 @@ def make_target(folder, tensors=None, **changes):
     added = {str(i): {"content": text, "special": i != THINK} for i, text in named.items()}
     settings = {"added_tokens_decoder": added, "eos_token": "<|end|>", "chat_template": "<|turn|>{{ text }}<|end|>"}
     write_json(folder / "tokenizer_config.json", settings)
+    return folder
+
+
+def write_example(location, folder):
+    example = open_example(location)
+    write_listing(folder / "model.safetensors", example.tensors)
+    if example.config:
+        write_json(folder / "config.json", example.config.content)
     return folder

@@ -52,3 +52,11 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def after(flag, words):
+    return words[words.index(flag) + 1]
+
+
+def steps_of(results):
+    return {(r.variant, r.prompt): (r.token_ids, r.acceptance) for r in results.records if r.acceptance}

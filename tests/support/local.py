@@ -1,12 +1,16 @@
 """Servers and processes that a test sets up for itself, on loopback."""
 
 import os
+import signal
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
 
-from scripts.dashboard import LENS
+import httpx
+
+from dflash_core.engines.dialects import DIALECTS
+from scripts.dashboard import LENS, eventually
 
 
 class Server(ThreadingHTTPServer):
@@ -27,3 +31,27 @@ def run_lens(*arguments, **environment):
     """The installed command, in a process of its own."""
     command = [LENS, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=600)
+
+
+@contextmanager
+def served_by(line, port, log, **environment):
+    """Gives a shell a line that starts vLLM, and yields the URL once that answers."""
+    url = f"http://127.0.0.1:{port}"
+    environment = os.environ | DIALECTS["vllm"].environment | {"HF_HUB_OFFLINE": "1"} | environment
+
+    def is_healthy():
+        assert server.poll() is None, log.read_text()
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health", trust_env=False).is_success
+        return False
+
+    with (
+        log.open("w") as out,
+        subprocess.Popen(line, shell=True, env=environment, stdout=out, stderr=out, start_new_session=True) as server,
+    ):
+        try:
+            eventually(is_healthy, patience_s=600)
+            yield url
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)

@@ -1,8 +1,10 @@
 """Tiny transformers targets and drafters with random weights, built on the spot."""
 
+import json
+
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from dflash_core.api import open_pair
@@ -11,9 +13,12 @@ from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.measure.request import Sampling
 from dflash_core.pair.spec import FULL, LINEAR, SLIDING, DrafterSpec
+from tests.support.files import write_json
 
 HIDDEN, VOCABULARY, WINDOW, BLOCK = 32, 97, 6, 5
 GREEDY = Sampling()
+FP8_BLOCK, FP8_MOST = 16, 448
+BLOCK_FP8 = {"quant_method": "fp8", "weight_block_size": [FP8_BLOCK, FP8_BLOCK], "activation_scheme": "dynamic"}
 SIZES = {
     "hidden_size": HIDDEN,
     "intermediate_size": 48,
@@ -127,3 +132,18 @@ def tiny_pair(folder, family):
     """A bare drafter and its target, as files."""
     save_file(random_weights(tiny_spec()), drafter := folder / "drafter.safetensors")
     return open_pair(str(drafter), str(save_target(tiny_model(family), folder / "target")))
+
+
+def store_in_fp8(folder, settings, scale_name="weight_scale"):
+    """Stores each MLP weight in FP8, with a scale for each block. Returns the weights that those stand for."""
+    weights, meant = {name: w.clone() for name, w in load_file(folder / "model.safetensors").items()}, {}
+    for name in [name for name in weights if ".mlp." in name and "visual" not in name]:
+        blocks = weights[name].unflatten(1, (-1, FP8_BLOCK)).unflatten(0, (-1, FP8_BLOCK))
+        scales = blocks.abs().amax((1, 3), keepdim=True) / FP8_MOST
+        stored = (blocks / scales).to(torch.float8_e4m3fn)
+        meant[name] = (stored.float() * scales).view_as(weights[name])
+        weights |= {name: stored.view_as(weights[name]), name.replace("weight", scale_name): scales[:, 0, :, 0]}
+    save_file(weights, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    write_json(folder / "config.json", config | ({"quantization_config": settings} if settings else {}))
+    return meant

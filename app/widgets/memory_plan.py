@@ -1,0 +1,92 @@
+"""Whether a setting fits a card: for serving a pair, and for the job that a form describes."""
+
+import shlex
+from typing import TypeVar, get_args
+
+import streamlit as st
+
+from dflash_core.jobs.fit import demand_of
+from dflash_core.measure.gpus import visible_gpus
+from dflash_core.measure.request import Engine, JobRequest, KvDtype
+from dflash_core.pair.config import Config
+from dflash_core.pair.export import Format
+from dflash_core.pair.pair import Pair
+from dflash_core.plan.cards import CARDS_MIB, LARGEST_CARD_GB, Card, cards_of, copies, named_card, sized_card
+from dflash_core.plan.planner import ARITHMETIC, Plan
+from dflash_core.plan.serving import command_of, plan_engines, setting_for
+from dflash_core.plan.setting import MOST_REQUESTS
+from dflash_core.review.markdown import literal
+from dflash_core.units import plural
+from dflash_lens.app import session
+from dflash_lens.app.charts.memory import needs
+from dflash_lens.app.widgets.components import chart
+from dflash_lens.app.widgets.text import caption, problem, text_table
+
+HERE, BY_SIZE, USUAL_CARD = "This machine's", "Another size", "H100"
+BADGES = {True: ":green-badge[✓ {}]", False: ":red-badge[✗ {}]", None: ":gray-badge[? {}]"}
+COMMAND_NOTES = {
+    Engine.TORCH: "The built-in engine serves nothing: this measures it, one request at a time.",
+    Engine.VLLM: "vLLM counts drafts: the block size less one.",
+    Engine.SGLANG: "SGLang counts the whole block.",
+}
+Request = TypeVar("Request", bound=JobRequest)
+
+
+def serving_plan(pair: Pair, config: Config, drafter_folder: str, layout: Format) -> None:
+    st.subheader("Does it fit?")
+    cards, usual = _chosen_cards(), setting_for(pair, config)
+    first, second, third, fourth = st.columns(4)
+    setting = setting_for(
+        pair,
+        config,
+        concurrency=first.number_input("Requests at once", 1, MOST_REQUESTS, 1),
+        context_length=second.number_input("Context, in tokens", 1, 100_000_000, usual.context_length, step=1024),
+        drafts=third.number_input("Drafts a step", 1, 255, usual.drafts),
+        kv_cache_dtype=fourth.selectbox("Servers' KV cache dtype", get_args(KvDtype)),
+    )
+    plans = plan_engines(pair, config, setting, cards)
+    for column, plan in zip(st.columns(len(plans), border=True), plans, strict=True):
+        column.markdown(f"**{plan.engine.label}** {BADGES[plan.fits].format(plan.answer)}")
+        column.caption(literal(plan.verdict))
+    if any(plan.parts for plan in plans):
+        chart(needs(plans), "memory_plan", repr((setting, cards)))
+    caption(f"{ARITHMETIC} Every request is taken to fill its context.")
+    text_table([_most_requests(plan) for plan in plans if plan.engine.is_server])
+    for plan in plans:
+        if layout is Format.DFLASH or plan.engine is not Engine.SGLANG:
+            st.caption(COMMAND_NOTES[plan.engine] + " It would not fit as it stands." * (plan.fits is False))
+            st.code(shlex.join(command_of(plan, drafter_folder)), language="bash", wrap_lines=True)
+
+
+def _chosen_cards() -> list[Card]:
+    here, (first, second, third, _) = cards_of(visible_gpus()), st.columns(4)
+    names = [HERE] * bool(here) + [*CARDS_MIB, BY_SIZE]
+    name = first.selectbox("Card", names, 0 if here else names.index(USUAL_CARD))
+    if name == HERE:
+        second.caption(literal(f"{plural(len(here), 'GPU')}, with the memory that is free now."))
+        return here
+    count = second.number_input("How many", 1, 64, 1, help="A server takes as many as divide both models evenly.")
+    if name == BY_SIZE:
+        return copies(sized_card(third.number_input("GB, as its vendor counts", 1, LARGEST_CARD_GB, 80)), count)
+    return copies(named_card(name), count)
+
+
+def _most_requests(plan: Plan) -> dict[str, str]:
+    counts = {
+        plural(drafts, "draft"): "unknown" if most is None else f"{most:,}"
+        for drafts, most in plan.most_requests_by_drafts.items()
+    }
+    return {"Most requests at once": plan.engine.label} | counts
+
+
+def checked_for_memory(request: Request, key: str) -> Request | None:
+    """The request to start, or None while it does not fit and the user has not overruled that."""
+    demand = demand_of(request, session.checkpoint_at)
+    plan = demand.plan_when_idle()
+    if refusal := demand.refusal(plan):
+        problem(f"{refusal} {ARITHMETIC}")
+        is_overruled = st.checkbox("Skip the memory check and try anyway", key=f"{key}_skip_memory_check")
+        return request.model_copy(update={"skip_memory_check": True}) if is_overruled else None
+    if plan and plan.fits is not False:
+        caption(f"Memory, by arithmetic: {plan.answer}. {plan.verdict}")
+    return request

@@ -1,0 +1,1 @@
+"""Whether a setting fits in memory, by arithmetic on headers, and the commands that run it."""

@@ -1,0 +1,154 @@
+"""One planner for every engine. It is arithmetic on headers: nothing is downloaded, loaded or measured."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from dflash_core.measure.request import Engine
+from dflash_core.pair.target import Target
+from dflash_core.plan import servers
+from dflash_core.plan.builtin import builtin
+from dflash_core.plan.caches import AttentionCache, target_caches
+from dflash_core.plan.cards import Card, describe_cards
+from dflash_core.plan.methods import Speculator
+from dflash_core.plan.setting import MOST_REQUESTS, Allocation, Models, Setting
+from dflash_core.plan.weights import target_weights
+from dflash_core.review.targets import builtin_refusal, quantisation_of
+from dflash_core.units import human_bytes, plural
+
+ALLOCATORS: dict[Engine, Callable[[Models, Setting, list[Card]], Allocation]] = {
+    Engine.TORCH: builtin,
+    Engine.VLLM: servers.vllm,
+    Engine.SGLANG: servers.sglang,
+}
+USUAL_DRAFT_LENGTHS = (1, 3, 7, 15)
+ARITHMETIC = "This is arithmetic from the headers and the engines' sizing rules, not a measurement."
+UNCACHED = AttentionCache(1, 1)
+"""Stands for a layer whose cache is unknown, so that the weights can still show that nothing fits."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    engine: Engine
+    target: Target
+    speculator: Speculator
+    setting: Setting
+    cards: list[Card]
+    """All that it may use. Its allocation names those that it does."""
+
+    @cached_property
+    def allocation(self) -> Allocation | None:
+        """Where the caches are unknown, this is the least that it needs."""
+        weights = target_weights(self.target, self.setting.value_bytes(self.cards[0]))
+        if weights is None:
+            return None
+        caches = target_caches(self.target) or (UNCACHED,) * self.target.num_hidden_layers
+        if not any(isinstance(layer, AttentionCache) for layer in caches):
+            return None
+        return ALLOCATORS[self.engine](Models(self.target, weights, caches, self.speculator), self.setting, self.cards)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why it cannot run, whatever the memory."""
+        if not self.engine.is_server:
+            return builtin_refusal(self.target, rolls_back=not self.setting.is_tracing)
+        wanted, count = self.setting.tensor_parallel_size, len(self.cards)
+        return f"A tensor-parallel size of {wanted} needs as many GPUs, but has {count}." if wanted > count else None
+
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why the need is not known."""
+        if self.allocation is None and not self.target.checkpoint.headers:
+            return "This config alone does not give the size of the target's weights. Point at its folder or Hub id."
+        if self.allocation is None or target_caches(self.target) is None:
+            return "The target's files do not give the size of its caches, or its layers are of a kind not modelled."
+        if not self.engine.is_server and quantisation_of(self.target):
+            return "transformers may unpack the target's quantised weights, depending on the card and its kernels."
+        return None
+
+    @property
+    def fits(self) -> bool | None:
+        """None where the files do not settle it."""
+        if self.obstacle or (self.allocation and not self.allocation.fits):
+            return False
+        return None if self.doubt else True
+
+    @property
+    def answer(self) -> str:
+        return "cannot run" if self.obstacle else {True: "fits", False: "does not fit", None: "unknown"}[self.fits]
+
+    @property
+    def parts(self) -> dict[str, int] | None:
+        return self.allocation.parts if self.allocation and not self.doubt else None
+
+    @property
+    def need_bytes(self) -> int | None:
+        return sum(self.parts.values()) if self.parts else None
+
+    @property
+    def launch(self) -> Setting:
+        """The setting with nothing about memory left to the server's defaults."""
+        share = self.allocation.memory_share if self.allocation else self.setting.memory_share
+        return self.setting.model_copy(update={"max_sequences": self.setting.request_limit, "memory_share": share})
+
+    def changed(self, **values: object) -> "Plan":
+        return replace(self, setting=self.setting.model_copy(update=values))
+
+    def most_requests(self, drafts: int) -> int | None:
+        """At once, with that many drafts a step. The built-in engine takes one at a time."""
+        alone = self.changed(drafts=drafts, concurrency=1, max_sequences=None)
+        if not alone.fits or not self.engine.is_server:
+            return None if alone.fits is None else int(alone.fits)
+        return alone.largest("concurrency", MOST_REQUESTS)
+
+    @property
+    def most_requests_by_drafts(self) -> dict[int, int | None]:
+        return {drafts: self.most_requests(drafts) for drafts in sorted({*USUAL_DRAFT_LENGTHS, self.setting.drafts})}
+
+    def largest(self, name: str, limit: int) -> int:
+        """The largest value of that field, up to `limit`, that fits; or 0."""
+        return bisect_left(range(1, limit + 1), True, key=lambda value: not self.changed(**{name: value}).fits)
+
+    @property
+    def verdict(self) -> str:
+        allocation = self.allocation
+        if self.obstacle:
+            return self.obstacle
+        if allocation is None or self.fits is None:
+            return str(self.doubt)
+        need = f"{'at least ' * bool(self.doubt)}{human_bytes(allocation.need_bytes)}"
+        sizes = (
+            f"It needs {need}, and may use {human_bytes(allocation.usable_bytes)} on {describe_cards(allocation.cards)}"
+        )
+        if self.fits:
+            return f"{sizes}."
+        if allocation.need_bytes <= allocation.usable_bytes:
+            sizes += (
+                ", but its memory share is not free" if self.engine.is_server else ", but its layers do not divide so"
+            )
+        return f"{sizes}. {self._advice()}"
+
+    def _advice(self) -> str:
+        setting, changes = self.setting, []
+        lowerable = {
+            "concurrency": ("requests at once", setting.concurrency * self.engine.is_server),
+            "max_sequences": ("request limit", setting.max_sequences or 0),
+            "drafts": ("draft length", setting.drafts),
+            "tree_budget": ("tree budget", setting.tree_budget),
+            "context_length": ("context length (prompt and answer)", setting.context_length * (not setting.is_tracing)),
+        }
+        for name, (label, now) in lowerable.items():
+            if most := self.largest(name, now):
+                changes.append(f"the {label} to {most:,}")
+        others = ["bfloat16"] * (setting.value_bytes(self.cards[0]) == 4)
+        if self.engine.is_server and len(self.cards) > setting.tensor_parallel_size:
+            others.append(f"a larger tensor-parallel size (there are {plural(len(self.cards), 'GPU')})")
+        if any(card.is_busy for card in self.cards):
+            others.append("GPUs that other work is not using")
+        others.append("more or larger GPUs, or a quantised target on vLLM or SGLang")
+        if changes:
+            return f"Lower {', or '.join(changes)}."
+        if self.engine.is_server and self.changed(concurrency=1, max_sequences=None, drafts=1, context_length=512).fits:
+            return "Lower several of the requests at once, the draft length and the context length together."
+        return f"Lowering the setting is not enough. Use {', '.join(others)}."

@@ -1,0 +1,41 @@
+"""How many tokens a job's prompts have, without loading the target or its chat template."""
+
+from contextlib import suppress
+from functools import lru_cache
+
+from tokenizers import Tokenizer
+
+from dflash_core.checkpoint.jsonfile import MAX_JSON_BYTES
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.measure.prompts import Prompt
+
+TOKENS_AROUND_A_TURN = 16
+
+
+def prompt_lengths(target: Checkpoint, prompts: list[Prompt]) -> tuple[int, ...]:
+    return _lengths(target, tuple(tuple(message["content"] for message in prompt.messages) for prompt in prompts))
+
+
+@lru_cache(4)
+def _lengths(target: Checkpoint, conversations: tuple[tuple[str, ...], ...]) -> tuple[int, ...]:
+    """Without a tokenizer.json, each byte counts as a token, which is the most that there can be."""
+    tokenizer = _tokenizer(target)
+
+    def tokens(text: str) -> int:
+        data = text.encode(errors="replace")
+        return len(tokenizer.encode(data.decode(), add_special_tokens=False) if tokenizer else data)
+
+    return tuple(sum(tokens(turn) + TOKENS_AROUND_A_TURN for turn in turns) for turns in conversations)
+
+
+@lru_cache(1)
+def _tokenizer(target: Checkpoint) -> Tokenizer | None:
+    size = target.files.sizes.get("tokenizer.json", 0)
+    if 0 < size <= MAX_JSON_BYTES:
+        data = target.files.read("tokenizer.json", 0, size)
+        with suppress(ValueError):  # A file that is faulty is reported by the engine that loads it.
+            tokenizer = Tokenizer.from_buffer(data)
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            return tokenizer
+    return None

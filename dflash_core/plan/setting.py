@@ -1,0 +1,82 @@
+"""What a plan is asked, and what an engine's arithmetic answers."""
+
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from dflash_core.measure.request import Dtype, ServerOptions
+from dflash_core.pair.target import Target
+from dflash_core.plan.caches import LayerCache
+from dflash_core.plan.cards import Card
+from dflash_core.plan.methods import Speculator
+from dflash_core.plan.weights import TargetWeights
+
+USUAL_CONTEXT_LENGTH = 4096
+MOST_REQUESTS = 100_000
+TARGET_WEIGHTS, DRAFTER_WEIGHTS = "target_weights", "drafter_weights"
+CACHES, STATES, ALLOWANCE = "caches", "recurrent_states", "allowance"
+PART_LABELS = {
+    TARGET_WEIGHTS: "Target weights",
+    DRAFTER_WEIGHTS: "Drafter weights",
+    CACHES: "Keys and values",
+    STATES: "Recurrent states",
+    ALLOWANCE: "Engine's allowance",
+}
+
+
+class Setting(ServerOptions, frozen=True):
+    context_length: int = Field(ge=1, le=100_000_000)
+    concurrency: int = Field(default=1, ge=1, le=MOST_REQUESTS)
+    drafts: int = Field(ge=1, le=255)
+    tree_budget: int = Field(default=0, ge=0, le=4096)
+    dtype: Dtype = "auto"
+    request_tokens: int | None = None
+    """What an average request holds, where the prompts are known. Otherwise each fills the context."""
+    prompt_tokens: int | None = None
+    """The longest prompt, where the prompts are known."""
+    is_tracing: bool = False
+    """The built-in engine records a trace: `concurrency` sequences share the context, and every layer is kept."""
+
+    @property
+    def request_limit(self) -> int:
+        return self.max_sequences or self.concurrency
+
+    @property
+    def running(self) -> int:
+        return min(self.concurrency, self.request_limit)
+
+    @property
+    def usual_tokens(self) -> int:
+        return min(self.context_length, self.request_tokens or self.context_length)
+
+    def value_bytes(self, card: Card) -> int:
+        return 4 if self.dtype == "float32" or (self.dtype == "auto" and card.is_cpu) else 2
+
+    def kv_value_bytes(self, card: Card) -> int:
+        return {"auto": self.value_bytes(card), "bfloat16": 2}.get(self.kv_cache_dtype, 1)
+
+
+@dataclass(frozen=True)
+class Models:
+    target: Target
+    weights: TargetWeights
+    caches: tuple[LayerCache, ...]
+    speculator: Speculator
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """Bytes are over all of its cards."""
+
+    cards: list[Card]
+    parts: dict[str, int]
+    usable_bytes: int
+    fits: bool
+    memory_share: float | None = None
+    """What a server is told to take."""
+    layers_per_gpu: tuple[int, ...] = ()
+    """Where the built-in engine puts the target's layers."""
+
+    @property
+    def need_bytes(self) -> int:
+        return sum(self.parts.values())
