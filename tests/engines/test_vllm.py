@@ -8,17 +8,18 @@ from pathlib import Path
 import pytest
 
 from dflash_core.engines.dialects import DIALECTS
-from dflash_core.engines.launcher import launched
 from dflash_core.jobs.results import load_results
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
-from scripts.reporter import MemoryReporter
-from tests.support.local import run_lens
+from scripts.dashboard import free_port
+from tests.conftest import ROOT
+from tests.support.local import run_lens, served_by
 
 pytestmark = pytest.mark.engines
 
 DEMO = [DEMO_DRAFTER, "--target", DEMO_TARGET]
 WORK = ["--limit", 6, "--max-new-tokens", 88, "--json"]
-SMALL = ["--dtype", "float32", "--max-model-len", "1024", "--max-num-seqs", "4", "--enforce-eager"]
+UNCOMPILED = {"TORCHDYNAMO_DISABLE": "1", "VLLM_USE_AOT_COMPILE": "0"}
+"""The CPU build would spend minutes compiling. These stand in the environment, so that the command stays as printed."""
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def programs():
 
 
 @pytest.fixture(scope="module")
-def builtin(tmp_path_factory):
+def builtin(tmp_path_factory, demo_target):
     done = run_lens("bench", *DEMO, *WORK, "--dtype", "float32", DFLASH_LENS_HOME=str(tmp_path_factory.mktemp("home")))
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -38,12 +39,11 @@ def agrees(served, builtin):
     return length >= 2.5 and length == pytest.approx(builtin["acceptance_length"], rel=0.03)
 
 
-def attached(lens, programs, demo_target, folder, *settings):
-    """Serves an export with the command that `export` prints. Its acceptance then comes from the counters."""
-    command = lens("export", *DEMO, "-o", folder, *settings).out.splitlines()[0]
-    assert command.startswith("vllm serve ")
-    words = [str(programs / "vllm"), "serve", str(demo_target), "--speculative-config", command.split("'")[1], *SMALL]
-    with launched(words, DIALECTS["vllm"].environment, "vLLM", MemoryReporter()) as url:
+def attached(lens, programs, folder, *options):
+    """Gives a shell the very line that `export` prints. Acceptance then comes from the server's counters."""
+    port, log = free_port(), folder.with_name("log")
+    line = lens("export", *DEMO, "-o", folder, "--dtype", "float32", "--port", port, *options).out.splitlines()[0]
+    with served_by(line, port, log, PATH=f"{programs}{os.pathsep}{os.environ['PATH']}", **UNCOMPILED) as url:
         done = run_lens("bench", *DEMO, *WORK, "--engine", "vllm", "--url", url)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -52,8 +52,7 @@ def attached(lens, programs, demo_target, folder, *settings):
 def test_launched_vllm_equals_its_baseline_and_the_builtin_engine(lens, programs, builtin, monkeypatch):
     monkeypatch.setenv("DFLASH_LENS_VLLM_COMMAND", str(programs / "vllm"))
     monkeypatch.setenv("DFLASH_LENS_VLLM_FLAGS", "--enforce-eager")
-    limits = ["--dtype", "float32", "--context-length", 1024, "--max-sequences", 4]
-    outcome = lens("bench", *DEMO, *WORK, "--engine", "vllm", *limits)
+    outcome = lens("bench", *DEMO, *WORK, "--engine", "vllm", "--dtype", "float32")
     assert outcome.status == 0, outcome.err
     assert outcome.json["identical_outputs"]
     assert agrees(outcome.json, builtin)
@@ -62,16 +61,31 @@ def test_launched_vllm_equals_its_baseline_and_the_builtin_engine(lens, programs
     assert "the engine gets what this config can give" in lens("bench", *DEMO, "--beside", 1).err
 
 
-def test_attaching_to_a_served_export(lens, programs, builtin, demo_target, tmp_path):
-    served = attached(lens, programs, demo_target, tmp_path / "export")
+@pytest.mark.parametrize("layout", ["dflash", "speculators"])
+def test_an_export_is_served_by_the_command_that_we_print(lens, programs, builtin, tmp_path, layout):
+    served = attached(lens, programs, tmp_path / "export", "--format", layout)
     assert "from the server's counters" in served["remarks"][0]
     assert agrees(served, builtin)
 
 
-def test_an_export_with_wrong_layer_ids_fails_the_comparison(lens, programs, builtin, demo_target, tmp_path):
-    served = attached(lens, programs, demo_target, tmp_path / "export", "--set", "target_layer_ids=[0,1,2,3]")
+def test_an_export_with_wrong_layer_ids_fails_the_comparison(lens, programs, builtin, tmp_path):
+    served = attached(lens, programs, tmp_path / "export", "--set", "target_layer_ids=[0,1,2,3]")
     assert not agrees(served, builtin)
     assert "it is the engine" in lens("bench", *DEMO, "--beside", 1).err
+
+
+def test_the_plan_gives_a_27b_request_what_vllms_own_sizing_does(lens, programs, large_pair, tmp_path):
+    drafter, target = large_pair
+    (config := tmp_path / "config.json").write_text(lens("config", drafter, "--target", target).out)
+    cases = [(4096, 15), (32768, 7), (1024, 1), (262144, 15)]
+    command = [programs / "python", "-P", ROOT / "tests/support/vllm_sizing.py", target / "config.json", config]
+    environment = os.environ | DIALECTS["vllm"].environment | {"HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(command, input=json.dumps(cases), env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for (context, drafts), theirs in zip(cases, json.loads(done.stdout.splitlines()[-1]), strict=True):
+        asked = ["--card", "H100", "--context-length", context, "--drafts", drafts, "--json"]
+        parts = lens("plan", drafter, "--target", target, *asked).json["engines"]["vllm"]["parts"]
+        assert parts["caches"] + parts["recurrent_states"] == pytest.approx(theirs, rel=0.001)
 
 
 PARSE = """
