@@ -1,11 +1,17 @@
 """The built-in engine beside the authors' dflash package: same pair, prompts and dtype, taking turns.
 
 python -m scripts.benchmarks.engine [--prompts N] [--max-new-tokens N]
+
+The package runs twice: on the very target that we run, whose weights are packed for the CPU, and on a stock one.
+The first compares the engines. The second is what a user of the package would see.
 """
 
 import argparse
 import time
-from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import torch
 from dflash.model import DFlashDraftModel, dflash_generate
@@ -14,17 +20,50 @@ from dflash_core.api import generate_config, open_pair
 from dflash_core.decode.generate import Decoder, Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import choose_dtype, load_target
-from dflash_core.measure.gpus import describe_hardware, visible_gpus
+from dflash_core.decode.machine import used_gpu_names
+from dflash_core.decode.target import TargetModel
+from dflash_core.measure.gpus import describe_hardware
 from dflash_core.measure.prompts import load_prompts
 from dflash_core.measure.request import Sampling
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from scripts.reporter import MemoryReporter
 
-OURS, THEIRS = "DFlash Lens", "dflash package"
+
+def now_s() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
-def main(count: int, limit: int) -> None:
-    pair, dtype, quiet = open_pair(DEMO_DRAFTER, DEMO_TARGET), choose_dtype("auto"), MemoryReporter().stage
+@dataclass
+class Contestant:
+    name: str
+    target: TargetModel
+    generate: Callable[[list[int]], list[int]]
+    answers: list[list[int]] = field(default_factory=list)
+    total_s: float = 0
+    passes_s: list[float] = field(default_factory=list)
+    """The time of each of the target's forward passes."""
+
+    def answer(self, prompt: list[int]) -> None:
+        def begin(*_: Any) -> None:
+            self.passes_s.append(now_s())
+
+        def end(*_: Any) -> None:
+            self.passes_s[-1] = now_s() - self.passes_s[-1]
+
+        with self.target.model.register_forward_pre_hook(begin), self.target.model.register_forward_hook(end):
+            started = now_s()
+            self.answers.append(self.generate(prompt))
+            self.total_s += now_s() - started
+
+    @property
+    def tokens_per_s(self) -> float:
+        return sum(map(len, self.answers)) / self.total_s
+
+
+def compare(count: int, limit: int, dtype_name: str = "auto") -> dict[str, Any]:
+    pair, dtype, quiet = open_pair(DEMO_DRAFTER, DEMO_TARGET), choose_dtype(dtype_name), MemoryReporter().stage
     spec = generate_config(pair).spec
     target, chat = load_target(pair.target.checkpoint, dtype, quiet)
     weights = read_weights(pair.drafter, target.embedding, quiet)
@@ -32,35 +71,40 @@ def main(count: int, limit: int) -> None:
     stock, _ = load_target(pair.target.checkpoint, dtype, quiet, pack=False)
     drafter = DFlashDraftModel.from_pretrained(DEMO_FOLDER, dtype=dtype).to(stock.device).eval()
 
-    def ours(prompt: list[int]) -> list[int]:
+    def lens(prompt: list[int]) -> list[int]:
         decoder = Decoder(target, prompt, limit, Sampling(), Speculation(proposer, spec.drafts))
         return [token for step in decoder.steps() for token in step.tokens]
 
-    def theirs(prompt: list[int]) -> list[int]:
-        given = torch.tensor([prompt], device=stock.device)
-        return list(
-            dflash_generate(drafter, stock.model, given, limit, list(stock.stop_tokens))[0, len(prompt) :].tolist()
-        )
+    def package(on: TargetModel, prompt: list[int]) -> list[int]:
+        given = torch.tensor([prompt], device=on.device)
+        return list(dflash_generate(drafter, on.model, given, limit, list(on.stop_tokens))[0, len(prompt) :].tolist())
 
-    engines = [(OURS, ours), (THEIRS, theirs)]
+    ours, same, usual = contestants = [
+        Contestant("DFlash Lens", target, lens),
+        Contestant("dflash package, same target", target, partial(package, target)),
+        Contestant("dflash package, stock target", stock, partial(package, stock)),
+    ]
     prompts = [chat.encode(prompt, None) for prompt in load_prompts(DEMO_PROMPTS)[:count]]
-    for _, engine in engines:
-        engine(prompts[0])
-    seconds: defaultdict[str, float] = defaultdict(float)
-    tokens: Counter[str] = Counter()
-    same = 0
+    for each in contestants:
+        each.generate(prompts[0])
     for index, prompt in enumerate(prompts):
-        answers = []
-        for name, engine in engines[:: -1 if index % 2 else 1]:
-            started = time.perf_counter()
-            answers.append(engine(prompt))
-            seconds[name] += time.perf_counter() - started
-            tokens[name] += len(answers[-1])
-        same += answers[0] == answers[1]
-    speed = {name: tokens[name] / seconds[name] for name in (OURS, THEIRS)}
-    print(f"{describe_hardware(visible_gpus())}; {dtype}; {same} of {len(prompts)} answers are the same")
-    print(*(f"{name}: {value:.1f} tokens/s" for name, value in speed.items()), sep="\n")
-    print(f"Ratio: {speed[OURS] / speed[THEIRS]:.2f}")
+        for turn in range(len(contestants)):
+            contestants[(index + turn) % len(contestants)].answer(prompt)
+    figures: dict[str, Any] = {
+        "conditions": f"{describe_hardware(used_gpu_names())}; {dtype}; {count} prompts, {limit} new tokens at most",
+        "the same answers": ours.answers == same.answers == usual.answers,
+    }
+    for each in contestants:
+        in_target_s = sum(each.passes_s)
+        figures[each.name] = (
+            f"{each.tokens_per_s:.1f} tokens/s; {in_target_s / each.total_s:.0%} of the time is in the target's "
+            f"{len(each.passes_s)} passes, of {1000 * in_target_s / len(each.passes_s):.1f} ms each"
+        )
+    return figures | {
+        "ratio, same target": round(ours.tokens_per_s / same.tokens_per_s, 2),
+        "ratio, same target, if all our work outside the target were free": round(same.total_s / sum(ours.passes_s), 2),
+        "ratio, stock target": round(ours.tokens_per_s / usual.tokens_per_s, 2),
+    }
 
 
 if __name__ == "__main__":
@@ -68,4 +112,5 @@ if __name__ == "__main__":
     parser.add_argument("--prompts", type=int, default=12)
     parser.add_argument("--max-new-tokens", type=int, default=88)
     arguments = parser.parse_args()
-    main(arguments.prompts, arguments.max_new_tokens)
+    for name, figure in compare(arguments.prompts, arguments.max_new_tokens).items():
+        print(f"{name}: {figure}")
