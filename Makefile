@@ -23,7 +23,7 @@ test-installs: $(VENV)/.installed-dev
 
 # Uses PYTHON as it is, installs nothing and downloads nothing.
 test-gpu:
-	PYTHONPATH=.:.gpu-packages $(PYTHON) -m scripts.gpu_checks $(ARGS)
+	PYTHONPATH=$(CURDIR):$(CURDIR)/.gpu-packages $(PYTHON) -m pytest tests/gpu --confcutdir tests/gpu $(ARGS)
 
 # The two small packages that a machine with torch and transformers often lacks, to be copied there with the checkout.
 GPU_PYTHON_VERSION ?= 3.12
