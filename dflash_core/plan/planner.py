@@ -122,7 +122,8 @@ class Plan:
             f"It needs {need}, and may use {human_bytes(allocation.usable_bytes)} on {describe_cards(allocation.cards)}"
         )
         if self.fits:
-            return f"{sizes}."
+            is_one_of_many = self.setting.concurrency > 1 and not (self.engine.is_server or self.setting.is_tracing)
+            return f"{sizes}." + " It takes one request at a time." * is_one_of_many
         if allocation.need_bytes <= allocation.usable_bytes:
             sizes += (
                 ", but its memory share is not free" if self.engine.is_server else ", but its layers do not divide so"
@@ -146,7 +147,12 @@ class Plan:
             others.append(f"a larger tensor-parallel size (there are {plural(len(self.cards), 'GPU')})")
         if any(card.is_busy for card in self.cards):
             others.append("GPUs that other work is not using")
-        others.append("more or larger GPUs, or a quantised target on vLLM or SGLang")
+        last_resort = (
+            "an estimate that takes the answers from the prompts file (--estimate)"
+            if setting.is_tracing
+            else "a quantised target on vLLM or SGLang"
+        )
+        others.append(f"more or larger GPUs, or {last_resort}")
         if changes:
             return f"Lower {', or '.join(changes)}."
         if self.engine.is_server and self.changed(concurrency=1, max_sequences=None, drafts=1, context_length=512).fits:

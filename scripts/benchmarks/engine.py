@@ -8,7 +8,8 @@ The first compares the engines. The second is what a user of the package would s
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -28,11 +29,27 @@ from dflash_core.measure.request import Sampling
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from scripts.reporter import MemoryReporter
 
+Span = tuple[float, float]
+
 
 def now_s() -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
+
+
+@contextmanager
+def timing(module: torch.nn.Module, calls: list[Span]) -> Iterator[None]:
+    """Adds the start and end of each of the module's calls to `calls`."""
+
+    def begin(*_: Any) -> None:
+        calls.append((now_s(), 0))
+
+    def end(*_: Any) -> None:
+        calls[-1] = (calls[-1][0], now_s())
+
+    with module.register_forward_pre_hook(begin), module.register_forward_hook(end):
+        yield
 
 
 @dataclass
@@ -42,20 +59,24 @@ class Contestant:
     generate: Callable[[list[int]], list[int]]
     answers: list[list[int]] = field(default_factory=list)
     total_s: float = 0
-    passes_s: list[float] = field(default_factory=list)
-    """The time of each of the target's forward passes."""
+    passes: list[Span] = field(default_factory=list)
+    heads: list[Span] = field(default_factory=list)
 
     def answer(self, prompt: list[int]) -> None:
-        def begin(*_: Any) -> None:
-            self.passes_s.append(now_s())
-
-        def end(*_: Any) -> None:
-            self.passes_s[-1] = now_s() - self.passes_s[-1]
-
-        with self.target.model.register_forward_pre_hook(begin), self.target.model.register_forward_hook(end):
+        model = self.target.model
+        with timing(model, self.passes), timing(model.get_output_embeddings(), self.heads):
             started = now_s()
             self.answers.append(self.generate(prompt))
             self.total_s += now_s() - started
+
+    @property
+    def draft_heads_s(self) -> list[float]:
+        """The target's head outside its passes, where it gives a draft its logits. No engine can do without that."""
+        return [end - start for start, end in self.heads if not any(a <= start <= b for a, b in self.passes)]
+
+    @property
+    def passes_s(self) -> list[float]:
+        return [end - start for start, end in self.passes]
 
     @property
     def tokens_per_s(self) -> float:
@@ -98,11 +119,14 @@ def compare(count: int, limit: int, dtype_name: str = "auto") -> dict[str, Any]:
         in_target_s = sum(each.passes_s)
         figures[each.name] = (
             f"{each.tokens_per_s:.1f} tokens/s; {in_target_s / each.total_s:.0%} of the time is in the target's "
-            f"{len(each.passes_s)} passes, of {1000 * in_target_s / len(each.passes_s):.1f} ms each"
+            f"{len(each.passes_s)} passes, of {1000 * in_target_s / len(each.passes_s):.1f} ms each, and "
+            f"{sum(each.draft_heads_s) / each.total_s:.0%} in its head for the drafts"
         )
     return figures | {
         "ratio, same target": round(ours.tokens_per_s / same.tokens_per_s, 2),
-        "ratio, same target, if all our work outside the target were free": round(same.total_s / sum(ours.passes_s), 2),
+        "ratio, same target, if we spent time only in the target's passes and its head": round(
+            same.total_s / sum(ours.passes_s + ours.draft_heads_s), 2
+        ),
         "ratio, stock target": round(ours.tokens_per_s / usual.tokens_per_s, 2),
     }
 

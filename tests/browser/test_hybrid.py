@@ -18,6 +18,7 @@ def test_a_tree_on_a_hybrid_streams_into_the_charts(tab, dashboard, tmp_path):
     visit(tab, dashboard.link("benchmark", drafter=tmp_path / "drafter.safetensors", target=tmp_path / "target"))
     enter(tab, "Tree budgets", "60")
     enter(tab, "Draft lengths", "3")
+    enter(tab, "New tokens, at most", "64")
     button(tab, "Start").click()
     first = tab.wait_for_function(POINTS).json_value()
     tab.wait_for_function(f"{POINTS} > {first}")

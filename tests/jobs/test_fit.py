@@ -16,8 +16,8 @@ SHORT = ["--limit", 16, "--max-new-tokens", 8]
         (["bench", "--engine", "vllm", "--concurrency", 16], 80, "Lower the requests at once to"),
         (["bench", "--engine", "sglang", "--concurrency", "1,16"], 80, "or the draft length to"),
         (["bench", "--tree-budget", 4096], 80, "Lower the tree budget to"),
-        (["bench", "--engine", "replay"], 24, "more or larger GPUs"),
-        (["calibrate"], 24, "more or larger GPUs"),
+        (["bench", "--engine", "replay"], 24, "more or larger GPUs, or an estimate"),
+        (["calibrate"], 24, "more or larger GPUs, or an estimate"),
     ],
 )
 def test_a_job_that_cannot_fit_is_refused_before_it_is_queued(lens, gpus, starts, large_pair, command, gib, advice):

@@ -51,7 +51,7 @@ def test_the_builtin_engine_keeps_no_state_for_a_draft():
     few, many = (planned(H100, drafts=drafts)["torch"] for drafts in (1, 15))
     assert few.parts["recurrent_states"] == many.parts["recurrent_states"] < 0.4e9
     assert many.parts["caches"] == 4096 * (16 + 5) * TOKEN_BYTES
-    assert many.fits
+    assert many.fits and "one request at a time" in many.changed(concurrency=2).verdict
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
