@@ -63,7 +63,7 @@ def gpus(monkeypatch):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(f"GPU-{index}abc" for index in range(len(cards))))
 
     monkeypatch.setattr("dflash_core.measure.gpus.pynvml", pynvml)
-    monkeypatch.setenv("PYTHONPATH", str(Path(pynvml.__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(pynvml.__file__).parent), prepend=os.pathsep)
     show()
     return show
 

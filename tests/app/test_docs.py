@@ -15,6 +15,7 @@ from tests.conftest import ROOT
 
 DOCS = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 ALL_TEXT = "\n".join(DOCS.values())
+RUNNABLE = ("workflow.md", "cli.md", "memory.md")
 
 
 def blocks(name, language):
@@ -22,10 +23,10 @@ def blocks(name, language):
 
 
 def test_every_shell_example_is_run_below():
-    assert {name for name in DOCS if blocks(name, "sh")} == {"README.md", "workflow.md", "cli.md", "deployment.md"}
+    assert {name for name in DOCS if blocks(name, "sh")} == {"README.md", "deployment.md", *RUNNABLE}
 
 
-@pytest.mark.parametrize(("name", "language"), [("workflow.md", "sh"), ("cli.md", "sh"), ("cli.md", "python")])
+@pytest.mark.parametrize(("name", "language"), [*((name, "sh") for name in RUNNABLE), ("cli.md", "python")])
 def test_examples_run(tmp_path, shared_traces, name, language):
     (block,) = blocks(name, language)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
