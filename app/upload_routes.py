@@ -5,28 +5,22 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from dflash_core.checkpoint.header import MAX_HEADER_BYTES
-from dflash_core.checkpoint.uploaded import choose_files, open_upload
-from dflash_core.errors import InputError
-from dflash_core.pair.kind import kind_of
-from dflash_core.store import library, uploads
+from dflash_core.checkpoint.offers import Offer, checkpoints_in
+from dflash_core.errors import LensError
+from dflash_core.pair import arrivals
+from dflash_core.store import uploads
 from dflash_core.store.home import data_folder
 from dflash_core.store.uploads import Upload
 
 TOKEN_HEADER = "x-upload-token"
 MAX_MANIFEST_BYTES = 5_000_000
-
-
-class Offer(BaseModel):
-    path: str = Field(min_length=1, max_length=4096)
-    size: int = Field(ge=0, lt=2**53)
-    fingerprint: str = Field(max_length=200)
 
 
 OFFERS = TypeAdapter[list[Offer]](Annotated[list[Offer], Field(min_length=1, max_length=20_000)])
@@ -43,22 +37,24 @@ def upload_token() -> str:
 
 
 def _begin(body: bytes) -> dict[str, Any]:
-    name, chosen = choose_files([(offer.path, offer.size, offer.fingerprint) for offer in OFFERS.validate_json(body)])
-    upload = uploads.begin_upload(name, tuple(chosen.values()))
-    files = [{"place": place, "weights": file.is_weights} for place, file in chosen.items()]
-    return {"id": upload.id, "name": name, "chunkBytes": uploads.CHUNK_BYTES, "files": files}
+    """Describes the checkpoint to open, and under `others` the rest."""
+    offered, left_out = checkpoints_in(OFFERS.validate_json(body))
+    uploads.expire_parts()
+    plans = [
+        {
+            "id": uploads.begin_upload(each.name, tuple(each.files.values())).id,
+            "name": each.name,
+            "files": [{"place": place, "weights": file.is_weights} for place, file in each.files.items()],
+        }
+        for each in offered
+    ]
+    return plans[-1] | {"chunkBytes": uploads.CHUNK_BYTES, "others": plans[:-1], "leftOut": left_out}
 
 
-def _register(upload: Upload, _body: bytes) -> dict[str, Any]:
-    """The headers are in. What is not a checkpoint is removed again, unless weights of it were already sent."""
-    try:
-        checkpoint = open_upload(upload.id)
-    except InputError:
-        if library.find_entry(upload.location) is None:
-            uploads.delete_upload(upload)
-        raise
-    library.remember(upload.location, upload.name, kind_of(checkpoint), sum(file.size_bytes for file in upload.files))
-    return {"location": upload.location}
+def _register(upload: Upload, body: bytes) -> dict[str, Any]:
+    """The body may hold the location that is chosen now."""
+    checkpoint, remark = arrivals.register(upload, body.decode(errors="replace") or None)
+    return {"location": checkpoint.location, "remark": remark, "damage": checkpoint.damage}
 
 
 def _reserve(upload: Upload, _body: bytes) -> dict[str, Any]:
@@ -70,8 +66,9 @@ def _cancel(upload: Upload, _body: bytes) -> None:
     uploads.discard_parts(upload)
 
 
-def _finish(upload: Upload, body: bytes) -> None:
+def _finish(upload: Upload, body: bytes) -> dict[str, Any]:
     uploads.finish(upload, CHECKSUMS.validate_json(body))
+    return {"known": upload.is_whole and arrivals.keep_once(upload) != upload}
 
 
 def _put_head(upload: Upload, body: bytes, number: int) -> None:
@@ -102,7 +99,7 @@ def _endpoint(action: Callable[..., Any], limit_bytes: int) -> Callable[[Request
             return JSONResponse(await run_in_threadpool(partial(act, bytes(body), **request.path_params)) or {})
         except (ClientDisconnect, ValidationError):
             return JSONResponse({"error": "That request is incomplete or malformed."}, 400)
-        except InputError as error:
+        except LensError as error:
             return JSONResponse({"error": str(error)}, 422)
 
     return endpoint
@@ -112,7 +109,7 @@ def upload_routes(base_path: str = "") -> list[Route]:
     table: list[tuple[str, str, Callable[..., Any], int]] = [
         ("POST", "", _begin, MAX_MANIFEST_BYTES),
         ("PUT", "/{upload_id}/{number:int}/head", _put_head, 8 + MAX_HEADER_BYTES),
-        ("POST", "/{upload_id}/register", _register, 0),
+        ("POST", "/{upload_id}/register", _register, MAX_MANIFEST_BYTES),
         ("POST", "/{upload_id}/reserve", _reserve, 0),
         ("GET", "/{upload_id}/{number:int}/{chunk:int}", _get_chunk, 0),
         ("PUT", "/{upload_id}/{number:int}/{chunk:int}", _put_chunk, uploads.CHUNK_BYTES),

@@ -7,7 +7,7 @@ import typer
 
 from dflash_core.errors import InputError, LensError
 from dflash_lens.app.cli import bench, calibrate, configs, models, plan, serve
-from dflash_lens.app.cli.output import say
+from dflash_lens.app.cli.output import say, with_flags
 
 app = typer.Typer(
     help="Inspect, configure, calibrate and benchmark DFlash drafters. With no command, serve the dashboard.",
@@ -40,5 +40,5 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="dflash-lens")
     except LensError as error:
-        say(f"error: {error}")
+        say(f"error: {with_flags(str(error))}")
         sys.exit(2 if isinstance(error, InputError) else 1)

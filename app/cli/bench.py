@@ -47,7 +47,7 @@ def bench(
     concurrency: Annotated[Many, Option(metavar="N,...", help="Requests at once, to sweep (servers).")] = None,
     method: Annotated[Many, Option(metavar="NAME", help="dflash, mtp, eagle3 or ngram (servers).")] = None,
     eagle3: Annotated[str | None, Option(metavar="DRAFTER", help="The drafter for that method.")] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="How long a server may stay silent.")] = 300,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long a server may send no token.")] = 300,
     tensor_parallel_size: int = 1,
     kv_cache_dtype: str = "auto",
     context_length: int | None = None,
@@ -116,7 +116,7 @@ def bench(
             say(f"note: {warning}")
     run = follow(start_benchmark(request, os.environ.get(API_KEY, "")))
     results = load_results(run.id)
-    for remark in results.advice:
+    for remark in (*results.failure_notes, *results.advice):
         say(f"note: {remark}")
     if as_json and not run.facts.get("bad_input"):
         show_json(report.as_json(results, records=False))

@@ -6,6 +6,7 @@ from typer import Exit, Option
 
 from dflash_core.checkpoint.local import pasted_path
 from dflash_core.errors import InputError
+from dflash_core.pair.config_file import require_replaceable, write_config
 from dflash_core.units import human_bytes, shown
 from dflash_lens.app.cli import options
 from dflash_lens.app.cli.options import Bare, ConfigFile, Drafter, Settings, Target, TrustRemoteCode, numbers
@@ -35,9 +36,9 @@ def calibrate(
     from dflash_lens.app.cli.following import follow, require_finished
 
     options.allow_remote_code(trust_remote_code)
-    path = pasted_path(output) if output else None
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        raise InputError(f"{path} cannot be written: name a file in a folder that exists.")
+    path = None if output is None else pasted_path(output)
+    if path:
+        require_replaceable(path)
     pair = options.load_pair(drafter, target, config_file, bare)
     start = starting_point(pair, options.load_config(pair, settings))
     request = calibration_request(
@@ -61,8 +62,8 @@ def calibrate(
         raise Exit(1)
     text = found.applied_to(start).text
     try:
-        if path:
-            path.write_text(text, encoding="utf-8")
+        if path and (aside := write_config(path, text)):
+            say(f"The earlier {path.name} is now {aside}.")
     except OSError as error:
         show(text.rstrip())
         raise InputError(f"{path} cannot be written ({error.strerror}), so the config was printed.") from None
@@ -73,8 +74,8 @@ def calibrate(
 def traces(clear: Annotated[bool, Option("--clear", help="Delete them. They can be recorded again.")] = False) -> None:
     """Show the space that recorded traces take."""
     from dflash_core.settings import trace_cap_bytes
-    from dflash_core.store.traces import clear_traces, traces_size_bytes
+    from dflash_core.store.traces import clear_traces, trace_files, traces_size_bytes
 
     if clear:
-        clear_traces()
+        say(clear_traces(trace_files()))
     show(f"Traces take {human_bytes(traces_size_bytes())} of at most {human_bytes(trace_cap_bytes())}.")

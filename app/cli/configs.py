@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 from dflash_core.checkpoint.local import pasted_path
 from dflash_core.pair.config import Config
-from dflash_core.pair.export import Format, export_drafter, formatted
+from dflash_core.pair.export import Format, destination_for, formatted, write_export
 from dflash_core.pair.speculators import speculators_mask_warning
 from dflash_core.review.finding import ALL, ERROR, NOTE, Finding
 from dflash_core.review.review import errors, for_engine, review_config, verdicts
@@ -88,7 +88,7 @@ def export(
     bare: Bare = False,
     settings: Settings = None,
     layout: FormatOption = Format.DFLASH,
-    force: Annotated[bool, Option("--force", help="Overwrite an earlier export.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace an earlier export, or move a drafter aside.")] = False,
     concurrency: Concurrency = None,
     context_length: ContextLength = None,
     dtype: Annotated[str, Option(metavar="NAME", help="The dtype in the printed commands.")] = "auto",
@@ -97,17 +97,16 @@ def export(
     """Write a folder that engines load, and print the commands that serve it."""
     from dflash_core.plan.serving import commands_for_any_card, setting_for
 
-    pair = load_pair(drafter, target, config_file, bare)
+    folder, pair = pasted_path(output), load_pair(drafter, target, config_file, bare)
+    destination = destination_for(pair, folder, overwrite=force)
     generated = load_config(pair, settings)
     findings = review_config(pair, generated)
     require_no_errors(findings, pair)
     _warn([finding for finding in findings if finding.severity is not ERROR], generated, layout)
     setting = setting_for(pair, generated, concurrency=concurrency, context_length=context_length, dtype=dtype)
-    folder = export_drafter(
-        pair, generated, pasted_path(output), format=layout, overwrite=force, progress=StagePrinter()
-    )
+    say(write_export(pair, generated, destination, layout, StagePrinter()).summary)
     say(
-        f"Wrote {folder}. To serve {plural(setting.concurrency, 'request')} of {setting.context_length:,} tokens at "
+        f"To serve {plural(setting.concurrency, 'request')} of {setting.context_length:,} tokens at "
         "once (`dflash-lens plan` says how many fit your card):"
     )
     for engine, command in commands_for_any_card(pair, setting, str(folder), port).items():

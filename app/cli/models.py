@@ -7,6 +7,7 @@ from typer import Argument
 
 from dflash_core.checkpoint.table import tensor_rows
 from dflash_core.pair import compare as comparing
+from dflash_core.pair.labels import told_apart
 from dflash_core.pair.overview import overview
 from dflash_core.pair.pair import open_model
 from dflash_core.units import human_bytes
@@ -46,11 +47,15 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Show two models or configs side by side."""
-    first, second = comparing.profile_of(open_model(a)), comparing.profile_of(open_model(b))
-    rows = comparing.compare(first, second)
+    both = open_model(a), open_model(b)
+    names = told_apart({checkpoint.location: checkpoint.name for checkpoint in both})
+    first, second = (names[checkpoint.location] for checkpoint in both)
+    rows = comparing.compare(*map(comparing.profile_of, both))
     if as_json:
-        show_json({"a": first.name, "b": second.name, "rows": [asdict(row) for row in rows]})
+        show_json({"a": first, "b": second, "rows": [asdict(row) for row in rows]})
         return
     marks = {True: "≠", False: "", None: "?"}
     lines = [[marks[r.differs], r.field, *map(comparing.figure_text, (r.a, r.b)), r.rule or ""] for r in rows]
-    show(table([["", "", first.name, second.name, ""], *lines]))
+    show(table([["", "", first, second, ""], *lines]))
+    if not any(row.rule for row in rows):
+        show(comparing.likeness(rows, *both))

@@ -7,6 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_FLAGS = {
+    "ask to overwrite": "--force",
+    "skip the memory check": "--skip-memory-check",
+    "takes the answers from the prompts file": "--estimate",
+}
 
 
 def _printable(text: str) -> str:
@@ -16,6 +21,13 @@ def _printable(text: str) -> str:
 
 def say(text: str) -> None:
     print(_printable(text), file=sys.stderr, flush=True)
+
+
+def with_flags(message: str) -> str:
+    """The core's messages also show on the pages, so they name no flags."""
+    for advice, flag in _FLAGS.items():
+        message = message.replace(advice, f"{advice} ({flag})")
+    return message
 
 
 def show(text: str) -> None:

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from dflash_core.plan.cards import Card
     from dflash_core.plan.planner import Plan
 
-EXPORTED = "EXPORTED_DRAFTER"
-
 
 def plan(
     drafter: Drafter,
@@ -38,7 +36,7 @@ def plan(
 ) -> None:
     """Say whether a setting fits a card on each engine, and give the command that runs it. Reads headers only."""
     from dflash_core.plan.planner import ARITHMETIC
-    from dflash_core.plan.serving import command_of, plan_engines, servable_name, setting_for
+    from dflash_core.plan.serving import EXPORTED, command_of, plan_engines, servable_name, setting_for
 
     cards = _cards(gpu_memory_gb, card, gpus)
     pair = options.load_pair(drafter, target, config_file, bare)

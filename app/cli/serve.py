@@ -40,6 +40,7 @@ def serve(
     open_browser: Annotated[bool, Option("--open", help="Open it in the browser.")] = False,
 ) -> None:
     """Serve the dashboard."""
+    from dflash_core.store.drafts import expire_drafts
     from dflash_core.store.runs import active_runs
     from dflash_core.store.uploads import expire_parts
     from dflash_lens.app.gate import Access
@@ -57,6 +58,7 @@ def serve(
     settings.upload_quota_bytes()
     active_runs()  # A store that cannot be used is better reported here than on every page.
     expire_parts()
+    expire_drafts()
 
     machine = socket.gethostname().lower()
     names = {machine, machine.partition(".")[0], host.lower(), *(name.partition(":")[0] for name in proxies)}

@@ -12,6 +12,7 @@ from dflash_core.decode.generate import non_finite, until_stop
 from dflash_core.decode.load_target import Chat
 from dflash_core.decode.target import TargetModel
 from dflash_core.errors import RunError
+from dflash_core.limits import require_context
 from dflash_core.measure.request import JobRequest
 from dflash_core.plan.builtin import TRACE_BATCH_TOKENS
 
@@ -26,7 +27,12 @@ class Recorder:
         target.model.generation_config = GenerationConfig()
 
     def prompt_tokens(self, index: int) -> list[int]:
-        return self.chat.encode(self.request.prompts[index], self.request.thinking)
+        prompt, new_tokens = self.request.prompts[index], self.request.max_new_tokens
+        if self.request.estimate:
+            new_tokens = min(new_tokens, len(self.chat.encode_answer(prompt.answer or "")))
+        tokens = self.chat.encode(prompt, self.request.thinking)
+        require_context(index, len(tokens), new_tokens, self.target.positions)
+        return tokens
 
     def batches(self, prompts: dict[int, list[int]]) -> Iterator[list[int]]:
         """Prompts of like length, as many as fit."""

@@ -13,18 +13,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from dflash_core.calibrate.recorder import Recorder
 from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.decode.load_target import choose_dtype, load_target, refuse_early
 from dflash_core.decode.machine import compute_device, report_kernels
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import JobRequest
 from dflash_core.pair.target import Target
 from dflash_core.store.traces import make_room, trace_folder
+from dflash_core.units import plural
 
 FORMAT = 1
 SHORT_PROMPT_TOKENS = 256
@@ -62,6 +64,7 @@ class Trace:
         self.dtype = choose_dtype(request.dtype)
         self.device = compute_device()
         refuse_early(target.checkpoint, rolls_back=False)
+        self.stamps = weight_stamps([target.checkpoint])
         files, digest = target.checkpoint.files, checkpoint_digest(target.checkpoint, reporter.stage)
         fingerprint = hashlib.sha256(f"{FORMAT} {digest} {self.dtype}".encode())
         for name in (name for name in SMALL_FILES if name in files.sizes):
@@ -84,6 +87,7 @@ class Trace:
         indexes = range(len(self.paths)) if indexes is None else indexes
         for path in filter(Path.exists, (*self.paths, self.borrowed_path)):
             path.touch()  # The least recently used files are the first to go.
+            self._drop_if_damaged(path)
         known = {index: self._read(index) for index in indexes}
         missing = {
             i: found
@@ -94,6 +98,14 @@ class Trace:
             self._record(missing, taps)
             known |= {index: self._read(index) for index in missing}
         return list(filter(None, known.values()))
+
+    def _drop_if_damaged(self, path: Path) -> None:
+        try:
+            with safe_open(path, "pt"):
+                pass
+        except SafetensorError:
+            path.unlink()
+            self.reporter.note("A part of the target's trace was cut short or damaged, so it was recorded again.")
 
     def _wanted(self, index: int, prompt_length: int, taps: Sequence[int]) -> frozenset[int]:
         is_whole = index < MAX_WHOLE_PROMPTS and prompt_length <= SHORT_PROMPT_TOKENS
@@ -126,7 +138,8 @@ class Trace:
             prompts = {index: recorder.prompt_tokens(index) for index in missing}
             done = 0
             for batch in recorder.batches(prompts):
-                self.reporter.stage(f"Recording the target's answers to {len(missing)} prompts", done / len(missing))
+                stage = f"Recording the target's answers to {plural(len(missing), 'prompt')}"
+                self.reporter.stage(stage, done / len(missing))
                 earlier = {index: found for index in batch if (found := missing[index])}
                 answers = recorder.answers({index: prompts[index] for index in batch if index not in earlier})
                 tokens = [earlier[i].tokens.tolist() if i in earlier else prompts[i] + answers[i] for i in batch]
@@ -144,10 +157,14 @@ class Trace:
         _release_memory()  # The drafter needs it next.
 
     def _save(self, path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+        require_unchanged(self.stamps)  # Else later jobs would take other weights' answers for this target's.
         make_room(sum(tensor.nbytes for tensor in tensors.values()), {*self.paths, self.borrowed_path})
         draft = path.with_name(f"{os.getpid()}.draft.safetensors")
-        save_file(tensors, draft, metadata)
-        draft.replace(path)
+        try:
+            save_file(tensors, draft, metadata)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def embedding_and_head(self) -> tuple[Tensor, Tensor]:
         """The target's, each [vocabulary, hidden]. The trace keeps no copy."""

@@ -49,12 +49,15 @@ class Checkpoint:
         return [header.file for header in self.headers]
 
     @property
+    def damage(self) -> str | None:
+        return next((header.damage for header in self.headers if header.damage), None)
+
+    @property
     def unrunnable(self) -> str | None:
         """Why no job can load the weights."""
         if not self.headers:
             return f"{self.name} is a config with no weights. Point at the folder that holds its safetensors files."
-        damage = next((header.damage for header in self.headers if header.damage), None)
-        return damage or self.files.unavailable(self.weight_files)
+        return self.damage or self.files.unavailable(self.weight_files)
 
     def fetch(self, progress: Progress) -> Path:
         """The local folder of the weights and their side files, downloaded if need be."""

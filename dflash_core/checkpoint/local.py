@@ -10,7 +10,7 @@ from dflash_core.checkpoint.assemble import assemble
 from dflash_core.checkpoint.files import LocalFiles, reading
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.reach import require_reach, within_reach
-from dflash_core.checkpoint.shards import entry_points, natural_order
+from dflash_core.checkpoint.shards import entry_points, is_training_step, natural_order
 from dflash_core.errors import InputError
 
 SEARCH_DEPTH = 2
@@ -24,7 +24,10 @@ def unquoted(text: str) -> str:
 
 def pasted_path(text: str) -> Path:
     """The first reading of `text` that exists: as it is, without quotes, or without a shell's escapes."""
-    plain = unquoted(text)
+    if not (plain := unquoted(text)):
+        raise InputError("The name of a file or folder is empty. Give a path; the working directory is `.`")
+    if "\0" in plain:
+        raise InputError("A path cannot hold a NUL character.")
     if plain.startswith("file://"):
         plain = unquote(urlsplit(plain).path)
     readings = [os.path.abspath(os.path.expanduser(r)) for r in (text, plain, re.sub(r"\\(.)", r"\1", plain))]  # noqa: PTH100, PTH111
@@ -42,8 +45,13 @@ def open_path(path: Path) -> Checkpoint:
     files = _reachable_files(path.parent)
     if path.name not in files.sizes:
         raise InputError(f"{path} is not a regular file or a folder.")
-    name = f"{_folder_name(path.parent)}/{path.name}" if path.name.startswith(("model", "config.")) else path.name
-    return assemble(files, str(path), name, path.name)
+    return assemble(files, str(path), name_of(path), path.name)
+
+
+def name_of(path: Path) -> str:
+    """A file whose name says nothing goes with its folder's."""
+    is_usual = path.name.startswith(("model", "config.")) and path.suffix in (".safetensors", ".json")
+    return f"{_folder_name(path.parent)}/{path.name}" if is_usual else _folder_name(path)
 
 
 def _reachable_files(folder: Path) -> LocalFiles:
@@ -59,9 +67,11 @@ def _open_folder(folder: Path) -> Checkpoint:
     if within_reach(main) and main.is_file() and (folder / "snapshots").is_dir():  # A repository in the Hub's cache.
         return open_path(folder / "snapshots" / Path(main.read_text(errors="replace").strip()).name)
     files = _reachable_files(folder)
-    inner = [] if entry_points(files.sizes) else _inner_checkpoints(folder)
-    if not inner:
-        return assemble(files, str(folder), _folder_name(folder))
+    has_own = bool(entry_points(files.sizes))
+    inner = [child for child in _inner_checkpoints(folder) if is_training_step(child.name) or not has_own]
+    if has_own or not inner:
+        own = assemble(files, str(folder), _folder_name(folder))
+        return replace(own, siblings=(*map(str, inner), *(own.siblings or [own.location]))) if inner else own
     latest = _open_folder(inner[-1])
     if len(inner) == 1:
         return latest

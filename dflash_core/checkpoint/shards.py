@@ -22,8 +22,18 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
 
 
+def shard_family(name: str) -> str:
+    """The same for the numbered shards of one checkpoint. Any other file is its own family."""
+    return _SHARD.sub(r"\g<stem>*-of-\g<count>", name)
+
+
 def holds_weights(name: str) -> bool:
     return name.lower().endswith(".safetensors") and not _NOT_WEIGHTS.match(name)
+
+
+def is_training_step(folder_name: str) -> bool:
+    """Such as checkpoint-500, beside the final weights. A model's other folders, such as `original`, are not."""
+    return folder_name[-1:].isdecimal()
 
 
 def entry_points(names: Iterable[str]) -> list[str]:
@@ -33,7 +43,7 @@ def entry_points(names: Iterable[str]) -> list[str]:
     weights = [name for name in ordered if holds_weights(name)]
     if indexes and "model.safetensors" not in weights:
         return sorted(indexes, key=lambda name: name.startswith("model."))
-    one_of_each = {_SHARD.sub(r"\g<stem>*-of-\g<count>", name): name for name in weights}
+    one_of_each = {shard_family(name): name for name in weights}
     return sorted(one_of_each.values(), key=lambda name: name == "model.safetensors")
 
 

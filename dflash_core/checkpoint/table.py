@@ -2,13 +2,18 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from itertools import groupby, pairwise
 
+from dflash_core.checkpoint.header import TensorInfo
 from dflash_core.checkpoint.listing import Checkpoint
 
 _INDEX = re.compile(r"(?<![^.])\d{1,9}(?![^.])")
+_SIZES = r"\d+(?:\s*[,x×]\s*\d+)"
+_SHAPE = re.compile(rf"[\[(]\s*{_SIZES}*,?\s*[\])]|(?<!\S){_SIZES}+(?!\S)", re.IGNORECASE)
 _PARTS = {
     "vision": r"(^|\.)(visual|vision_\w+|multi_modal_projector|embed_vision|mm_projector)\.",
     "audio": r"(^|\.)(audio_\w+|embed_audio)\.",
@@ -57,11 +62,36 @@ def layer_of(name: str) -> int | None:
     return int(index[0]) if index else None
 
 
-def tensor_rows(checkpoint: Checkpoint, fold: bool) -> list[Row]:
-    """With `fold`, tensors that differ only in their layer or expert number share a row."""
+def searched(tensors: Sequence[TensorInfo], search: str) -> Sequence[TensorInfo]:
+    """Those that match every word and shape of the search.
+
+    A word may be in the name, part or dtype, with * for anything; a number may also be one of the sizes. `5120x128`
+    and `5120, 128` are sizes that follow each other, and `[5120, 128]` is a whole shape.
+    """
+    for written in _SHAPE.findall(search):
+        sizes, is_whole = ",".join(re.findall(r"\d+", written)), written[0] in "[("
+        wanted = {shape for shape in {t.shape for t in tensors} if _has_sizes(shape, sizes, is_whole)}
+        tensors = [tensor for tensor in tensors if tensor.shape in wanted]
+    for word in _SHAPE.sub(" ", search).lower().split():
+        tensors = [tensor for tensor in tensors if _has_word(tensor, word)]
+    return tensors
+
+
+def _has_sizes(shape: tuple[int, ...], sizes: str, is_whole: bool) -> bool:
+    own = ",".join(map(str, shape))
+    return own == sizes if is_whole else f",{sizes}," in f",{own},"
+
+
+def _has_word(tensor: TensorInfo, word: str) -> bool:
+    text = f"{tensor.name} {part_of(tensor.name)} {tensor.dtype}".lower()
+    return word in text or ("*" in word and fnmatchcase(text, f"*{word}*")) or word in map(str, tensor.shape)
+
+
+def tensor_rows(checkpoint: Checkpoint, fold: bool, search: str = "") -> list[Row]:
+    """With `fold`, the tensors found that differ only in their layer or expert number share a row."""
     weights = {weight.stored.name: weight for weight in checkpoint.weights}
     groups = defaultdict(list)
-    for tensor in checkpoint.tensors:
+    for tensor in searched(checkpoint.tensors, search):
         groups[pattern_of(tensor.name) if fold else tensor.name, tensor.dtype, tensor.shape].append(tensor)
     rows = []
     for (name, dtype, shape), tensors in groups.items():

@@ -50,6 +50,7 @@ class TargetModel:
         self.model, self.stop_tokens = model.eval(), stop_tokens
         self.config = model.config.get_text_config(decoder=True)
         self.is_hybrid = self.config.model_type in HYBRIDS
+        self.positions: int | None = getattr(self.config, "max_position_embeddings", None)
         self.layers = decoder_layers(model)
         self.embedding: Tensor = model.get_input_embeddings().weight
         self.device = self.embedding.device

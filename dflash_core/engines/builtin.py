@@ -15,7 +15,7 @@ from dflash_core.decode.proposer import Proposer
 from dflash_core.decode.target import TargetModel
 from dflash_core.engines.steps import steps_record
 from dflash_core.engines.subject import open_subject
-from dflash_core.errors import InputError
+from dflash_core.limits import require_context
 from dflash_core.measure.records import Record, Variant
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import BenchRequest
@@ -30,13 +30,8 @@ class BuiltinEngine:
         self.target, self.chat, self.proposer = target, chat, proposer
         self.prompts = [chat.encode(prompt, request.thinking) for prompt in request.prompts]
         self.variants = [*request.variants(proposer.drafter.spec.drafts), Variant()]
-        longest = getattr(target.config, "max_position_embeddings", None)
-        for number, tokens in enumerate(self.prompts, start=1):
-            if longest and len(tokens) + request.max_new_tokens > longest:
-                raise InputError(
-                    f"Prompt {number} has {len(tokens):,} tokens; with {request.max_new_tokens:,} new ones that is "
-                    f"beyond the target's {longest:,} positions."
-                )
+        for index, tokens in enumerate(self.prompts):
+            require_context(index, len(tokens), request.max_new_tokens, target.positions)
 
     def records(self) -> Iterator[Record]:
         """Each prompt runs every variant in turn, in alternating order, so that drift favours none of them."""

@@ -1,9 +1,10 @@
 """Acceptance from a server's Prometheus counters, for servers that do not report it with each request."""
 
+import math
 import time
 
 from dflash_core.engines.client import ServerClient
-from dflash_core.engines.dialects import Counters
+from dflash_core.engines.dialects import IMPOSSIBLE, Counters, is_plausible
 from dflash_core.measure.records import Acceptance
 
 SETTLE_S = 0.2
@@ -15,7 +16,7 @@ class PassCounter:
     """The counters' growth since this was made. They count every client's traffic."""
 
     def __init__(self, client: ServerClient) -> None:
-        self.client, self.was_reset = client, False
+        self.client, self.was_reset, self.is_impossible = client, False, False
         self.start = self.last = self._settled()
 
     def so_far(self) -> Acceptance | None:
@@ -37,6 +38,8 @@ class PassCounter:
                 f"{own_tokens:,} were ours. Their traffic is in the {spoilt}."
             )
         counted = None if per_request else self._acceptance(growth)
+        if self.is_impossible:
+            caveats.append(f"The server's counters hold {IMPOSSIBLE}, so acceptance is unknown.")
         if counted:
             caveats.append("Acceptance is from the server's counters, so it has no interval and no split by category.")
         return counted, caveats
@@ -59,5 +62,10 @@ class PassCounter:
         return None if self.was_reset else {key: value - self.start.get(key, 0) for key, value in now.items()}
 
     def _acceptance(self, growth: Counters | None) -> Acceptance | None:
-        counted = self.client.dialect.counted(growth) if growth else None
-        return counted if counted and counted.steps else None
+        if not growth:
+            return None
+        counted = self.client.dialect.counted(growth)
+        generated = growth.get((self.client.dialect.generated_counter, None), math.inf)
+        # Each request generates a token, so there are at most that many of them.
+        self.is_impossible = bool(counted.steps) and not is_plausible(counted, generated, requests=generated)
+        return counted if counted.steps and not self.is_impossible else None

@@ -18,6 +18,7 @@ Counters = Mapping[tuple[str, int | None], float]
 
 # Experimental in vLLM, so a server that does not know it is started again without.
 PER_REQUEST_METRICS = ["--per-request-spec-decode-metrics", "detailed"]
+IMPOSSIBLE = "impossible acceptance counts, such as more drafts accepted than drafted"
 
 
 class Dialect(Protocol):
@@ -50,6 +51,12 @@ def _from_histogram(steps: int, drafted: int, accepted: int, histogram: list[int
     positions = max(len(histogram) - 1, -(-drafted // steps) if steps and histogram else 0)
     survived = [sum(histogram[position + 1 :]) for position in range(positions)]
     return Acceptance(steps=steps, drafted=drafted, accepted=accepted, survived=survived)
+
+
+def is_plausible(counts: Acceptance, tokens: float, requests: float) -> bool:
+    """Whether the counts can belong to so many generated tokens. A request's last steps may run past its end."""
+    drafts = -(-counts.drafted // counts.steps) if counts.steps > 0 else 0
+    return counts.is_possible and counts.steps + counts.accepted <= tokens + requests * 2 * (drafts + 1)
 
 
 def _installed(command: list[str], variable: str, advice: str) -> list[str]:

@@ -17,8 +17,10 @@ from typing import IO
 
 import httpx
 
+from dflash_core.engines.leash import SERVER_EXITED
 from dflash_core.errors import RunError
 from dflash_core.measure.reporter import Reporter
+from dflash_core.store.processes import kill_owned, owned_environment
 
 START_TIMEOUT_S = 3600
 REMEMBERED_LINES = 400
@@ -55,23 +57,33 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
     command, url = [*command, "--host", "127.0.0.1", "--port", str(port)], f"http://127.0.0.1:{port}"
     print(f"$ {shlex.join(command)}", flush=True)
     lines: deque[str] = deque(maxlen=REMEMBERED_LINES)
+    ours = {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "PATH": _path_for(command)}
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "dflash_core.engines.leash", *command],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=os.environ | environment | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "PATH": _path_for(command)},
+        env=os.environ | environment | ours | owned_environment(reporter.scratch),
         start_new_session=True,
         text=True,
         errors="replace",
     ) as leash:
         copier = threading.Thread(target=_copy_to_log, args=(leash.stdout, lines), daemon=True)
+        sweeper = threading.Thread(target=_sweep_after, args=(leash, reporter.scratch), daemon=True)
         copier.start()
+        sweeper.start()
+
+        def require_supervisor() -> None:
+            """It ends by itself only after the server, and says so."""
+            if (leash.poll() or 0) < 0 and not any(SERVER_EXITED in line for line in list(lines)):
+                raise RunError(f"The process that supervises {name} was killed, so the server was ended too.")
+
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not _is_healthy(url):
                 if leash.poll() is not None:
                     copier.join(5)
+                    require_supervisor()
                     raise StartError(f"{name} did not start: {cause_in(list(lines))}")
                 if time.monotonic() > deadline:
                     raise StartError(f"{name} was not ready after {START_TIMEOUT_S // 60} minutes. See the log.")
@@ -81,14 +93,20 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
                 yield url
             except RunError as error:
                 copier.join(LAST_WORDS_S)
+                require_supervisor()
                 if (cause := cause_in(list(lines))).startswith(OUT_OF_MEMORY):
                     raise RunError(f"{name} failed during the run: {cause}") from error
                 raise
         finally:
             if leash.stdin:
                 leash.stdin.close()
-            leash.wait()
+            sweeper.join()
             copier.join(5)
+
+
+def _sweep_after(leash: "subprocess.Popen[str]", scratch: Path) -> None:
+    leash.wait()
+    kill_owned(scratch)
 
 
 def _path_for(command: list[str]) -> str:
@@ -109,7 +127,8 @@ def _copy_to_log(output: IO[str], lines: deque[str]) -> None:
     for line in output:
         if text := re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line).rstrip():
             lines.append(text)
-            print(text, flush=True)
+            with suppress(OSError):  # On a full disk the pipe must still be drained, or the server would block.
+                print(text, flush=True)
 
 
 def _is_healthy(url: str) -> bool:

@@ -16,6 +16,7 @@ from dflash_core.engines.subject import open_rival, open_subject
 from dflash_core.measure.records import Record
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import BenchRequest
+from dflash_core.pair.labels import labels
 
 
 def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
@@ -28,13 +29,13 @@ def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
     sequences = trace.sequences(config.spec.target_layer_ids)
     embedding, head = trace.embedding_and_head()
     fast_head = fast_linear(head)
-    others = [location for location in dict.fromkeys(request.rivals) if location != request.drafter]
+    others = [location for location in request.rivals if location != request.drafter]
     drafters = [pair.drafter, *(open_rival(location, pair, config).drafter for location in others)]
-    names = [drafter.checkpoint.name for drafter in drafters]
+    names = labels(drafter.checkpoint.location for drafter in drafters)
     variants = request.variants(config.spec.drafts)
     done, total = 0, len(drafters) * len(variants) * len(sequences)
-    for place, drafter in enumerate(drafters):
-        name = names[place] + (f" ({place + 1})" if names.count(names[place]) > 1 else "")
+    for drafter in drafters:
+        name = names[drafter.checkpoint.location]
         weights = read_weights(drafter, embedding, reporter.stage)
         proposer = build_proposer(config.spec, weights, embedding, fast_head)
         shortlist = Shortlist(proposer, weights.get("lm_head.weight", head), sequences)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
 
 from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.checkpoint.staging import stage
@@ -11,14 +12,16 @@ from dflash_core.engines.client import ServerClient
 from dflash_core.engines.counting import PassCounter
 from dflash_core.engines.dialects import DIALECTS, PER_REQUEST_METRICS
 from dflash_core.engines.launcher import StartError, launched
+from dflash_core.engines.retries import FailureCount
 from dflash_core.engines.subject import open_subject
 from dflash_core.errors import RunError
-from dflash_core.measure.records import Acceptance, Record, Variant
+from dflash_core.measure.records import Acceptance, Failures, Record, Variant
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import BenchRequest, Method
-from dflash_core.pair.export import export_drafter
+from dflash_core.pair.export import Format, destination_for, write_export
 from dflash_core.pair.pair import open_model
 from dflash_core.settings import API_KEY
+from dflash_core.units import plural
 
 WARM_UP_TOKENS = 24
 COUNTER_INTERVAL_S = 2.0
@@ -29,11 +32,13 @@ class ServerEngine:
         self.request, self.reporter = request, reporter
         self.passes_done, self.passes = 0, 1
         self.counted: dict[Variant, Acceptance] = {}
+        self.failures: dict[Variant, Failures] = {}
 
     def attached(self) -> Iterator[Record]:
         request = self.request
         urls = {Variant(method=request.methods[0]): request.url, Variant(): request.baseline_url}
-        clients = {v: ServerClient(url, request, self.reporter.secrets.get(API_KEY)) for v, url in urls.items() if url}
+        key = self.reporter.secrets.get(API_KEY)
+        clients = {variant: ServerClient(url, request, self.reporter, key) for variant, url in urls.items() if url}
         self.passes = len(clients) * len(request.concurrencies)
         models = list(dict.fromkeys(client.model for client in clients.values()))
         self.reporter.fact("served_model", models[0])
@@ -51,8 +56,9 @@ class ServerEngine:
         if Method.DFLASH in request.methods:
             pair, config = open_subject(request)
             reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
-            folders["dflash"] = str(export_drafter(pair, config, reporter.scratch / "drafter", progress=reporter.stage))
-            block_drafts = config.spec.drafts
+            destination = destination_for(pair, reporter.scratch / "drafter", overwrite=False)
+            write_export(pair, config, destination, Format.DFLASH, reporter.stage, link=True)
+            folders["dflash"], block_drafts = str(destination.folder), config.spec.drafts
         if Method.EAGLE3 in request.methods:
             folders["eagle3"] = str(open_model(request.eagle3 or "").fetch(reporter.stage))
         dialect, variants = DIALECTS[request.engine], [*request.variants(block_drafts), Variant()]
@@ -69,7 +75,7 @@ class ServerEngine:
             )
             with ExitStack() as stack:
                 url = self._start(stack, command + flags, f"{request.engine.label} ({variant.label})")
-                yield from self._measure(ServerClient(url, request), variant)
+                yield from self._measure(ServerClient(url, request, reporter), variant)
 
     def _start(self, stack: ExitStack, command: list[str], name: str) -> str:
         environment = DIALECTS[self.request.engine].environment
@@ -89,23 +95,25 @@ class ServerEngine:
 
     def _pass(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
         """Every prompt once, with `variant.concurrency` requests open for as long as there are that many left."""
-        limit, count = self.request.max_new_tokens, len(self.request.prompts)
+        count = len(self.request.prompts)
         self.reporter.stage(f"Warming up: {variant.label}", self.passes_done / self.passes)
-        list(_completions(client, variant, variant.concurrency, min(limit, WARM_UP_TOKENS)))
+        failed = FailureCount(count, self.reporter)
+        list(self._completions(client, variant, failed, is_measured=False))
         counter = PassCounter(client)
         per_request, tokens, scraped = False, 0, time.monotonic()
-        for done, record in enumerate(_completions(client, variant, count, limit), start=1):
+        for done, record in enumerate(self._completions(client, variant, failed, is_measured=True), start=1):
             yield record
             per_request, tokens = per_request or record.acceptance is not None, tokens + record.new_tokens
-            self.reporter.stage(f"{variant.label}: {count:,} prompts", (self.passes_done + done / count) / self.passes)
+            fraction = (self.passes_done + done / count) / self.passes
+            self.reporter.stage(f"{variant.label}: {plural(count, 'prompt')}", fraction)
             if not per_request and time.monotonic() - scraped > COUNTER_INTERVAL_S:
                 self._report_counted(variant, counter.so_far())
                 scraped = time.monotonic()
-        counted, caveats = counter.final(tokens, per_request)
+        counted, caveats = counter.final(tokens + failed.wasted_tokens, per_request)
         self._report_counted(variant, counted)
         if variant.is_baseline and (per_request or counted):
             caveats.append("The baseline server speculates too, so the speed-up is not against plain decoding.")
-        if not variant.is_baseline and not per_request and not counted and not counter.was_reset:
+        if not variant.is_baseline and not per_request and not (counted or counter.was_reset or counter.is_impossible):
             caveats.append("The server reported no speculation. Was it started with a drafter, and with metrics on?")
         for caveat in caveats:
             self.reporter.note(caveat)
@@ -115,26 +123,36 @@ class ServerEngine:
             self.counted = {v: a for v, a in (self.counted | {variant: counted}).items() if a}
             self.reporter.fact("counted", [(v.model_dump(), a.model_dump()) for v, a in self.counted.items()])
 
+    def _report_failures(self, variant: Variant, failures: Failures) -> None:
+        if failures != self.failures.get(variant, Failures()):
+            self.failures[variant] = failures
+            self.reporter.fact("failures", [(v.model_dump(), f.model_dump()) for v, f in self.failures.items()])
 
-def _completions(client: ServerClient, variant: Variant, count: int, limit: int) -> Iterator[Record]:
-    """After a failure no new request starts, but those that still finish are kept."""
-    failures: list[RunError] = []
+    def _completions(
+        self, client: ServerClient, variant: Variant, failed: FailureCount, is_measured: bool
+    ) -> Iterator[Record]:
+        """Every prompt, or else a warm-up. After a fault that ends the run, those that still finish are kept."""
+        count = len(self.request.prompts) if is_measured else variant.concurrency
+        limit = self.request.max_new_tokens if is_measured else min(self.request.max_new_tokens, WARM_UP_TOKENS)
+        faults: list[RunError] = []
 
-    def attempt(index: int) -> Record | None:
-        try:
-            return None if failures else client.complete(index, variant, limit)
-        except RunError as error:
-            failures.append(error)
-            return None
+        def attempt(index: int) -> Record | None:
+            try:
+                return None if faults else failed.attempt(partial(client.complete, index, variant, limit), is_measured)
+            except RunError as error:
+                faults.append(error)
+                return None
 
-    with ThreadPoolExecutor(variant.concurrency) as pool:
-        futures = [pool.submit(attempt, index) for index in range(count)]
-        try:
-            yield from filter(None, (future.result() for future in as_completed(futures)))
-        finally:
-            pool.shutdown(cancel_futures=True)
-    if failures:
-        raise failures[0]
+        with ThreadPoolExecutor(variant.concurrency) as pool:
+            try:
+                for future in as_completed([pool.submit(attempt, index) for index in range(count)]):
+                    self._report_failures(variant, failed.failures)
+                    if record := future.result():
+                        yield record
+            finally:
+                pool.shutdown(cancel_futures=True)
+        if faults:
+            raise faults[0]
 
 
 def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:

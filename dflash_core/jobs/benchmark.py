@@ -7,6 +7,7 @@ from dflash_core.engines.subject import open_rival, open_subject
 from dflash_core.errors import InputError
 from dflash_core.jobs.fit import require_fit
 from dflash_core.jobs.launch import start_job
+from dflash_core.limits import require_block_size
 from dflash_core.measure.prompts import SHIPPED_PROMPTS, Prompt, load_prompts
 from dflash_core.measure.request import BenchRequest, Engine, Method, server_root
 from dflash_core.pair.examples import DEMO_PROMPTS, is_demo
@@ -54,6 +55,7 @@ def _check_models(request: BenchRequest) -> None:
     if Method.DFLASH in request.methods:
         pair, config = open_subject(request)
         require_weights(pair.drafter.checkpoint)
+        require_block_size(config["block_size"] or 0)
         findings = review_config(pair, config)
         if request.engine.is_server:
             findings = for_engine(findings, request.engine)

@@ -4,6 +4,7 @@ from typing import Any
 
 from dflash_core.jobs.fit import require_fit
 from dflash_core.jobs.launch import start_job
+from dflash_core.limits import require_block_size
 from dflash_core.measure.calibration import Calibration
 from dflash_core.measure.request import CalibrationRequest, validated
 from dflash_core.pair.config import Config, Origin
@@ -11,7 +12,7 @@ from dflash_core.pair.pair import Pair
 from dflash_core.review.review import errors, fixed, review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
 from dflash_core.review.targets import require_runnable_target
-from dflash_core.store.runs import Run
+from dflash_core.store.runs import Run, load_request
 
 CALIBRATION = "calibration"
 SEARCHED = (
@@ -37,6 +38,7 @@ def calibration_request(pair: Pair, config: Config, **options: Any) -> Calibrati
     require_weights(pair.drafter.checkpoint, pair.target.checkpoint)
     require_runnable_target(pair.target, rolls_back=False)
     require_modelled(pair, config)
+    require_block_size(config["block_size"] or 0)
     require_no_errors(review_config(pair, config), pair)
     return validated(
         CalibrationRequest,
@@ -57,3 +59,9 @@ def start_calibration(request: CalibrationRequest) -> int:
 def calibration_of(run: Run) -> Calibration | None:
     found = run.facts.get("calibration")
     return Calibration.model_validate(found) if found else None
+
+
+def slots_of(run: Run) -> int:
+    """How many target layers its drafter reads."""
+    request = CalibrationRequest.model_validate_json(load_request(run.id))
+    return len(Config(request.config or {}, {})["target_layer_ids"])

@@ -45,7 +45,10 @@ def replay_beside(run_id: int, pair: Pair, config: Config) -> BenchRequest:
 def diagnosis(replayed: Results) -> str | None:
     if replayed.request.beside is None:
         return None
-    served = load_results(replayed.request.beside)
+    try:
+        served = load_results(replayed.request.beside)
+    except InputError:
+        return f"Run {replayed.request.beside} was deleted meanwhile, so this replay is compared with nothing."
     theirs = comparable(served)
     steps = [count for record in replayed.records if record.acceptance for count in record.acceptance.by_step or ()]
     if not (theirs and theirs.acceptance_length and steps):

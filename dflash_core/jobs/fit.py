@@ -8,6 +8,7 @@ from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.errors import InputError
+from dflash_core.limits import require_block_size, require_context
 from dflash_core.measure.gpus import Gpu, chosen_gpus
 from dflash_core.measure.request import BenchRequest, Engine, JobRequest, Method
 from dflash_core.pair.config import Config
@@ -18,7 +19,7 @@ from dflash_core.plan.builtin import TRACE_BATCH_TOKENS
 from dflash_core.plan.cards import Card, cards_of, this_cpu
 from dflash_core.plan.methods import Speculator, dflash, other_method
 from dflash_core.plan.planner import Plan
-from dflash_core.plan.prompts import prompt_lengths
+from dflash_core.plan.prompts import least_lengths, prompt_lengths
 from dflash_core.plan.setting import Setting
 from dflash_core.settings import words
 from dflash_core.store import runs, traces
@@ -65,9 +66,7 @@ class Demand:
 
     def require_fit(self, plan: Plan | None) -> None:
         if not self.request.skip_memory_check and (refusal := self.refusal(plan)):
-            raise DoesNotFitError(
-                f"{refusal} That is arithmetic: to try anyway, skip the memory check (--skip-memory-check)."
-            )
+            raise DoesNotFitError(f"{refusal} That is arithmetic: to try anyway, skip the memory check.")
 
     def plan_when_idle(self) -> Plan | None:
         """For a job that is still to be queued, when its cards may be held by those before it."""
@@ -75,10 +74,11 @@ class Demand:
 
 
 def demand_of(request: JobRequest, opened: Callable[[str], Checkpoint] = open_model) -> Demand:
-    """For a job that loads its target on this machine."""
+    """For a job that loads its target on this machine. Raises InputError for one beyond the limits of every job."""
     target = read_target(opened(request.target or ""))
     lengths = [length + request.max_new_tokens for length in prompt_lengths(target.checkpoint, request.prompts)]
     config = Config(request.config or {}, {})
+    _require_limits(request, target, config)
 
     def speculator(method: str) -> Speculator:
         if method == Method.DFLASH:
@@ -114,6 +114,14 @@ def demand_of(request: JobRequest, opened: Callable[[str], Checkpoint] = open_mo
         for v in variants
     ]
     return Demand(request, request.engine, target, each)
+
+
+def _require_limits(request: JobRequest, target: Target, config: Config) -> None:
+    """The worker counts the prompts again with the chat template."""
+    require_block_size(config["block_size"] or 0)
+    new_tokens = 1 if request.estimate else request.max_new_tokens
+    for index, length in enumerate(least_lengths(target.checkpoint, request.prompts)):
+        require_context(index, length, new_tokens, target.max_position_embeddings)
 
 
 def _served_context(needed: int, target: Target, request: BenchRequest) -> int:

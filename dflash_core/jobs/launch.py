@@ -10,22 +10,29 @@ import time
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from dflash_core.checkpoint.stamps import Stamps, first_change, weight_stamps
 from dflash_core.errors import InputError
 from dflash_core.hosts import is_loopback
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.measure.request import JobRequest
+from dflash_core.pair.pair import open_model
 from dflash_core.settings import API_KEY
 from dflash_core.store import runs, traces
+from dflash_core.store.home import data_folder
 
 DEVICE = "device:"
 LOG_TAIL_BYTES = 20_000
+COULD_NOT_WRITE = os.EX_IOERR
+"""The exit status of a worker that could not record its own end."""
 
 
 def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None = None) -> int:
     """Queue a job and return its run's id. `secrets` reach the worker through a pipe and are stored nowhere."""
     holds = [*(DEVICE + name for name in _devices(request)), *request.locations, *[traces.HOLD] * request.uses_traces]
+    stamps = {} if request.urls else weight_stamps(map(open_model, request.locations))
     run_id = runs.create_run(kind, request.drafter, request.target, request.model_dump_json(), holds)
     try:
+        runs.run_folder(run_id).mkdir(parents=True, exist_ok=True)
         with runs.log_path(run_id).open("wb") as log:
             worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "dflash_core.jobs.worker", str(run_id)],
@@ -39,7 +46,7 @@ def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None 
     except OSError as error:
         runs.end_run(run_id, runs.Status.FAILED, f"The worker could not be started: {error.strerror}.")
         return run_id
-    threading.Thread(target=_attend, args=(run_id, worker, dict(secrets or {})), daemon=True).start()
+    threading.Thread(target=_attend, args=(run_id, worker, dict(secrets or {}), stamps), daemon=True).start()
     return run_id
 
 
@@ -71,19 +78,23 @@ def _devices(request: JobRequest) -> list[str]:
     return request.urls + ([gpu.uuid for gpu in gpus if gpu.index in request.gpus or not request.gpus] or ["cpu"])
 
 
-def _attend(run_id: int, worker: "subprocess.Popen[bytes]", secrets: dict[str, str]) -> None:
+def _attend(run_id: int, worker: "subprocess.Popen[bytes]", secrets: dict[str, str], stamps: Stamps) -> None:
     with worker:
         try:
             if worker.stdin:
-                worker.stdin.write(json.dumps(secrets).encode() + b"\n")
+                worker.stdin.write(json.dumps([secrets, stamps]).encode() + b"\n")
         except BrokenPipeError:
             pass
         code = worker.wait()
     if code:
-        runs.end_run(run_id, runs.Status.FAILED, _cause_of_death(run_id, code))
+        cause = first_change(stamps) or _cause_of_death(run_id, code)  # A mapped file that shrinks is a bus error.
+        while not runs.end_run(run_id, runs.Status.FAILED, cause):  # Other processes' jobs wait for this.
+            time.sleep(1)
 
 
 def _cause_of_death(run_id: int, code: int) -> str:
+    if code == COULD_NOT_WRITE:
+        return f"The run could not be written to {data_folder()}. Is that disk full? Free some space."
     if code == -signal.SIGKILL:
         return "The worker was killed (SIGKILL). Most often that is the system running out of memory."
     how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit status {code}"

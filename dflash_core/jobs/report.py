@@ -5,7 +5,7 @@ from typing import Any
 
 from dflash_core.jobs.results import Results
 from dflash_core.measure.intervals import Estimate
-from dflash_core.measure.summary import Latency, Summary, by_category
+from dflash_core.measure.summary import Latency, Summary, by_category, key_figures
 from dflash_core.pair.fields import FIELDS
 from dflash_core.pair.layout import read_stated
 from dflash_core.units import plural, shown
@@ -55,6 +55,8 @@ def category_rows(results: Results) -> list[dict[str, str]]:
 
 
 def request_rows(results: Results) -> list[dict[str, Any]]:
+    """The pooled figures are those of a row's whole way of decoding. From counters, a server gives no others."""
+    pooled = {summary.variant: key_figures(summary) for summary in results.summaries}
     return [
         {
             "run": results.run.id,
@@ -64,6 +66,7 @@ def request_rows(results: Results) -> list[dict[str, Any]]:
             **{name: getattr(record.acceptance, name, None) for name in ("steps", "drafted", "accepted")},
             "prompt_text": results.request.prompts[record.prompt].text,
             "text": record.text,
+            **{f"pooled_{name}": pooled[record.variant][name] for name in ("acceptance_length", "acceptance_rate")},
         }
         for record in results.records
     ]
@@ -95,6 +98,8 @@ def as_json(results: Results, records: bool = True) -> dict[str, Any]:
     run = results.run
     summaries = [asdict(summary) | {"variant": summary.variant.model_dump()} for summary in results.summaries]
     about = {"run": run.id, "status": run.status, "error": run.error, "remarks": results.remarks, "variants": summaries}
+    about["name"] = run.name
+    about["failures"] = [{"variant": v.model_dump()} | failed.model_dump() for v, failed in results.failures.items()]
     if not records:
         return results.figures | about
     return (

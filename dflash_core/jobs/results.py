@@ -6,12 +6,13 @@ from typing import Any
 
 from dflash_core.jobs.store_reporter import RECORD, SAMPLE
 from dflash_core.measure.advice import explain
-from dflash_core.measure.records import Acceptance, Record, Variant
+from dflash_core.measure.records import Acceptance, Failures, Record, Variant
 from dflash_core.measure.request import BenchRequest
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise
 from dflash_core.measure.telemetry import Sample
 from dflash_core.pair.layout import read_stated
 from dflash_core.store import runs
+from dflash_core.units import plural
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,18 @@ class Results:
         found = summarise(self.records, not self.request.sampling.temperature, counted)
         return sorted(found, key=lambda summary: summary.variant.is_baseline)
 
+    @cached_property
+    def failures(self) -> dict[Variant, Failures]:
+        return {Variant(**variant): Failures(**failed) for variant, failed in self.run.facts.get("failures", [])}
+
+    @property
+    def failure_notes(self) -> list[str]:
+        return [
+            f"{variant.label}: {plural(failed.attempts, 'request')} failed, retries included, which left "
+            f"{plural(failed.prompts, 'prompt')} unanswered. No figure includes them. The first: {failed.first_cause}"
+            for variant, failed in self.failures.items()
+        ]
+
     @property
     def headline(self) -> Summary | None:
         return headline(self.summaries)
@@ -45,7 +58,7 @@ class Results:
 
     @property
     def remarks(self) -> list[str]:
-        return [*self.run.notes, *self.advice]
+        return [*self.run.notes, *self.failure_notes, *self.advice]
 
     @property
     def figures(self) -> dict[str, Any]:

@@ -7,20 +7,21 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import psutil
 
+from dflash_core.checkpoint.stamps import Stamps, first_change, require_unchanged
 from dflash_core.engines.launcher import MEMORY_FAILURE
-from dflash_core.engines.leash import kill_all
 from dflash_core.engines.run import run_benchmark
 from dflash_core.engines.subject import open_subject
 from dflash_core.errors import InputError, LensError
 from dflash_core.jobs.benchmark import BENCHMARK
 from dflash_core.jobs.devices import claim
 from dflash_core.jobs.diagnosis import diagnosis
-from dflash_core.jobs.launch import DEVICE
+from dflash_core.jobs.launch import COULD_NOT_WRITE, DEVICE
 from dflash_core.jobs.repeat import repeating_command
 from dflash_core.jobs.results import load_results
 from dflash_core.jobs.store_reporter import SAMPLE, StoreReporter
@@ -28,32 +29,57 @@ from dflash_core.measure.gpus import Gpu, describe_hardware
 from dflash_core.measure.request import BenchRequest, CalibrationRequest
 from dflash_core.measure.telemetry import samples
 from dflash_core.store import runs
-from dflash_core.store.database import database
+from dflash_core.store.database import StoreError, database
+from dflash_core.store.processes import kill_all
 from dflash_core.store.runs import Status
 
 POLL_S = 0.3
 OUT_OF_MEMORY = "It ran out of memory. Use shorter prompts or answers, a smaller tree, or more GPUs."
+DISK_FAILURE = "No space left on device|Disk quota exceeded"
 _ending = threading.Lock()
 
 
 def main(run_id: int) -> NoReturn:
-    runs.join_run(run_id)
-    reporter = StoreReporter(run_id, json.loads(sys.stdin.readline() or "{}"))
-    for watch in (_watch_for_stop, _watch_starter):
-        threading.Thread(target=watch, args=(run_id,), daemon=True).start()
-    try:
+    secrets, stamps = json.loads(sys.stdin.readline() or "[{}, {}]")
+    reporter = StoreReporter(run_id, secrets, stamps)
+    # While one connection stays open, SQLite does not flush its log after every record.
+    with _ending_on_failure(reporter), database():
+        runs.join_run(run_id)
+        _in_background(reporter, _watch_for_stop, run_id, stamps)
+        _in_background(reporter, _watch_starter, run_id)
         _wait_for_devices(run_id, reporter)
         runs.begin_run(run_id)
         _work(run_id, reporter)
-    except LensError as error:
-        with suppress(LensError):
-            reporter.fact("bad_input", isinstance(error, InputError))
-        _end(run_id, Status.FAILED, str(error))
+        require_unchanged(stamps)
+        _end(run_id, Status.FINISHED)
+
+
+@contextmanager
+def _ending_on_failure(reporter: StoreReporter) -> Iterator[None]:
+    """Whatever fails, in whichever thread, ends the run with its cause."""
+    try:
+        yield
     except Exception as error:
-        traceback.print_exc()
-        cause = f"{type(error).__name__}: {str(error).strip()[:600]}"
-        _end(run_id, Status.FAILED, f"{OUT_OF_MEMORY} {cause}" if re.search(MEMORY_FAILURE, cause) else cause)
-    _end(run_id, Status.FINISHED)
+        change = first_change(reporter.stamps)  # It explains any error that follows from it.
+        with suppress(LensError, OSError):
+            if not isinstance(error, LensError):
+                traceback.print_exc()
+            elif isinstance(error, InputError) and not isinstance(error, StoreError) and not change:
+                reporter.fact("bad_input", True)
+        _end(reporter.run_id, Status.FAILED, change or _cause(error))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, LensError):
+        return str(error)
+    cause = f"{type(error).__name__}: {str(error).strip()[:600]}"
+    if re.search(DISK_FAILURE, cause):
+        return f"A disk is full. Free some space, or clear the traces. {cause}"
+    return f"{OUT_OF_MEMORY} {cause}" if re.search(MEMORY_FAILURE, cause) else cause
+
+
+def _in_background(reporter: StoreReporter, work: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=_ending_on_failure(reporter)(work), args=arguments, daemon=True).start()
 
 
 def _work(run_id: int, reporter: StoreReporter) -> None:
@@ -66,7 +92,7 @@ def _work(run_id: int, reporter: StoreReporter) -> None:
     if not request.urls:  # Even a loopback URL may be a tunnel, so this machine never speaks for a running server.
         request, gpus = claim(request, reporter)
         reporter.fact("hardware", describe_hardware(gpu.name for gpu in gpus))
-        threading.Thread(target=_record_telemetry, args=(run_id, gpus), daemon=True).start()
+        _in_background(reporter, _record_telemetry, run_id, gpus)
     if isinstance(request, BenchRequest):
         run_benchmark(request, reporter)
         results = load_results(run_id)
@@ -97,8 +123,9 @@ def _wait_for_devices(run_id: int, reporter: StoreReporter) -> None:
         time.sleep(POLL_S)
 
 
-def _watch_for_stop(run_id: int) -> None:
+def _watch_for_stop(run_id: int, stamps: Stamps) -> None:
     while not runs.load_run(run_id).stop_requested:
+        require_unchanged(stamps)
         time.sleep(POLL_S)
     _end(run_id, Status.STOPPED)
 
@@ -113,15 +140,13 @@ def _end(run_id: int, status: Status, error: str | None = None) -> NoReturn:
     """Children go first, so that the next job finds the devices free."""
     with _ending:
         kill_all(psutil.Process().children(recursive=True))
+        is_written = False
         try:
-            runs.end_run(run_id, status, error)
-        except LensError:
-            traceback.print_exc()
-            os._exit(1)
-        sys.stdout.flush()
-        os._exit(0)
+            is_written = runs.end_run(run_id, status, error)
+            sys.stdout.flush()
+        finally:
+            os._exit(0 if is_written else COULD_NOT_WRITE)
 
 
 if __name__ == "__main__":
-    with database():  # While one connection stays open, SQLite does not flush its log after every record.
-        main(int(sys.argv[1]))
+    main(int(sys.argv[1]))

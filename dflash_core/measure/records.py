@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from dflash_core.limits import MAX_DRAFTS
+from dflash_core.units import plural
+
 PLAIN = "plain"
 METHOD_LABELS = {PLAIN: "Plain", "dflash": "DFlash", "mtp": "MTP", "eagle3": "EAGLE-3", "ngram": "n-gram"}
 
@@ -31,7 +34,7 @@ class Variant(BaseModel, frozen=True):
     def label(self) -> str:
         parts = [
             self.checkpoint or METHOD_LABELS.get(self.method, self.method),
-            f"{self.drafts} drafts" if self.drafts else "",
+            plural(self.drafts, "draft") if self.drafts else "",
             f"tree of {self.tree_budget}" if self.tree_budget else "",
             f"{self.concurrency} at once" if self.concurrency > 1 else "",
         ]
@@ -52,6 +55,23 @@ class Acceptance(BaseModel, frozen=True):
         return cls(
             steps=len(accepted), drafted=drafted, accepted=sum(accepted), survived=survived, by_step=list(accepted)
         )
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether any decoding could give these counts. `drafted` is 0 where a server does not say."""
+        most = min(self.drafted or self.accepted, self.steps * MAX_DRAFTS)
+        counts = (self.steps, self.drafted, self.accepted, *self.survived, *(self.by_step or ()))
+        return min(counts) >= 0 and self.accepted <= most and max(self.survived, default=0) <= self.steps
+
+
+class Failures(BaseModel, frozen=True):
+    """A pass's requests that gave no usable answer. They leave no record, so no figure includes them."""
+
+    attempts: int = 0
+    """Retries included."""
+    prompts: int = 0
+    """Those that were left unanswered."""
+    first_cause: str = ""
 
 
 class Record(BaseModel, frozen=True):

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from dflash_core.errors import InputError
+from dflash_core.limits import MAX_CONCURRENCY, MAX_DRAFTS, MAX_NEW_TOKENS, MAX_TREE_BUDGET
 from dflash_core.measure.prompts import Prompt
 from dflash_core.measure.records import Variant
 from dflash_core.units import shown
@@ -70,7 +71,7 @@ class JobRequest(BaseModel, frozen=True):
     config: dict[str, Any] | None = None
     """The drafter's config.json, as edited."""
     prompts: list[Prompt] = Field(min_length=1)
-    max_new_tokens: int = Field(default=DEFAULT_NEW_TOKENS, ge=1, le=1_000_000)
+    max_new_tokens: int = Field(default=DEFAULT_NEW_TOKENS, ge=1, le=MAX_NEW_TOKENS)
     thinking: bool | None = None
     """None leaves it to the chat template."""
     dtype: Dtype = "auto"
@@ -127,10 +128,10 @@ class CalibrationRequest(JobRequest, frozen=True):
 class BenchRequest(JobRequest, frozen=True):
     engine: Engine = Engine.TORCH
     sampling: Sampling = Sampling()
-    draft_lengths: list[Annotated[int, Field(ge=1, le=255)]] = []
+    draft_lengths: list[Annotated[int, Field(ge=1, le=MAX_DRAFTS)]] = []
     """Empty means the block size less one."""
-    tree_budgets: list[Annotated[int, Field(ge=1, le=4096)]] = []
-    concurrencies: list[Annotated[int, Field(ge=1, le=1024)]] = Field(default=[1], min_length=1)
+    tree_budgets: list[Annotated[int, Field(ge=1, le=MAX_TREE_BUDGET)]] = []
+    concurrencies: list[Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]] = Field(default=[1], min_length=1)
     methods: list[Method] = Field(default=[Method.DFLASH], min_length=1)
     eagle3: str | None = None
     """The drafter for that method."""
@@ -141,8 +142,14 @@ class BenchRequest(JobRequest, frozen=True):
     url: str | None = None
     baseline_url: str | None = None
     timeout_s: float = Field(default=300, gt=0)
-    """How long a server may stay silent within a request."""
+    """How long a server may go without sending a token."""
     server: ServerOptions = ServerOptions()
+
+    @field_validator("draft_lengths", "tree_budgets", "concurrencies", "methods", "rivals")
+    @classmethod
+    def _each_once(cls, values: list[Any]) -> list[Any]:
+        """A value that came twice would put two passes' records under one name."""
+        return list(dict.fromkeys(values))
 
     @field_validator("url", "baseline_url")
     @classmethod
@@ -198,11 +205,9 @@ class BenchRequest(JobRequest, frozen=True):
         """The ways of speculating that are to be measured, one request at a time."""
         return [
             Variant(method=method, drafts=drafts, tree_budget=budget)
-            for method in dict.fromkeys(self.methods)
-            for drafts in dict.fromkeys(
-                self.draft_lengths or [block_drafts if method is Method.DFLASH else USUAL_DRAFTS]
-            )
-            for budget in dict.fromkeys([0, *self.tree_budgets])
+            for method in self.methods
+            for drafts in self.draft_lengths or [block_drafts if method is Method.DFLASH else USUAL_DRAFTS]
+            for budget in [0, *self.tree_budgets]
         ]
 
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dflash_core.checkpoint.digest import known_checkpoint_digest
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.errors import InputError
 from dflash_core.pair.drafter import read_drafter
 from dflash_core.pair.kind import kind_of
 from dflash_core.pair.profile import Profile, drafter_profile, target_profile
 from dflash_core.pair.target import read_target
-from dflash_core.units import shown
+from dflash_core.units import shown, some
 
 UNKNOWN = "unknown"
 MUST_MATCH = ("hidden_size", "vocab_size")
@@ -82,6 +84,23 @@ def compare(a: Profile, b: Profile) -> list[Comparison]:
         rule = "must match" if name in MUST_MATCH else "may differ"
         rows.append(Comparison(name, first, second, differs, rule if is_pair else None, why if is_pair else None))
     return rows
+
+
+def likeness(rows: list[Comparison], a: Checkpoint, b: Checkpoint) -> str:
+    """What two checkpoints share, in a sentence on their settings and one on their weights."""
+    differing = [row.field for row in rows if row.differs]
+    settings = f"They differ in {some(differing, 30)}." if differing else "Their known sizes and settings agree."
+    if not (a.headers and b.headers):
+        return f"{settings} A config has no weights to compare."
+    try:
+        first, second = known_checkpoint_digest(a), known_checkpoint_digest(b)
+    except InputError:
+        first = second = None
+    if first is None or second is None:
+        return f"{settings} The values of their weights were not compared."
+    if first == second:
+        return f"{settings} Their weight files are identical (SHA-256 {first[:12]})."
+    return f"{settings} Their weight files differ (SHA-256 {first[:12]} against {second[:12]})."
 
 
 def figure_text(value: Any) -> str:

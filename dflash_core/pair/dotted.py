@@ -1,5 +1,6 @@
 """Keys of nested JSON objects, addressed as `outer.inner`."""
 
+import json
 from typing import Any
 
 
@@ -25,3 +26,16 @@ def drop(document: dict[str, Any], path: str) -> None:
     node = find(document, parent) if parent else document
     if isinstance(node, dict):
         node.pop(last, None)
+
+
+def with_edits(current: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """`current` with what changed from `before` to `after`, key by key."""
+    merged = {key: value for key, value in after.items() if key in current or key not in before or before[key] != value}
+    for key, value in current.items():
+        if key not in before:
+            merged.setdefault(key, value)
+        elif key in after and all(isinstance(each, dict) for each in (value, before[key], after[key])):
+            merged[key] = with_edits(value, before[key], after[key])
+        elif key in after and json.dumps(after[key]) == json.dumps(before[key]):
+            merged[key] = value
+    return merged

@@ -6,7 +6,8 @@ from functools import cached_property
 from dflash_core.checkpoint.jsonfile import JsonFile
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
 from dflash_core.errors import InputError
-from dflash_core.pair.kind import Kind, kind_of, kind_of_config
+from dflash_core.pair.fields import SIZES
+from dflash_core.pair.kind import Kind, is_language_models_config, kind_of, kind_of_config
 from dflash_core.pair.layout import Stated, read_stated
 from dflash_core.pair.proof import Proof, prove
 from dflash_core.pair.speculators import as_authors_layout
@@ -36,6 +37,7 @@ def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: b
     """`config` stands in for the drafter's own; `bare` sets that aside."""
     kind, notes = kind_of(checkpoint), checkpoint.notes
     if not checkpoint.headers:
+        require_drafters_config(checkpoint)
         return DrafterFiles(
             checkpoint, kind if kind.is_drafter else Kind.DFLASH, None, config or checkpoint.config, notes
         )
@@ -50,6 +52,19 @@ def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: b
     if own and not config and _describes_another_model(own, proof):
         own, notes = None, (*notes, "The config.json beside the drafter is another model's, so it is not used.")
     return DrafterFiles(checkpoint, kind, proof, config or own, notes)
+
+
+def require_drafters_config(checkpoint: Checkpoint) -> None:
+    """For a checkpoint without weights."""
+    content = checkpoint.config.content if checkpoint.config else {}
+    if is_language_models_config(content):
+        raise InputError(
+            f"{checkpoint.name} is a language model's config, not a drafter's: it has no dflash_config, "
+            "target_layer_ids or block_size. Give it as the target."
+        )
+    if not kind_of_config(content).is_drafter and not content.keys() & {*SIZES, "block_size", "mask_token_id"}:
+        keys = some([shown(key) for key in content], 3) or "none"
+        raise InputError(f"{checkpoint.name} is not a drafter's config: it states none of its sizes. Its keys: {keys}.")
 
 
 def _describes_another_model(config: JsonFile, proof: Proof) -> bool:

@@ -21,6 +21,11 @@ DEMO_DRAFTER = "example:demo"
 DEMO_TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHAPES_DRAFTER = "example:qwen3.6-27b-drafter"
 SHAPES_TARGET = "example:qwen3.6-27b"
+EXAMPLE_NAMES = {
+    DEMO_DRAFTER: "Demo drafter",
+    SHAPES_DRAFTER: "Qwen3.6-27B drafter (shapes only, no weights)",
+    SHAPES_TARGET: "Qwen3.6-27B (shapes only, no weights)",
+}
 DEMO_CAVEAT = (
     "The demo drafter is a small demonstration. It was trained on a few kinds of prompt (short Python functions, "
     "word sums and one-line questions), and does poorly on any others."
@@ -54,13 +59,13 @@ class _NoFiles:
 
 def open_example(location: str) -> Checkpoint:
     if location == DEMO_DRAFTER:
-        return assemble(LocalFiles(DEMO_FOLDER), location, "Demo drafter")
+        return assemble(LocalFiles(DEMO_FOLDER), location, EXAMPLE_NAMES[location])
     if location == SHAPES_DRAFTER:
         sizes = {"hidden_size": HIDDEN, "intermediate_size": MLP, "num_hidden_layers": 5}
         heads = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
-        return _shapes_only(location, "Qwen3.6-27B drafter", expected_shapes(sizes | heads, taps=5), None)
+        return _shapes_only(location, expected_shapes(sizes | heads, taps=5), None)
     if location == SHAPES_TARGET:
-        return _shapes_only(location, "Qwen3.6-27B", _target_shapes(), JsonFile("config.json", _target_config()))
+        return _shapes_only(location, _target_shapes(), JsonFile("config.json", _target_config()))
     known = json.dumps([DEMO_DRAFTER, SHAPES_DRAFTER, SHAPES_TARGET])
     raise InputError(f"There is no {location}. The examples are {known}.")
 
@@ -70,10 +75,10 @@ def is_demo(checkpoint: Checkpoint) -> bool:
     return checkpoint.tensors == open_example(DEMO_DRAFTER).tensors
 
 
-def _shapes_only(location: str, name: str, shapes: dict[str, Shape], config: JsonFile | None) -> Checkpoint:
+def _shapes_only(location: str, shapes: dict[str, Shape], config: JsonFile | None) -> Checkpoint:
     tensors = tuple(TensorInfo(tensor, "BF16", shape) for tensor, shape in shapes.items())
     header = Header("model.safetensors", sum(t.size_bytes for t in tensors), 0, tensors, {}, None)
-    return Checkpoint(location, f"{name} (shapes only, no weights)", _NoFiles(), (header,), config)
+    return Checkpoint(location, EXAMPLE_NAMES[location], _NoFiles(), (header,), config)
 
 
 def _target_config() -> dict[str, Any]:

@@ -1,26 +1,39 @@
 """Write a folder that engines load. The source is never changed."""
 
-import json
-import os
+import logging
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from enum import StrEnum
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from dflash_core.checkpoint.files import Progress
-from dflash_core.checkpoint.header import Header
 from dflash_core.checkpoint.jsonfile import to_text
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
+from dflash_core.checkpoint.reach import require_reach, within_reach
+from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.errors import InputError
-from dflash_core.pair.anatomy import plain_name
 from dflash_core.pair.config import Config
+from dflash_core.pair.destination import (
+    CONFIG,
+    MARK,
+    SCRATCH_PREFIX,
+    WEIGHTS,
+    Destination,
+    Mark,
+    loaded_stamps,
+    look_at,
+)
+from dflash_core.pair.merged_weights import write_weights
 from dflash_core.pair.pair import Pair
 from dflash_core.pair.speculators import to_speculators
-from dflash_core.units import human_bytes, some
-
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
-COPY_BYTES = 16 * 2**20
+from dflash_core.units import some
 
 
 class Format(StrEnum):
@@ -36,6 +49,20 @@ def formatted(pair: Pair, config: Config, format: Format) -> dict[str, Any]:
     return to_speculators(config.document, pair.target.checkpoint.location, pair.target.architectures)
 
 
+@dataclass(frozen=True)
+class Exported:
+    before: Destination
+    moved_to: Path | None
+    """Where the files that were in its way are now."""
+
+    @property
+    def summary(self) -> str:
+        folder, files = self.before.folder, some(list(self.before.stamps), 8)
+        if self.moved_to:
+            return f"Exported to {folder}. What was there ({files}) is now in {self.moved_to}."
+        return f"Exported to {folder}" + (f", in place of the earlier export ({files})." if files else ".")
+
+
 def export_drafter(
     pair: Pair,
     config: Config,
@@ -45,74 +72,93 @@ def export_drafter(
     overwrite: bool = False,
     progress: Progress = lambda _stage, _fraction: None,
 ) -> Path:
-    """Write config.json and model.safetensors. Files appear in `folder` only once all of them are whole."""
-    checkpoint, text = pair.drafter.checkpoint, to_text(formatted(pair, config, format))
-    source = checkpoint.fetch(progress)
-    side_files = [MASK_EMBEDDING_FILE] if pair.drafter.has_mask_embedding else []
-    try:
-        _check_destination(folder, source, overwrite, side_files)
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as scratch:
-            _write_weights(source, checkpoint.headers, Path(scratch, WEIGHTS), progress)
-            for name in side_files:
-                shutil.copyfile(checkpoint.files.fetch([name], progress) / name, Path(scratch, name))
-            Path(scratch, CONFIG).write_text(text, encoding="utf-8")
-            for name in (WEIGHTS, *side_files, CONFIG):
-                Path(scratch, name).replace(folder / name)
-    except OSError as error:
-        raise InputError(f"The export to {folder} failed: {error.strerror}.") from None
+    """Write config.json and model.safetensors. If another drafter is moved aside, a warning is logged with where."""
+    exported = write_export(pair, config, destination_for(pair, folder, overwrite), format, progress)
+    if exported.moved_to:
+        logging.getLogger(__name__).warning(exported.summary)
     return folder
 
 
-def _check_destination(folder: Path, source: Path, overwrite: bool, side_files: list[str]) -> None:
-    if not folder.exists():
-        return
-    if not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder to export to.")
-    if folder.samefile(source):
-        raise InputError(f"{folder} is the drafter's own folder, which an export never changes. Name another.")
-    names = sorted(path.name for path in folder.iterdir() if not path.name.startswith(".export-"))
-    if names and not overwrite:
-        raise InputError(f"{folder} already holds {some(names)}. Name an empty folder, or ask to overwrite (--force).")
-    loaded_too = (".safetensors", ".safetensors.index.json", MASK_EMBEDDING_FILE)
-    if others := [name for name in names if name.endswith(loaded_too) and name not in (WEIGHTS, *side_files)]:
-        raise InputError(f"{folder} holds {some(others)}, which engines would load with the export. Name another.")
+def destination_for(pair: Pair, folder: Path, overwrite: bool) -> Destination:
+    with _exporting_to(folder):
+        destination = look_at(folder, pair)
+    if destination.names and not overwrite:
+        raise InputError(f"{destination.consequence} Name an empty folder, or ask to overwrite.")
+    return destination
 
 
-def _write_weights(source: Path, headers: tuple[Header, ...], destination: Path, progress: Progress) -> None:
-    if len(headers) == 1 and all(plain_name(tensor.name) == tensor.name for tensor in headers[0].tensors):
+def write_export(
+    pair: Pair, config: Config, destination: Destination, format: Format, progress: Progress, link: bool = False
+) -> Exported:
+    """Whole or not at all, and only if the folder still holds what `destination` saw. `link` is for a job's scratch."""
+    checkpoint, folder, text = pair.drafter.checkpoint, destination.folder, to_text(formatted(pair, config, format))
+    source, stamps = checkpoint.fetch(progress), weight_stamps([checkpoint])
+    with _exporting_to(folder), _scratch_in(folder) as scratch:
+        write_weights(source, checkpoint.headers, scratch / WEIGHTS, link, progress)
+        require_unchanged(stamps)
+        if pair.drafter.has_mask_embedding:
+            fetched = checkpoint.files.fetch([MASK_EMBEDDING_FILE], progress)
+            shutil.copyfile(fetched / MASK_EMBEDDING_FILE, scratch / MASK_EMBEDDING_FILE)
+        (scratch / CONFIG).write_text(text, encoding="utf-8")
+        target = pair.target.checkpoint.location
+        Mark(checkpoint.location, target, format, config.document, loaded_stamps(scratch)).write(scratch)
+        if look_at(folder, pair).stamps != destination.stamps:
+            raise InputError(f"What {folder} holds has changed meanwhile, so it was left as it is. Export again.")
+        return Exported(destination, _swap(destination, scratch))
+
+
+@contextmanager
+def _exporting_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Timeout:
+        raise InputError(f"Another export is being written to {folder}. Wait until it ends.") from None
+    except OSError as error:
+        raise InputError(f"The export to {folder} failed, and changed nothing: {error.strerror}.") from None
+
+
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    """One export at a time has a folder's lock, so any other scratch folder in it is a killed export's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(lock := folder / f"{SCRATCH_PREFIX}lock", timeout=0):
         try:
-            os.link((source / headers[0].file).resolve(), destination)
-        except OSError:
-            pass  # Another file system, or one without links.
-        else:
-            return
-    total = sum(header.size_bytes for header in headers)
-    if total > (free := shutil.disk_usage(destination.parent).free):
-        raise InputError(f"The export needs {human_bytes(total)}, but only {human_bytes(free)} is free there.")
-    with destination.open("wb") as out:
-        out.write(_merged_header(headers))
-        for header in headers:
-            with (source / header.file).open("rb") as shard:
-                shard.seek(header.data_start)
-                while piece := shard.read(COPY_BYTES):
-                    out.write(piece)
-                    progress("Writing model.safetensors", min(1.0, out.tell() / total))
+            for leftover in folder.glob(f"{SCRATCH_PREFIX}*/"):
+                shutil.rmtree(leftover, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=SCRATCH_PREFIX) as scratch:
+                yield Path(scratch)
+        finally:
+            lock.unlink(missing_ok=True)
 
 
-def _merged_header(headers: tuple[Header, ...]) -> bytes:
-    """The header of the shards' data laid end to end, under plain names."""
-    metadata = {key: value for header in headers for key, value in header.metadata.items()}
-    entries: dict[str, Any] = {"__metadata__": {"format": "pt"} | metadata}
-    base = 0
-    for header in headers:
-        for tensor in header.tensors:
-            name, start = plain_name(tensor.name), base + tensor.offset
-            if name in entries:
-                raise InputError(f"Two tensors would both be named {name} once their prefixes are removed.")
-            offsets = [start, start + tensor.size_bytes]
-            entries[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}
-        base += header.size_bytes - header.data_start
-    text = json.dumps(entries, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text
+def _swap(destination: Destination, scratch: Path) -> Path | None:
+    """Move the old files out and the new ones in. Returns where the old ones are, unless they were our own export.
+
+    config.json is the first to go and the last to come, so not even a kill leaves a mix that an engine would load.
+    """
+    folder, is_kept = destination.folder, bool(destination.stamps) and not destination.is_our_export
+    aside = _unused_neighbour(folder) if is_kept else scratch / "replaced"
+    old = sorted([*destination.stamps, *[MARK] * (folder / MARK).exists()], key=lambda name: name != CONFIG)
+    new = sorted((path.name for path in scratch.iterdir()), key=lambda name: name == CONFIG)
+    moves = [(folder / name, aside / name) for name in old] + [(scratch / name, folder / name) for name in new]
+    with ExitStack() as undo:
+        aside.mkdir()
+        undo.callback(_remove_if_empty, aside)
+        for start, end in moves:
+            shutil.move(start, end)
+            undo.callback(shutil.move, end, start)
+        undo.pop_all()
+    return aside if is_kept else None
+
+
+def _unused_neighbour(folder: Path) -> Path:
+    real = folder.resolve()
+    neighbour = next(path for n in count(1) if not (path := real.parent / f"{real.name}.replaced-{n}").exists())
+    if within_reach(folder):
+        require_reach(neighbour)
+    return neighbour
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

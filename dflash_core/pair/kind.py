@@ -94,3 +94,8 @@ def kind_of_config(document: dict[str, Any]) -> Kind:
         return Kind.TARGET if "architectures" in document or "model_type" in document else Kind.UNKNOWN
     variant = next((kind for kind in _SIGNATURES if kind.value in names), None)
     return variant or (Kind.DFLASH2 if find(document, "dflash_config.selector_rank") else Kind.DFLASH)
+
+
+def is_language_models_config(document: dict[str, Any]) -> bool:
+    """A drafter's config that was written by hand may name a language model's class, but has a drafter's settings."""
+    return kind_of_config(document) is Kind.TARGET and not document.keys() & {"block_size", "mask_token_id"}

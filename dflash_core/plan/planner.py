@@ -148,7 +148,7 @@ class Plan:
         if any(card.is_busy for card in self.cards):
             others.append("GPUs that other work is not using")
         last_resort = (
-            "an estimate that takes the answers from the prompts file (--estimate)"
+            "an estimate that takes the answers from the prompts file"
             if setting.is_tracing
             else "a quantised target on vLLM or SGLang"
         )

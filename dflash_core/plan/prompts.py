@@ -16,6 +16,14 @@ def prompt_lengths(target: Checkpoint, prompts: list[Prompt]) -> tuple[int, ...]
     return _lengths(target, tuple(tuple(message["content"] for message in prompt.messages) for prompt in prompts))
 
 
+def least_lengths(target: Checkpoint, prompts: list[Prompt]) -> list[int]:
+    """The tokens of the turns alone, to which a chat template only adds. Zeros without a tokenizer.json."""
+    if _tokenizer(target) is None:
+        return [0] * len(prompts)
+    lengths = zip(prompt_lengths(target, prompts), prompts, strict=True)
+    return [length - TOKENS_AROUND_A_TURN * len(prompt.messages) for length, prompt in lengths]
+
+
 @lru_cache(4)
 def _lengths(target: Checkpoint, conversations: tuple[tuple[str, ...], ...]) -> tuple[int, ...]:
     """Without a tokenizer.json, each byte counts as a token, which is the most that there can be."""

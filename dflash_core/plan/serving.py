@@ -4,6 +4,7 @@ from typing import Any
 
 from dflash_core.checkpoint.hub_id import parse_hub_id
 from dflash_core.errors import InputError
+from dflash_core.limits import require_block_size
 from dflash_core.measure.request import Engine, validated
 from dflash_core.pair.config import Config
 from dflash_core.pair.generate import corrections
@@ -16,6 +17,8 @@ from dflash_core.plan.planner import ALLOCATORS, Plan
 from dflash_core.plan.setting import USUAL_CONTEXT_LENGTH, Setting
 from dflash_core.review.review import errors, review_config
 
+EXPORTED = "EXPORTED_DRAFTER"
+"""Stands in a command for a folder that is still to be written."""
 SGLANG_SHARE_ON_ANY_CARD = 0.85
 """Its own default for a multimodal 27B target on 80 GB, 0.77, leaves barely room for one request."""
 
@@ -27,6 +30,7 @@ def longest_context(pair: Pair, config: Config) -> int | None:
 
 def setting_for(pair: Pair, config: Config, **given: Any) -> Setting:
     """What is None or not `given` takes its usual value."""
+    require_block_size(config["block_size"] or 0)
     longest, positions = longest_context(pair, config), pair.target.max_position_embeddings
     usual = {
         "context_length": min(USUAL_CONTEXT_LENGTH, longest or USUAL_CONTEXT_LENGTH),

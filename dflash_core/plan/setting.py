@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
+from dflash_core.limits import MAX_DRAFTS, MAX_TREE_BUDGET
 from dflash_core.measure.request import Dtype, ServerOptions
 from dflash_core.pair.target import Target
 from dflash_core.plan.caches import LayerCache
@@ -27,8 +28,8 @@ PART_LABELS = {
 class Setting(ServerOptions, frozen=True):
     context_length: int = Field(ge=1, le=100_000_000)
     concurrency: int = Field(default=1, ge=1, le=MOST_REQUESTS)
-    drafts: int = Field(ge=1, le=255)
-    tree_budget: int = Field(default=0, ge=0, le=4096)
+    drafts: int = Field(ge=1, le=MAX_DRAFTS)
+    tree_budget: int = Field(default=0, ge=0, le=MAX_TREE_BUDGET)
     dtype: Dtype = "auto"
     request_tokens: int | None = None
     """What an average request holds, where the prompts are known. Otherwise each fills the context."""

@@ -9,6 +9,7 @@ from dflash_core.checkpoint.table import layer_of, part_of
 from dflash_core.pair.dotted import find
 from dflash_core.pair.spec import FULL, LINEAR
 from dflash_core.pair.target import Target
+from dflash_core.pair.values import size
 
 CAST_ON_LOAD = ("F64", "F32", "F16", "BF16")
 GATED_ATTENTION = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
@@ -51,8 +52,10 @@ def target_weights(target: Target, value_bytes: int) -> TargetWeights | None:
 
 def stated_size(target: Target, path: str) -> int:
     """0 where the config has no such whole number."""
-    value = find(target.text_config, path)
-    return value if type(value) is int and value > 0 else 0
+    try:
+        return size(find(target.text_config, path))
+    except ValueError:
+        return 0
 
 
 def _from_config(target: Target, value_bytes: int) -> TargetWeights | None:

@@ -1,9 +1,12 @@
 """The SQLite file that the dashboard, the command line and the workers share."""
 
+import random
+import shutil
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
@@ -11,6 +14,7 @@ from dflash_core.errors import InputError
 from dflash_core.store.home import HOME_VARIABLE, data_folder
 
 BUSY_TIMEOUT_S = 30
+RESERVE, RESERVE_BYTES = "reserve", 1_000_000
 
 # Entry i takes a store from format i to format i + 1. Append to this list; never change a released entry.
 MIGRATIONS = (
@@ -38,8 +42,14 @@ MIGRATIONS = (
         path TEXT PRIMARY KEY, size_bytes INTEGER NOT NULL, modified_ns INTEGER NOT NULL, sha256 TEXT NOT NULL
     );
     """,
+    "ALTER TABLE runs ADD COLUMN name TEXT NOT NULL DEFAULT ''",
 )
 FORMAT_VERSION = len(MIGRATIONS)
+Value = TypeVar("Value")
+
+
+class StoreError(InputError):
+    """The store cannot be read or written."""
 
 
 @contextmanager
@@ -57,10 +67,29 @@ def database() -> Iterator[sqlite3.Connection]:
     except sqlite3.DatabaseError as error:
         if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
             raise
-        raise InputError(
+        if shutil.disk_usage(path.parent).free < RESERVE_BYTES:
+            with suppress(OSError):
+                path.with_name(RESERVE).unlink()
+            raise StoreError(f"The disk of {path.parent} is full. Free some space, or clear the traces.") from None
+        raise StoreError(
             f"The store {path} cannot be used: {error}. Free some space, restore it, or set {HOME_VARIABLE} to "
             "another folder."
         ) from None
+
+
+def keep_reserve() -> None:
+    """Hold some space back, so that on a full disk a run can still record its end, and runs can be deleted."""
+    path = data_folder() / RESERVE
+    with suppress(OSError):
+        if not path.exists() and shutil.disk_usage(path.parent).free > 2 * RESERVE_BYTES:
+            path.write_bytes(random.randbytes(RESERVE_BYTES))  # Zeros would take no space where files are compressed.
+
+
+def with_reserve(action: Callable[[], Value]) -> Value:
+    """A first failure on a full disk frees the reserve, which a second try can use."""
+    with suppress(StoreError):
+        return action()
+    return action()
 
 
 def _version(connection: sqlite3.Connection) -> int:

@@ -4,19 +4,21 @@ import json
 import shutil
 import sqlite3
 import time
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from dflash_core.errors import InputError
-from dflash_core.store.database import database
+from dflash_core.store.database import StoreError, database, keep_reserve, with_reserve
 from dflash_core.store.home import data_folder
+from dflash_core.store.processes import kill_owned, lives, own_identity
+from dflash_core.units import some
 
 _UNFINISHED = "status IN ('queued', 'running')"
-_COLUMNS = "id, created, kind, status, drafter, target, holds, processes, stop_requested, progress, facts, error"
+_COLUMNS = "id, created, kind, status, drafter, target, holds, processes, stop_requested, progress, facts, error, name"
+MAX_NAME_LENGTH = 80
 
 
 class Status(StrEnum):
@@ -44,6 +46,12 @@ class Run:
     progress: dict[str, Any]
     facts: dict[str, Any]
     error: str | None
+    name: str = ""
+    """The user's own, if they gave one."""
+
+    @property
+    def title(self) -> str:
+        return f"Run {self.id}" + (f" ({self.name})" if self.name else "")
 
     @property
     def is_active(self) -> bool:
@@ -55,8 +63,12 @@ class Run:
         return list(self.facts.get("notes", []))
 
 
+_unwritten_endings: dict[Path, tuple[Status, str | None]] = {}
+"""By the run's folder, those that this process knows of and the store could not take."""
+
+
 def run_folder(run_id: int) -> Path:
-    return data_folder("runs", str(run_id))
+    return data_folder() / "runs" / str(run_id)
 
 
 def log_path(run_id: int) -> Path:
@@ -68,14 +80,15 @@ def scratch_folder(run_id: int) -> Path:
 
 
 def create_run(kind: str, drafter: str | None, target: str | None, request: str, holds: list[str]) -> int:
-    row = (time.time(), kind, Status.QUEUED, drafter, target, request, json.dumps(holds), json.dumps([_identity()]))
+    row = (time.time(), kind, Status.QUEUED, drafter, target, request, json.dumps(holds), json.dumps([own_identity()]))
+    keep_reserve()
     with database() as db:
         columns = "created, kind, status, drafter, target, request, holds, processes"
         return int(db.execute(f"INSERT INTO runs ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0)
 
 
 def load_run(run_id: int) -> Run:
-    if found := _select("WHERE id = ?", run_id):
+    if found := _select("WHERE id = ?", min(run_id, 2**62)):
         return found[0]
     raise InputError(f"There is no run {run_id} in this data folder.")
 
@@ -85,12 +98,22 @@ def load_request(run_id: int) -> str:
         return str(db.execute("SELECT request FROM runs WHERE id = ?", (run_id,)).fetchone()[0])
 
 
-def recent_runs(limit: int = 500) -> list[Run]:
-    return _select("ORDER BY id DESC LIMIT ?", limit)
+def recent_runs() -> list[Run]:
+    """All of them, newest first."""
+    return _select("ORDER BY id DESC")
 
 
-def latest_run(kind: str, drafter: str | None, target: str | None) -> Run | None:
-    found = _select("WHERE kind = ? AND drafter IS ? AND target IS ? ORDER BY id DESC LIMIT 1", kind, drafter, target)
+def run_locations() -> list[str]:
+    """Every drafter and target that a run names."""
+    with database() as db:
+        return [
+            location for (location,) in db.execute("SELECT drafter FROM runs UNION SELECT target FROM runs") if location
+        ]
+
+
+def latest_run(kind: str, drafter: str | None, target: str | None, finished: bool = False) -> Run | None:
+    clause = "WHERE kind = ? AND drafter IS ? AND target IS ?" + " AND status = 'finished'" * finished
+    found = _select(f"{clause} ORDER BY id DESC LIMIT 1", kind, drafter, target)
     return found[0] if found else None
 
 
@@ -101,17 +124,32 @@ def active_runs() -> list[Run]:
 
 def join_run(run_id: int) -> None:
     """Note that this process works for the run."""
-    _update(run_id, "processes = json_insert(processes, '$[#]', json(?))", json.dumps(_identity()))
+    _update(run_id, "processes = json_insert(processes, '$[#]', json(?))", json.dumps(own_identity()))
 
 
 def begin_run(run_id: int) -> None:
     _update(run_id, "status = ?", Status.RUNNING)
 
 
-def end_run(run_id: int, status: Status, error: str | None = None) -> None:
-    """The first ending stands."""
-    _update(run_id, "status = ?, error = ?, ended = ?", status, error, time.time())
-    shutil.rmtree(scratch_folder(run_id), ignore_errors=True)
+def end_run(run_id: int, status: Status, error: str | None = None) -> bool:
+    """The first ending stands. False if the store cannot take it: this process then writes it once it can."""
+    if (scratch := scratch_folder(run_id)).exists():
+        kill_owned(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
+    ending = _unwritten_endings.get(run_folder(run_id), (status, error))
+    try:
+        with_reserve(lambda: _update(run_id, "status = ?, error = ?, ended = ?", *ending, time.time()))
+    except StoreError:
+        _unwritten_endings[run_folder(run_id)] = ending
+        return False
+    _unwritten_endings.pop(run_folder(run_id), None)
+    return True
+
+
+def rename_run(run_id: int, name: str) -> None:
+    with database() as db:
+        plain = " ".join(name.encode(errors="replace").decode().split())[:MAX_NAME_LENGTH]
+        db.execute("UPDATE runs SET name = ? WHERE id = ?", (plain, run_id))
 
 
 def request_stop(run_id: int) -> None:
@@ -138,12 +176,20 @@ def entries(run_id: int, kind: str, skip: int = 0) -> list[str]:
         return [body for (body,) in db.execute(query, (run_id, kind, skip))]
 
 
-def delete_run(run_id: int) -> None:
-    if load_run(run_id).is_active:
-        raise InputError(f"Run {run_id} has not ended. Stop it first.")
-    with database() as db:
-        db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-    shutil.rmtree(run_folder(run_id))
+def delete_runs(run_ids: Collection[int]) -> str:
+    """All of them or none. Returns what was done."""
+    found = [load_run(run_id) for run_id in run_ids]
+    if active := [run.title for run in found if run.is_active]:
+        raise InputError(f"Nothing was deleted, because this has not ended: {some(active, 8)}. Stop it first.")
+
+    def delete() -> None:
+        with database() as db:
+            db.executemany("DELETE FROM runs WHERE id = ?", [(run.id,) for run in found])
+
+    with_reserve(delete)
+    for run in found:
+        shutil.rmtree(run_folder(run.id), ignore_errors=True)
+    return f"Deleted {some([run.title for run in found], 8)}."
 
 
 def _update(run_id: int, assignments: str, *values: Any) -> None:
@@ -158,28 +204,29 @@ def _select(clause: str, *values: Any) -> list[Run]:
         with database() as db:
             return [_run(row) for row in db.execute(f"SELECT {_COLUMNS} FROM runs {clause}", values)]
 
-    runs = fetch()
-    orphans = [run for run in runs if run.is_active and not any(_lives(*process) for process in run.processes)]
-    for run in orphans:
-        end_run(run.id, Status.INTERRUPTED, "Its processes were ended from outside, or the machine restarted.")
-    return fetch() if orphans else runs
+    runs = with_reserve(fetch)
+    unwritten = {run.id: ending for run in runs if (ending := _unwritten_ending(run))}
+    if not unwritten:
+        return runs
+    for run_id, ending in unwritten.items():
+        end_run(run_id, *ending)
+    return [
+        replace(run, status=unwritten[run.id][0], error=unwritten[run.id][1])
+        if run.is_active and run.id in unwritten
+        else run
+        for run in fetch()
+    ]
+
+
+def _unwritten_ending(run: Run) -> tuple[Status, str | None] | None:
+    if not run.is_active:
+        return None
+    if any(lives(*process) for process in run.processes):
+        return _unwritten_endings.get(run_folder(run.id))
+    return Status.INTERRUPTED, "Its processes were ended from outside, or the machine restarted."
 
 
 def _run(row: sqlite3.Row) -> Run:
     decoded = {name: json.loads(row[name]) for name in ("holds", "processes", "progress", "facts")}
     decoded |= {"status": Status(row["status"]), "stop_requested": bool(row["stop_requested"])}
     return Run(**dict(row) | decoded)
-
-
-def _identity() -> list[float]:
-    process = psutil.Process()
-    return [process.pid, process.create_time()]
-
-
-def _lives(pid: float, started: float) -> bool:
-    """The start time tells a process from a later one with the same id."""
-    try:
-        process = psutil.Process(int(pid))
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

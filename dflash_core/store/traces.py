@@ -2,13 +2,15 @@
 
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from dflash_core.errors import InputError
 from dflash_core.settings import TRACE_CAP_GB, trace_cap_bytes
 from dflash_core.store import runs
+from dflash_core.store.database import StoreError
 from dflash_core.store.home import data_folder
-from dflash_core.units import human_bytes
+from dflash_core.units import human_bytes, plural
 
 HOLD = "traces"
 
@@ -17,12 +19,21 @@ def trace_folder(fingerprint: str) -> Path:
     return data_folder("traces", fingerprint)
 
 
-def _files() -> list[Path]:
-    return list(data_folder("traces").glob("*/*.safetensors"))
+def trace_files() -> list[Path]:
+    """With the drafts that a killed job left."""
+    return sorted(data_folder("traces").glob("*/*"))
 
 
 def traces_size_bytes() -> int:
-    return sum(path.stat().st_size for path in _files())
+    return _size_bytes(trace_files())
+
+
+def _size_bytes(files: Collection[Path]) -> int:
+    total = 0
+    for path in files:
+        with suppress(FileNotFoundError):  # A job may be replacing it.
+            total += path.stat().st_size
+    return total
 
 
 def make_room(size_bytes: int, needed: Collection[Path]) -> None:
@@ -30,7 +41,7 @@ def make_room(size_bytes: int, needed: Collection[Path]) -> None:
     cap, used = trace_cap_bytes(), traces_size_bytes()
     users = [run.created for run in runs.active_runs() if HOLD in run.holds and run.status is runs.Status.RUNNING]
     in_use_since = min(users, default=float("inf"))
-    for path in sorted(_files(), key=lambda path: path.stat().st_mtime):
+    for path in sorted(trace_files(), key=lambda path: path.stat().st_mtime):
         if used + size_bytes > cap and path not in needed and path.stat().st_mtime < in_use_since:
             used -= path.stat().st_size
             path.unlink()
@@ -43,8 +54,18 @@ def make_room(size_bytes: int, needed: Collection[Path]) -> None:
         raise InputError("The disk is too full for this trace. Free some space, or clear the traces.")
 
 
-def clear_traces() -> None:
-    for run in runs.active_runs():
-        if HOLD in run.holds:
-            raise InputError(f"Run {run.id} is using the traces. Stop it, or wait until it ends.")
-    shutil.rmtree(data_folder("traces"))
+def clear_traces(files: Collection[Path]) -> str:
+    """Delete these of `trace_files`, and return what was done. It needs no free space."""
+    with suppress(StoreError):  # A store that cannot even be read has no running job.
+        for run in runs.active_runs():
+            if HOLD in run.holds:
+                raise InputError(f"Run {run.id} is using the traces. Stop it, or wait until it ends.")
+    present = [path for path in files if path.exists()]
+    cleared = f"Cleared {describe_traces(present)}."
+    for path in present:
+        path.unlink(missing_ok=True)
+    return cleared
+
+
+def describe_traces(files: Collection[Path]) -> str:
+    return f"{plural(len(files), 'trace file')} of {human_bytes(_size_bytes(files))}"

@@ -3,7 +3,8 @@
     uploads/ID/manifest.json    what the browser declared
     uploads/ID/parts/N.head     the start of weights file N, enough to read its header
     uploads/ID/parts/N.part     file N so far
-    uploads/ID/files/NAME       whole files
+    uploads/ID/files/NAME       whole files; equal ones are hard links
+    uploads/ID.same             the id of the identical upload that took this one's place
 
 The disk is the only state. To resume, the browser compares each chunk's CRC-32 with ours and sends those that
 differ, so bytes of two checkpoints can never end up in one file.
@@ -20,14 +21,14 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from dflash_core.errors import InputError
 from dflash_core.settings import UPLOAD_QUOTA_GB, upload_quota_bytes
-from dflash_core.store.digests import remember_digest
+from dflash_core.store.digests import file_digest, remember_digest
 from dflash_core.store.home import data_folder
 from dflash_core.units import human_bytes
 
@@ -82,15 +83,30 @@ class Upload:
 
 
 def load_upload(upload_id: str) -> Upload:
-    manifest = data_folder("uploads") / upload_id / "manifest.json"
-    if not re.fullmatch(r"[0-9a-f]{16}", upload_id) or not manifest.exists():
+    manifest, is_id = data_folder("uploads") / upload_id / "manifest.json", re.fullmatch(r"[0-9a-f]{16}", upload_id)
+    if is_id and (pointer := _pointer(upload_id)).exists():
+        return load_upload(pointer.read_text())
+    if not is_id or not manifest.exists():
         raise InputError("That upload is not in the library. It may have been deleted.")
     declared = json.loads(manifest.read_text())
     return Upload(upload_id, declared["name"], tuple(UploadedFile(**file) for file in declared["files"]))
 
 
+def upload_at(location: str) -> Upload:
+    return load_upload(location.removeprefix(SCHEME).partition("/")[0])
+
+
+def _pointer(upload_id: str) -> Path:
+    return data_folder("uploads") / f"{upload_id}.same"
+
+
 def all_uploads() -> list[Upload]:
-    return [load_upload(manifest.parent.name) for manifest in data_folder("uploads").glob("*/manifest.json")]
+    found = {}
+    for manifest in data_folder("uploads").glob("*/manifest.json"):
+        with suppress(InputError, FileNotFoundError):  # It was deleted just now.
+            upload = load_upload(manifest.parent.name)
+            found[upload.id] = upload
+    return list(found.values())
 
 
 @contextmanager
@@ -112,18 +128,24 @@ def _lock(upload: Upload | None = None) -> Path:
 
 def begin_upload(name: str, files: tuple[UploadedFile, ...]) -> Upload:
     """A new upload, or the unfinished one of these same files. A finished upload is never written to again."""
-    expire_parts()
-    upload = next((u for u in all_uploads() if u.files == files and not u.is_whole), None)
+    unfinished = (upload for upload in all_uploads() if upload.name == name and not upload.is_whole)
+    upload = next(
+        (upload for upload in unfinished if upload.files[: len(files)] == files), None
+    )  # More may have joined.
     if upload is None:
         upload = Upload(secrets.token_hex(8), name, files)
         with _writing(_lock()):
             for inner in ("files", "parts"):
                 (upload.folder / inner).mkdir(parents=True)
-            draft = upload.folder / "manifest.new"
-            draft.write_text(json.dumps({"name": name, "files": [asdict(file) for file in files]}))
-            draft.replace(upload.folder / "manifest.json")
+            _write_manifest(upload)
     reserve(upload, [number for number, file in enumerate(files) if not file.is_weights])
     return upload
+
+
+def _write_manifest(upload: Upload) -> None:
+    draft = upload.folder / "manifest.new"
+    draft.write_text(json.dumps({"name": upload.name, "files": [asdict(file) for file in upload.files]}))
+    draft.replace(upload.folder / "manifest.json")
 
 
 def reserve(upload: Upload, numbers: list[int]) -> None:
@@ -139,10 +161,14 @@ def reserve(upload: Upload, numbers: list[int]) -> None:
 
 def _require_room(new_bytes: int) -> None:
     """Parts count at their declared size, so that two uploads cannot both be promised the same space."""
-    used = promised = 0
+    promised, used, counted = 0, 0, set()
     for upload in all_uploads():
         for number, file in enumerate(upload.files):
-            if upload.part(number).exists() or upload.whole(number).exists():
+            if upload.whole(number).exists():
+                inode = upload.whole(number).stat().st_ino
+                used += 0 if inode in counted else file.size_bytes
+                counted.add(inode)
+            elif upload.part(number).exists():
                 used += file.size_bytes
                 promised += file.size_bytes - upload.received_bytes(number)
             elif upload.head(number).exists():
@@ -235,7 +261,46 @@ def expire_parts() -> None:
                 discard_parts(upload)
 
 
-def delete_upload(upload: Upload) -> None:
+def delete_upload(upload: Upload, successor: Upload | None = None) -> None:
+    """Its location then opens `successor`, if there is one."""
     with _writing(_lock()):
-        (upload.folder / "manifest.json").unlink()
-        shutil.rmtree(upload.folder)
+        if successor:
+            (draft := upload.folder / "same.new").write_text(successor.id)
+            draft.replace(_pointer(upload.id))
+        (upload.folder / "manifest.json").unlink(missing_ok=True)
+        shutil.rmtree(upload.folder, ignore_errors=True)
+
+
+def add_files(upload: Upload, files: Mapping[str, Path]) -> None:
+    """Small, whole files under names that it does not have yet."""
+    with _writing(_lock(upload)):
+        for name, path in files.items():
+            shutil.copyfile(path, upload.folder / "files" / name)
+        added = [UploadedFile(name, path.stat().st_size, "", is_weights=False) for name, path in files.items()]
+        _write_manifest(replace(upload, files=(*load_upload(upload.id).files, *added)))
+
+
+def share_equal_files(upload: Upload) -> Upload | None:
+    """Link a whole upload's weights to equal ones of others. Returns another of the same name and files, if any."""
+    sizes, twin = {file.size_bytes for file in upload.files}, None
+
+    def digests(each: Upload) -> dict[str, str | None]:
+        return {
+            file.name: file_digest(each.whole(number)) if file.size_bytes in sizes else None
+            for number, file in enumerate(each.files)
+        }
+
+    with _writing(_lock()):
+        own = digests(upload)
+        for other in (other for other in all_uploads() if other.id != upload.id and other.is_whole):
+            theirs = digests(other)
+            twin = other if (other.name, theirs) == (upload.name, own) else twin
+            homes = {digest: other.folder / "files" / name for name, digest in theirs.items()}
+            for number in upload.weights:
+                if (digest := own[upload.files[number].name]) and digest in homes:
+                    with suppress(OSError):  # A file system without links keeps both.
+                        upload.part(number).hardlink_to(homes[digest])
+                        upload.part(number).replace(upload.whole(number))
+                        upload.part(number).unlink(missing_ok=True)  # Renaming a link over its own file leaves it.
+                        remember_digest(upload.whole(number), digest)
+    return twin

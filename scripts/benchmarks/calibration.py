@@ -43,7 +43,7 @@ def main(folder: Path = DEMO_FOLDER, prompts_file: Path = DEMO_PROMPTS) -> None:
     subprocess.run([LENS, "calibrate", folder, "--target", DEMO_TARGET, *options], check=True, capture_output=True)
     print(f"{len(prompts)} prompts; the whole command took {time.perf_counter() - started:.1f} s")
 
-    if found := calibration_of(runs.recent_runs(1)[0]):
+    if found := calibration_of(runs.recent_runs()[0]):
         for result in found.results:
             true = truth[result.field] if result.slot is None else truth[result.field][result.slot]
             print(f"{result.name}: {result.value} (truly {true}), {result.certainty}; {result.evidence}")

@@ -2,6 +2,7 @@ import pytest
 
 from dflash_core.checkpoint.locate import open_checkpoint
 from dflash_core.checkpoint.table import index_ranges, tensor_rows
+from dflash_core.pair.examples import SHAPES_TARGET, open_example
 from tests.support.files import write_tensors
 
 Q, NORM = "layers.0.self_attn.q_proj", {"layers.0.input_layernorm.weight": [64]}
@@ -44,3 +45,21 @@ def test_a_quantised_weight_has_its_logical_shape(tmp_path, stored, scheme):
 def test_a_packed_shape_is_never_taken_for_a_size(tmp_path):
     checkpoint = open_checkpoint(str(write_tensors(tmp_path / "m.safetensors", {"fc.weight_packed": ("I32", [8, 8])})))
     assert (checkpoint.weights[0].shape, checkpoint.parameters) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("search", "count"),
+    [
+        ("layers.0.", 25),
+        ("LAYERS.*.MLP  up_proj", 65),
+        ("17408x5120", 130),
+        ("[5120, 17408]", 65),
+        ("5120 × 17408 mtp", 1),
+        ("17408", 195),
+        ("(248320,5120)", 2),
+        ("[17408]", 0),
+    ],
+)
+def test_a_search_finds_the_same_tensors_folded_or_not(search, count):
+    checkpoint = open_example(SHAPES_TARGET)
+    assert [sum(row.count for row in tensor_rows(checkpoint, fold, search)) for fold in (True, False)] == [count] * 2

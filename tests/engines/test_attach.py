@@ -6,16 +6,11 @@ import pytest
 
 from dflash_core.errors import InputError
 from dflash_core.jobs.benchmark import start_benchmark
-from dflash_core.jobs.results import load_results
 from dflash_core.measure.request import Sampling
 from dflash_core.store.runs import Status
 from scripts.dashboard import free_port
 from tests.support.engine import TEXT, running
-from tests.support.jobs import attached, ended
-
-
-def measured(request, key=""):
-    return load_results(ended(start_benchmark(request, key)).id)
+from tests.support.jobs import attached, measured
 
 
 @pytest.mark.parametrize("per_request", [True, False])
@@ -49,7 +44,7 @@ FAULTS = {
     "dropped the connection": lambda h: h.answer(200, "data", **{"Content-Length": "999"}),
     "stalled": lambda h: h.answer(200) and not time.sleep(6),
     "needs an API key": lambda h: h.answer(401),
-    "answered 500: It broke": lambda h: h.answer(500, {"error": {"message": "It broke"}}),
+    "answered 400: It broke": lambda h: h.answer(400, {"error": {"message": "It broke"}}),
     "middle of an answer: Nested": lambda h: h.answer(200) and h.event({"error": {"message": "Nested"}}),
     "middle of an answer: Flat": lambda h: h.answer(200) and h.event({"object": "error", "message": "Flat"}),
     "does not answer as vLLM does": lambda h: h.answer(200) and h.event("<html>"),
@@ -106,7 +101,7 @@ def test_the_key_is_sent_but_never_stored_or_logged(home):
     with running(key=key, fault=quoting) as stub:
         assert "refused the API key" in measured(attached(stub), "wrong").run.error
         results = measured(attached(stub), key)
-    assert (len(results.records), results.run.error[-13:]) == (1, "Bad [API key]")
+    assert (len(results.records), results.failure_notes[0][-13:]) == (4, "Bad [API key]")
     assert not any(key.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
 

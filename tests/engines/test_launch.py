@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from dflash_core.engines.launcher import cause_in
@@ -116,6 +117,24 @@ def test_the_whole_process_tree_ends(bench, starts, monkeypatch, how, status):
         assert ended(1).status == status
         assert eventually(lambda: all_gone(starts))
     assert runs.entries(1, "record")
+
+
+@pytest.mark.parametrize(
+    ("victims", "cause"),
+    [(1, "supervises vLLM (DFlash, 15 drafts) was killed"), (2, "killed (SIGKILL)"), (3, "ended from outside")],
+)
+def test_a_killed_supervisor_ends_the_job_and_the_server_whoever_dies_with_it(
+    bench, starts, monkeypatch, victims, cause
+):
+    monkeypatch.setenv("STUB_DELAY_S", "2")
+    with subprocess.Popen([LENS, *bench, "vllm"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as starter:
+        eventually(lambda: runs.active_runs() and "Warming up" in runs.load_run(1).progress.get("stage", ""))
+        chain = [psutil.Process(starts()[0]["pids"][0]).parent(), worker_of(1), psutil.Process(starter.pid)][:victims]
+        for act in (psutil.Process.suspend, psutil.Process.kill):  # So that none sees another die.
+            for process in chain:
+                act(process)
+        assert cause in ended(1).error
+        assert eventually(lambda: all_gone(starts), 30)
 
 
 @pytest.mark.parametrize(("engine", "advice"), [("vllm", "make vllm"), ("sglang", "pip install sglang")])

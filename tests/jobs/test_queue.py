@@ -28,7 +28,7 @@ def test_a_job_from_the_command_line_waits_for_the_dashboards(home):
             eventually(lambda: runs.entries(first, "record"))
             assert not other.bodies
             with pytest.raises(InputError, match="Stop it first"):
-                runs.delete_run(first)
+                runs.delete_runs([first])
             stop_job(first)
     assert second.returncode == 0
     assert [run.status for run in runs.recent_runs()] == [Status.FINISHED, Status.STOPPED]

@@ -18,12 +18,6 @@ def export(drafter, target, folder, **options):
     return export_drafter(pair, generate_config(pair), folder, **options)
 
 
-def test_a_plain_file_is_hard_linked(drafter, target, tmp_path):
-    out = export(drafter, target, tmp_path / "out")
-    assert sorted(path.name for path in out.iterdir()) == ["config.json", "model.safetensors"]
-    assert (out / "model.safetensors").samefile(drafter)
-
-
 @pytest.mark.parametrize("prefix", ["model.", "module.", "_orig_mod.module."])
 def test_shards_are_merged_prefixes_removed_and_the_source_left_alone(target, tmp_path, prefix):
     chance, source = np.random.default_rng(0), tmp_path / "source"
@@ -47,6 +41,7 @@ def test_nothing_is_overwritten_unasked_and_never_the_source(drafter, target, tm
     assert json.loads(mine.read_text()) == {"mine": 1}
     export(drafter, target, mine.parent, overwrite=True)
     assert json.loads(mine.read_text())["head_dim"] == 16
+    assert json.loads((tmp_path / "out.replaced-1" / "config.json").read_text()) == {"mine": 1}
     with pytest.raises(InputError, match="own folder"):
         export(drafter, target, drafter.parent, overwrite=True)
 

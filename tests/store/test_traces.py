@@ -29,7 +29,7 @@ def test_a_trace_past_the_cap_is_refused(recorded):
 def test_traces_are_cleared_unless_a_job_uses_them(recorded):
     run = runs.create_run("calibration", None, None, "{}", [traces.HOLD])
     with pytest.raises(InputError, match=f"Run {run} is using"):
-        traces.clear_traces()
+        traces.clear_traces(recorded)
     runs.end_run(run, runs.Status.FINISHED)
-    traces.clear_traces()
-    assert traces.traces_size_bytes() == 0
+    assert traces.clear_traces(recorded[:2]) == "Cleared 2 trace files of 600 B."
+    assert traces.trace_files() == recorded[2:]

@@ -1,6 +1,7 @@
 """Small checkpoints with real headers. Their weights are holes in a sparse file."""
 
 import json
+import os
 
 from dflash_core.checkpoint.header import TensorInfo
 from dflash_core.pair.examples import open_example
@@ -106,3 +107,15 @@ def write_example(location, folder):
     if example.config:
         write_json(folder / "config.json", example.config.content)
     return folder
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def trained_drafter(path):
+    """With random weights, so that it differs from any other."""
+    blank = write_tensors(path, drafter_shapes()).read_bytes()
+    start = 8 + int.from_bytes(blank[:8], "little")
+    path.write_bytes(blank[:start] + os.urandom(len(blank) - start))
+    return path

@@ -2,6 +2,8 @@
 
 import psutil
 
+from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.results import load_results
 from dflash_core.measure.prompts import Prompt
 from dflash_core.measure.records import Acceptance, Record, Variant
 from dflash_core.measure.request import BenchRequest
@@ -41,6 +43,10 @@ def record(prompt, accepted=None, seconds=1.0, variant=None, **changes):
 def ended(run_id):
     eventually(lambda: not runs.load_run(run_id).is_active)
     return runs.load_run(run_id)
+
+
+def measured(request, key=""):
+    return load_results(ended(start_benchmark(request, key)).id)
 
 
 def worker_of(run_id):

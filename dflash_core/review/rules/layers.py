@@ -26,7 +26,9 @@ def ids_are_stated(s: Subject) -> Iterator[Finding]:
     if not s.lacks(IDS):
         return
     layers, taps = s.config["num_hidden_layers"], s.proof.taps if s.proof else None
-    message = "The config has no target_layer_ids" + (f"; fc proves {taps} taps, but not which." if taps else ".")
+    message = "The config has no target_layer_ids" + (
+        f"; fc proves {plural(taps, 'tap')}, but not which." if taps else "."
+    )
     fallback = f"vLLM takes 3 layers of its own choice, and the others space {layers} by a formula."
     refusing = tuple(e for e in ALL if taps and taps != (3 if e == VLLM else layers))
     yield Finding(ERROR if refusing == ALL else WARNING, IDS, message, fallback, s.best(IDS), refused_by=refusing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dflash_core.limits import MAX_BLOCK_SIZE
 from dflash_core.pair.fields import ARCHITECTURES, DFLASH2_SIZES, SIZES
 from dflash_core.pair.kind import Kind
 from dflash_core.pair.releases import published_releases
@@ -141,6 +142,10 @@ def block_has_drafts(s: Subject) -> Iterator[Finding]:
     if s.config["block_size"] < 2:
         message = "A block of 1 holds only its anchor."
         yield Finding(ERROR, "block_size", message, "Nothing is ever drafted.", s.best("block_size"))
+    elif s.config["block_size"] > MAX_BLOCK_SIZE:
+        message = f"A block of {s.config['block_size']:,} is beyond the limit of {MAX_BLOCK_SIZE}."
+        consequence = "Each step drafts and verifies the whole block, which takes memory and gains nothing."
+        yield Finding(ERROR, "block_size", message, consequence, s.best("block_size"))
     elif s.config["block_size"] in (7, 9, 15) and not s.releases:
         size = s.config["block_size"]
         message = f"A block of {size} gives {size - 1} drafts. Was {size} meant as the number of drafts?"

@@ -1,0 +1,41 @@
+"""Telling whether weights were rewritten while they were in use, as a trainer does when it saves."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.errors import RunError
+
+Stamps = Mapping[str, Sequence[int] | None]
+"""By path, what `stamp_of` gave."""
+
+
+def stamp_of(path: Path) -> list[int] | None:
+    """Size and modification time. None for a file that is not there."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return [stat.st_size, stat.st_mtime_ns]
+
+
+def weight_stamps(checkpoints: Iterable[Checkpoint]) -> Stamps:
+    """Of the weights on this machine. The Hub's are pinned to a commit."""
+    paths = [folder / name for each in checkpoints if (folder := each.files.local_folder) for name in each.weight_files]
+    return {str(path): stamp_of(path) for path in paths}
+
+
+def first_change(stamps: Stamps) -> str | None:
+    """A sentence that names the file."""
+    for path, before in stamps.items():
+        if (now := stamp_of(Path(path))) != before:
+            return (
+                f"{path} was {'rewritten' if now else 'removed'} while it was in use. Start again once it is saved "
+                "whole, or use a copy that nothing writes to."
+            )
+    return None
+
+
+def require_unchanged(stamps: Stamps) -> None:
+    if change := first_change(stamps):
+        raise RunError(change)

@@ -1,0 +1,68 @@
+"""What becomes of an upload in the library: its entry, a config that joins its weights, and a second copy."""
+
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.uploaded import open_upload
+from dflash_core.errors import InputError
+from dflash_core.pair.destination import CONFIG
+from dflash_core.pair.drafter import require_drafters_config
+from dflash_core.pair.kind import Kind, is_language_models_config, kind_of
+from dflash_core.store import library, uploads
+from dflash_core.store.uploads import Upload
+from dflash_core.units import some
+
+TOKENIZER_FILES = ("tokenizer", "chat_template", "generation_config", "special_tokens", "vocab.", "merges.")
+
+
+def register(upload: Upload, chosen: str | None) -> tuple[Checkpoint, str]:
+    """Once its headers are in. `chosen` is the location that it is to take the place of, which it may join instead.
+
+    Returns the checkpoint and what to say of it. What is not a checkpoint is removed again.
+    """
+    try:
+        upload, remark = _joined(upload, chosen)
+        checkpoint = open_upload(upload.id)
+        if not checkpoint.headers and kind_of(checkpoint) is Kind.UNKNOWN:
+            require_drafters_config(checkpoint)
+    except InputError:
+        if library.find_entry(upload.location) is None:
+            uploads.delete_upload(upload)
+        raise
+    library.remember(upload.location, upload.name, kind_of(checkpoint), sum(file.size_bytes for file in upload.files))
+    return checkpoint, remark
+
+
+def keep_once(upload: Upload) -> Upload:
+    """Once it is whole. Returns it, or the identical upload that takes its place, unless the user has described it."""
+    twin, entry = uploads.share_equal_files(upload), library.find_entry(upload.location)
+    if twin is None or (entry and (entry.name, entry.note) != (upload.name, "")):
+        return upload
+    library.merge(upload, into=twin)
+    return twin
+
+
+def _joined(upload: Upload, chosen: str | None) -> tuple[Upload, str]:
+    """A config or a tokenizer joins the chosen upload of weights, if that is of its kind and has none."""
+    entry = library.find_entry(chosen) if chosen and not upload.weights else None
+    if entry is None or not entry.is_upload or not (weights := uploads.upload_at(entry.location)).weights:
+        return upload, ""
+    files = {file.name: upload.whole(number) for number, file in enumerate(upload.files)}
+    fits = Kind(entry.kind) is Kind.TARGET
+    if not all(name.startswith(TOKENIZER_FILES) for name in files) and (own := open_upload(upload.id)).config:
+        fits = is_language_models_config(own.config.content) if fits else _is_a_drafters(own)
+        files[CONFIG] = files.pop(own.config.name)
+    if not fits:
+        return upload, ""
+    if taken := [file.name for file in weights.files if file.name in files]:
+        return upload, f"{entry.name} has its own {some(taken)}, so this one stands alone."
+    uploads.add_files(weights, files)
+    if library.find_entry(upload.location) is None:
+        library.merge(upload, into=weights)
+    return uploads.load_upload(weights.id), f"{some(list(files))} joined {entry.name}."
+
+
+def _is_a_drafters(config: Checkpoint) -> bool:
+    try:
+        require_drafters_config(config)
+    except InputError:
+        return False
+    return True
