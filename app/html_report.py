@@ -11,8 +11,8 @@ from dflash_lens.app.charts.overlay import overlay_charts
 
 STYLE = (
     "body{font:15px system-ui;max-width:70rem;margin:2rem auto;padding:0 1rem}table{border-collapse:collapse;"
-    "margin:1rem 0}td,th{padding:.3rem .8rem;border-bottom:1px solid #ddd;text-align:left;overflow-wrap:anywhere}"
-    "pre{white-space:pre-wrap}"
+    "margin:1rem 0}td,th{padding:.3rem .8rem;border-bottom:1px solid #ddd;text-align:left}"
+    ".wide{overflow-x:auto}pre{overflow-wrap:anywhere;white-space:pre-wrap}"
 )
 
 
@@ -24,7 +24,7 @@ def html_report(compared: list[Results]) -> str:
     for results in compared:
         run = results.run
         parts += [
-            f"<h2>Run {run.id}: {run.status}</h2>",
+            f"<h2>{escape(run.title)}: {run.status}</h2>",
             *(f"<p>{escape(text)}</p>" for text in filter(None, [run.error, *results.remarks])),
             _table(report.summary_rows(results.summaries)),
             _table(report.category_rows(results)),
@@ -39,4 +39,4 @@ def html_report(compared: list[Results]) -> str:
 def _table(rows: Sequence[Mapping[str, str]]) -> str:
     head = "".join(f"<th>{escape(name)}</th>" for name in (rows[0] if rows else ()))
     body = "".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row.values())}</tr>" for row in rows)
-    return f"<table><tr>{head}</tr>{body}</table>"
+    return f'<div class="wide"><table><tr>{head}</tr>{body}</table></div>'

@@ -1,6 +1,7 @@
 """The pages, in the order of the work."""
 
 from pathlib import Path
+from typing import NoReturn
 
 import streamlit as st
 
@@ -21,8 +22,17 @@ def page(title: str) -> st.Page:
     return st.Page(script, title=title, icon=f":material/{ICONS[title]}:", default=title == "Models")
 
 
-def link_to(title: str, label: str) -> None:
-    st.page_link(page(title), label=label, icon=":material/arrow_forward:")
+def link_to(title: str, label: str, **query: str) -> None:
+    st.page_link(page(title), label=label, icon=":material/arrow_forward:", query_params=query or None)
+
+
+def switch_to(title: str) -> NoReturn:
+    """With the query kept, so that no bare address gets into the history."""
+    st.switch_page(page(title), query_params={name: st.query_params[name] for name in st.query_params if name != "run"})
+
+
+def run_link(run_id: int) -> str:
+    return f"{route('runs')}?run={run_id}"
 
 
 def route(path: str) -> str:

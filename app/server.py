@@ -41,6 +41,8 @@ def run_server(host: str, port: int, access: Access) -> None:
         "client.showErrorDetails": "type",
         "client.showErrorLinks": False,
         "client.disableDataExport": True,  # Its CSV would not keep text from being read as formulas.
+        "global.disableWidgetStateDuplicationWarning": True,  # A remembered value takes the place of a default.
+        "runner.fastReruns": False,  # With it, a second click drops a first that has not been acted on yet.
         "runner.magicEnabled": False,
         "runner.postScriptGC": False,  # It costs a tenth of a core for each tab that is polling.
         "theme.light.primaryColor": DRAFTER,

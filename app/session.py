@@ -1,95 +1,165 @@
-"""What one browser tab is looking at. It is mirrored in the URL, so a reload or a shared link loses nothing."""
+"""The pair and the config that a browser tab is looking at, opened once and shared between its pages."""
 
 import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.local import pasted_path
 from dflash_core.checkpoint.table import Row, tensor_rows
-from dflash_core.errors import InputError
+from dflash_core.errors import InputError, LensError
 from dflash_core.pair import saved
 from dflash_core.pair.config import Config
+from dflash_core.pair.drafter import require_drafters_config
 from dflash_core.pair.generate import generate_config
+from dflash_core.pair.labels import labels
 from dflash_core.pair.overview import Overview, overview
 from dflash_core.pair.pair import Pair, open_model, pair_of
 from dflash_core.pair.profile import Profile, target_profile
 from dflash_core.pair.saved import Selection
-from dflash_core.pair.target import Target
+from dflash_core.pair.target import Target, read_target
 from dflash_core.store import library, uploads
 from dflash_lens.app.navigation import link_to
-from dflash_lens.app.widgets.text import problem
+from dflash_lens.app.tab import TOP, this_tab
 
 ROLES = ("drafter", "target")
 CACHED_CHECKPOINTS = 32
+CACHED_LISTINGS = 1024  # The library reads all of its own.
 HUB_REFRESH_S = 3600
+LEFT_BEHIND = "left_behind"
+"""Among a tab's choices, the id of the applied config that the last change of pair set aside."""
 
 
 def selection() -> Selection:
-    if "selection" not in st.session_state:
-        st.session_state.selection = _from_url()
-    chosen: Selection = st.session_state.selection
-    return chosen
+    return this_tab().selection
 
 
-def select(chosen: Selection) -> None:
-    st.session_state.selection = chosen
+def select(pair: Selection) -> None:
+    """An applied config belongs to its pair: it stays behind, and comes back when that pair does."""
+    tab = this_tab()
+    before = tab.selection
+    if _config_key(pair) == _config_key(before):
+        return
+    tab.choices[_config_key(before)] = before.config_id
+    tab.selection = replace(pair, config_id=tab.choices.get(_config_key(pair)))
+    tab.choices[LEFT_BEHIND] = before.config_id or tab.choices.get(LEFT_BEHIND)
+
+
+def _config_key(pair: Selection) -> str:
+    return f"config_{pair.drafter}_{pair.target}_{pair.bare}"
 
 
 def choose(role: str, location: str | None) -> None:
-    """An edited config belongs to its pair, so it is left behind. Its link keeps working."""
     current = selection()
-    if role == "drafter" and location != current.drafter:
+    if role == "target":
+        select(replace(current, target=location))
+    elif location != current.drafter:
         select(Selection(location, current.target))
-    elif role == "target" and location != current.target:
-        select(replace(current, target=location, config_id=None))
 
 
-def _from_url() -> Selection:
-    query = st.query_params
-    if config_id := query.get("config"):
+def ask_to_open(role: str, text: str) -> None:
+    """For a callback. Opening may take seconds, in which the user may leave the page, so `catch_up` does it."""
+    this_tab().opening[role] = text
+
+
+def catch_up(arrivals: list[dict[str, Any]]) -> None:
+    """Before any page: open what was asked for or uploaded since the last run, and bring the labels up to date."""
+    tab = this_tab()
+    ids, last = [arrival["id"] for arrival in arrivals], tab.choices.get("last_arrival")
+    for arrival in arrivals[ids.index(last) + 1 if last in ids else 0 :]:
+        tab.choices["last_arrival"] = arrival["id"]
+        if arrival["location"] and arrival["role"] in ROLES:
+            tab.opening[arrival["role"]] = str(arrival["location"])
+    for role, text in list(tab.opening.items()):
+        place = f"open_{role}" if tab.page == "Models" else TOP
+        tab.notices.pop(place, None)
         try:
-            return saved.restore(config_id)[0]
-        except InputError as error:
-            problem(error)
-    return Selection(query.get("drafter"), query.get("target"), query.get("bare") == "1")
+            _open_as(role, text)
+        except LensError as error:
+            tab.notices[place] = error
+        del tab.opening[role]
+    drafter, target = (location and _current(location) for location in (tab.selection.drafter, tab.selection.target))
+    tab.selection = replace(tab.selection, drafter=drafter, target=target)
+    tab.labels = labels(filter(None, [drafter, target, *siblings("drafter"), *siblings("target")]))
 
 
-def mirror_in_url() -> None:
-    """Streamlit clears the query on every change of page."""
-    chosen = selection()
-    wanted = {"drafter": chosen.drafter, "target": chosen.target, "bare": "1" if chosen.bare else None}
-    for key, value in (dict.fromkeys(wanted) if chosen.config_id else wanted).items() | {("config", chosen.config_id)}:
-        if value is None:
-            st.query_params.pop(key, None)
-        elif st.query_params.get(key) != value:
-            st.query_params[key] = value
+def _current(location: str) -> str:
+    """An upload that turned out to be a second copy goes on as the first."""
+    with suppress(InputError):
+        if location.startswith(uploads.SCHEME) and "/" not in location:
+            return uploads.upload_at(location).location
+    return location
+
+
+def _open_as(role: str, text: str) -> None:
+    """What cannot be opened leaves the current choice as it was."""
+    checkpoint = listing_at(text)
+    if not checkpoint.headers and role == "drafter":
+        require_drafters_config(checkpoint)
+    elif not checkpoint.headers and not overview_of(checkpoint).kind.is_drafter:
+        read_target(checkpoint)
+    add_to_library(text)
+    if checkpoint.siblings or checkpoint.location not in siblings(role):
+        this_tab().choices[f"siblings_{role}"] = list(checkpoint.siblings)
+    choose(role, checkpoint.location)
+
+
+def add_to_library(text: str) -> bool:
+    """True if it is new there."""
+    checkpoint = listing_at(text)
+    if checkpoint.location.startswith(("example:", uploads.SCHEME)):
+        return False
+    is_new = library.find_entry(checkpoint.location) is None
+    library.remember(checkpoint.location, checkpoint.name, overview_of(checkpoint).kind, checkpoint.size_bytes)
+    return is_new
+
+
+def siblings(role: str) -> list[str]:
+    """The checkpoints that were found together with the one that was opened."""
+    return list(this_tab().choices.get(f"siblings_{role}", []))
+
+
+def label(location: str) -> str:
+    return this_tab().labels.get(location) or labels([location])[location]
 
 
 def checkpoint_at(location: str) -> Checkpoint:
+    """Under its label."""
+    checkpoint = listing_at(location)
+    name = label(checkpoint.location)
+    return checkpoint if name == checkpoint.name else _renamed(checkpoint, name)
+
+
+def listing_at(location: str) -> Checkpoint:
     """Read again whenever its files have changed."""
     return _opened(location, _version(location))
 
 
-@st.cache_resource(max_entries=CACHED_CHECKPOINTS, ttl=HUB_REFRESH_S, show_spinner="Reading headers…")
+@lru_cache(CACHED_CHECKPOINTS)
+def _renamed(checkpoint: Checkpoint, name: str) -> Checkpoint:
+    return replace(checkpoint, name=name)
+
+
+@st.cache_resource(max_entries=CACHED_LISTINGS, ttl=HUB_REFRESH_S, show_spinner="Reading headers…")
 def _opened(location: str, version: object) -> Checkpoint:
     return open_model(location)
 
 
 def _version(location: str) -> object:
     if location.startswith(uploads.SCHEME):
-        entry = library.find_entry(location)
-        return entry.name if entry else None
-    with suppress(OSError, ValueError):
-        path = Path(location)
+        upload = uploads.upload_at(location)  # It refuses one that was deleted.
+        return upload.id, len(upload.files)
+    with suppress(OSError, ValueError, InputError):
+        path = pasted_path(location)
         with os.scandir(path if path.is_dir() else path.parent) as entries:
             files = [
                 (e.name, e.stat().st_size, e.stat().st_mtime_ns)
                 for e in entries
-                if e.name.endswith(("json", "tensors"))
+                if e.name.endswith(("json", "tensors")) or (path.is_dir() and e.is_dir())
             ]
         return (path.stat().st_mtime_ns, path.stat().st_size, sorted(files))
     return None
@@ -101,8 +171,8 @@ def overview_of(checkpoint: Checkpoint) -> Overview:
 
 
 @lru_cache(4)
-def rows_of(checkpoint: Checkpoint, fold: bool) -> list[Row]:
-    return tensor_rows(checkpoint, fold)
+def rows_of(checkpoint: Checkpoint, fold: bool, search: str = "") -> list[Row]:
+    return tensor_rows(checkpoint, fold, search)
 
 
 @lru_cache(CACHED_CHECKPOINTS)
@@ -143,4 +213,6 @@ def current_config(pair: Pair) -> Config:
 
 def apply_config(config: Config | None) -> None:
     """None goes back to the generated one."""
-    select(saved.save(selection(), config) if config else replace(selection(), config_id=None))
+    tab = this_tab()
+    tab.selection = saved.save(tab.selection, config) if config else replace(tab.selection, config_id=None)
+    tab.choices[LEFT_BEHIND] = None

@@ -1,5 +1,7 @@
 """Start a benchmark, and watch it."""
 
+from functools import partial
+
 import streamlit as st
 
 from dflash_core.jobs.benchmark import BENCHMARK, start_benchmark
@@ -8,7 +10,7 @@ from dflash_lens.app.navigation import link_to
 from dflash_lens.app.widgets.bench_form import IncompleteError, bench_form
 from dflash_lens.app.widgets.bench_results import results_panel
 from dflash_lens.app.widgets.job_form import warn_if_busy
-from dflash_lens.app.widgets.job_status import live_panel, run_to_show, watch
+from dflash_lens.app.widgets.job_status import live_panel, run_to_show, start_and_watch, start_button
 from dflash_lens.app.widgets.memory_plan import checked_for_memory
 from dflash_lens.app.widgets.text import caution, explained, remark
 
@@ -25,9 +27,9 @@ with st.expander("New run", expanded=run is None, key=f"form_{run and run.id}"),
         if not request.urls:
             warn_if_busy(request.gpus)
         checked = request if request.urls else checked_for_memory(request, "bench")
-        if st.button("Start", type="primary", icon=":material/play_arrow:", disabled=not checked) and checked:
-            watch(BENCHMARK, start_benchmark(checked, api_key))
+        if start_button(BENCHMARK, is_ready=bool(checked)) and checked:
+            start_and_watch(BENCHMARK, partial(start_benchmark, checked, api_key))
             st.rerun()
 if run:
     live_panel(run, results_panel)
-    link_to("Runs", "Next: compare this run with others, or export it")
+    link_to("Runs", "Next: compare this run with others, or export it", run=str(run.id))

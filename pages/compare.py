@@ -2,14 +2,19 @@
 
 import streamlit as st
 
-from dflash_core.pair.compare import MUST_MATCH, Comparison, compare, figure_text, profile_of
+from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
+from dflash_core.pair.compare import MUST_MATCH, Comparison, compare, figure_text, likeness, profile_of
+from dflash_core.pair.drafter import read_drafter
+from dflash_core.pair.pair import Pair
 from dflash_core.pair.profile import drafter_profile
+from dflash_core.store import library
 from dflash_core.units import shown, some
 from dflash_lens.app import session
-from dflash_lens.app.charts.models import layer_stack
+from dflash_lens.app.charts.models import layer_stack, side_by_side
 from dflash_lens.app.navigation import link_to
+from dflash_lens.app.tab import remembered, set_widget
 from dflash_lens.app.widgets.components import chart
-from dflash_lens.app.widgets.text import caption, explained, problem, text_table
+from dflash_lens.app.widgets.text import caption, explained, problem, progress_bar, remark, text_table
 
 
 def mark(row: Comparison) -> str:
@@ -24,7 +29,10 @@ def mark(row: Comparison) -> str:
     return {True: ":orange-badge[≠ differs]", False: "same", None: "unknown"}[row.differs]
 
 
-def show_rows(rows: list[Comparison], other: str) -> None:
+def show_figures(rows: list[Comparison], other: str) -> None:
+    for column, (title, figure) in zip(st.columns(3), side_by_side(rows, other).items(), strict=False):
+        with column:
+            chart(figure, f"{other}_{title}", repr(rows))
     cells = [
         {"Figure": row.field, "Drafter": figure_text(row.a), other: figure_text(row.b), "Rule": mark(row)}
         | ({"Why": row.why} if row.why else {})
@@ -33,13 +41,7 @@ def show_rows(rows: list[Comparison], other: str) -> None:
     text_table(cells, markup=["Rule"])
 
 
-st.title("Compare")
-pair = session.require_pair()
-config = session.current_config(pair) if pair.drafter.kind.drafts_blocks else None
-drafter = drafter_profile(pair.drafter, config.stated if config else pair.drafter.stated)
-with_target, with_other = st.tabs(["With its target", "With another drafter or config"])
-
-with with_target:
+def beside_its_target(pair: Pair) -> None:
     rows = compare(drafter, session.profile_of_target(pair.target))
     taps = (config["target_layer_ids"] if config else None) or []
     wrong = [
@@ -53,7 +55,7 @@ with with_target:
         problem(f"This drafter does not fit this target: {some(wrong)}.")
     else:
         st.success(
-            "The sizes that must match do. The drafter's heads, MLP and depth are its own.",
+            "Hidden size and vocabulary match. The drafter's heads, MLP and depth are its own.",
             icon=":material/check_circle:",
         )
     source = config.origins.get("target_layer_ids") if config else None
@@ -62,19 +64,64 @@ with with_target:
         guessed = [name for name in config.guessed if name in {"target_layer_ids", *(row.field for row in rows)}]
         if guessed:
             caption(f"For the drafter these are guesses, since no shape shows them: {some(guessed, 10)}.")
-    show_rows(rows, "Target")
+    show_figures(rows, "Target")
 
-with with_other:
-    location = st.text_input(
+
+def chosen_reference() -> str | None:
+    """Whichever of the two inputs was changed last."""
+    names = {entry.location: session.label(entry.location) for entry in library.library()}
+    names.pop(own.location, None)
+    left, right = st.columns(2)
+    picked = left.selectbox(
+        "From the library",
+        names,
+        None,
+        names.__getitem__,
+        placeholder="Choose one" if names else "The library has no other",
+        on_change=set_widget,
+        args=("reference", ""),
+        **remembered("library_reference"),
+    )
+    typed = right.text_input(
         "Reference drafter or config",
         help="A path or Hub id: a published drafter, another checkpoint, or a config.json.",
+        on_change=set_widget,
+        args=("library_reference", None),
+        **remembered("reference"),
     )
-    if location:
-        with explained():
-            rows = compare(drafter, profile_of(session.checkpoint_at(location)))
-            differing = [row.field for row in rows if row.differs]
-            caption(
-                f"They differ in {some(differing, 30)}." if differing else "They agree in all that their files show."
-            )
-            show_rows(rows, "Reference")
+    return typed.strip() or picked
+
+
+def beside_another(location: str) -> None:
+    other = session.checkpoint_at(location)
+    rows = compare(drafter, profile_of(other))
+    if session.add_to_library(location):
+        st.rerun()  # Both labels must know of the other, in case they are namesakes.
+    remark(f"{own.name} beside {other.name}. {likeness(rows, own, other)}")
+    is_here = all(each.files.local_folder and not each.unrunnable for each in (own, other))
+    if is_here and not all(map(known_checkpoint_digest, (own, other))) and st.button("Compare their SHA-256"):
+        for each in (own, other):
+            checkpoint_digest(each, progress_bar())
+        st.rerun()
+    show_figures(rows, "Reference")
+
+
+st.title("Compare")
+if not (location := session.selection().drafter):
+    session.require_pair()
+own, pair = session.checkpoint_at(location or ""), session.current_pair()
+files = pair.drafter if pair else read_drafter(own, bare=session.selection().bare)
+config = session.current_config(pair) if pair and files.kind.drafts_blocks else None
+drafter = drafter_profile(files, config.stated if config else files.stated)
+titles = ["With its target", "With another drafter or config"]
+key = remembered(f"compare_tab_{bool(pair)}")["key"]
+with_target, with_other = st.tabs(titles, default=titles[not pair], key=key, on_change="rerun")
+with with_target:
+    if pair:
+        beside_its_target(pair)
+    else:
+        st.info("Choose a target on the Models page to set the drafter beside it.")
+with with_other, explained():
+    if reference := chosen_reference():
+        beside_another(reference)
 link_to("Config", "Next: review the config")

@@ -9,6 +9,7 @@ from dflash_core.pair.pair import Pair, SwappedError
 from dflash_core.pair.saved import Selection
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
+from dflash_lens.app.widgets.left_behind import left_behind_notice
 from dflash_lens.app.widgets.library_panel import library_panel
 from dflash_lens.app.widgets.model_picker import model_picker
 from dflash_lens.app.widgets.replays import offer_ranking
@@ -22,20 +23,20 @@ def offer_examples() -> None:
             "Runnable demo",
             icon=":material/play_arrow:",
             help="SmolLM2-135M (a 273 MB download) and a small drafter trained for it.",
+            on_click=session.select,
+            args=(Selection(examples.DEMO_DRAFTER, examples.DEMO_TARGET),),
         )
-        shapes = st.button(
+        st.button(
             "Qwen3.6-27B shapes",
             icon=":material/deployed_code:",
             help="Its real sizes and its drafter's, with no weights and no download.",
+            on_click=session.select,
+            args=(Selection(examples.SHAPES_DRAFTER, examples.SHAPES_TARGET),),
         )
     if demo:
         with explained():
             session.checkpoint_at(examples.DEMO_TARGET).fetch(progress_bar())
-            session.select(Selection(examples.DEMO_DRAFTER, examples.DEMO_TARGET))
             st.rerun()
-    if shapes:
-        session.select(Selection(examples.SHAPES_DRAFTER, examples.SHAPES_TARGET))
-        st.rerun()
 
 
 def say_what_is_next(pair: Pair) -> None:
@@ -48,18 +49,24 @@ def say_what_is_next(pair: Pair) -> None:
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         if pair.drafter.checkpoint.config and pair.drafter.proof:
             why = "Set the drafter's config.json aside, as if only its weights had arrived."
-            if st.toggle("Start from the bare file", chosen.bare, help=why, key=f"bare_{chosen}") != chosen.bare:
-                session.select(replace(chosen, bare=not chosen.bare, config_id=None))
-                st.rerun()
+            key, other = f"bare_{chosen}", replace(chosen, bare=not chosen.bare)
+            st.toggle("Start from the bare file", chosen.bare, key, why, on_change=session.select, args=(other,))
         link_to("Compare", "Compare the two")
         link_to("Config", "Review the config")
         offer_ranking(pair)
 
 
 chosen = session.selection()
+with st.container(border=True):
+    st.markdown(
+        ":orange[**DFlash Lens**] takes a speculative-decoding drafter from a bare file to a config that is shown to "
+        "be right, and to a measured speed-up. Inspect its tensors, review its config, recover its hidden settings and "
+        "benchmark it."
+    )
 st.title("Models")
 st.markdown("Choose a drafter and the target that it drafts for. Only headers are read until a job needs the weights.")
 offer_examples()
+left_behind_notice()
 verdict = st.container()
 for column, role in zip(st.columns(2, border=True), session.ROLES, strict=True):
     with column:

@@ -1,43 +1,38 @@
-"""Every stored run: overlay them, see what differed, and export them."""
+"""Every stored run: name them, overlay them, see what differed, and export them."""
 
 import json
+from functools import partial
 
 import streamlit as st
 
+from dflash_core.errors import InputError
 from dflash_core.jobs import report
 from dflash_core.jobs.benchmark import BENCHMARK
-from dflash_core.jobs.results import Results
-from dflash_core.store import library, runs
+from dflash_core.jobs.results import Results, load_results
+from dflash_core.review.markdown import literal
+from dflash_core.store import runs
+from dflash_core.units import some
+from dflash_lens.app import session
 from dflash_lens.app.charts.overlay import overlay_charts
 from dflash_lens.app.html_report import html_report
 from dflash_lens.app.navigation import link_to
+from dflash_lens.app.tab import remembered, set_widget, this_tab, write_address
+from dflash_lens.app.widgets.actions import acting, destructive, notice
 from dflash_lens.app.widgets.bench_results import results_panel, shared_results
-from dflash_lens.app.widgets.components import chart
+from dflash_lens.app.widgets.calibration_results import calibration_panel
+from dflash_lens.app.widgets.components import chart, download, download_csv
 from dflash_lens.app.widgets.job_status import live_panel
-from dflash_lens.app.widgets.text import caution, download, download_csv, text_table, when
+from dflash_lens.app.widgets.run_list import run_table
+from dflash_lens.app.widgets.text import caution, text_table
 
 MAX_OVERLAID = 8
-
-
-def listed(run: runs.Run) -> dict[str, object]:
-    figures = run.facts.get("figures", {})
-    return {
-        "Run": run.id,
-        "Started": when(run.created),
-        "Status": run.status.value,
-        "Job": run.facts.get("engine", run.kind),
-        "Acceptance length": figures.get("acceptance_length"),
-        "Speed-up": figures.get("speedup"),
-        "Tokens/s": figures.get("tokens_per_s"),
-        "Drafter": names.get(run.drafter or "", run.drafter),
-        "Target": names.get(run.target or "", run.target) or run.facts.get("served_model"),
-    }
+PLACE, CHOSEN, HAS_CHOSEN = "runs", "shown_runs", "has_chosen_runs"
 
 
 def overlay(compared: list[Results]) -> None:
     for results in compared:
         if results.run.status is not runs.Status.FINISHED:
-            caution(f"Run {results.run.id} is partial: {results.run.status}. {results.run.error or ''}")
+            caution(f"{results.run.title} is partial: {results.run.status}. {results.run.error or ''}")
     figures = overlay_charts(compared)
     columns = [column for _ in range(0, len(figures), 2) for column in st.columns(2)]
     for place, figure in enumerate(figures):
@@ -50,48 +45,85 @@ def overlay(compared: list[Results]) -> None:
         st.caption("Nothing that was recorded: these runs repeat each other.")
 
 
-def exports(compared: list[Results]) -> None:
-    name = "run-" + "-".join(str(results.run.id) for results in compared)
-    with st.container(horizontal=True):
-        download("JSON", lambda: json.dumps([report.as_json(r) for r in compared]), f"{name}.json", "application/json")
-        download_csv(lambda: [row for r in compared for row in report.request_rows(r)], f"{name}.csv", "CSV")
-        download("HTML report", lambda: html_report(compared), f"{name}.html", "text/html")
-        with st.popover("Delete", icon=":material/delete:"):
-            if st.button("Delete these runs for good", type="primary"):
-                for results in compared:
-                    runs.delete_run(results.run.id)
-                st.rerun()
+def exports(run_ids: list[int]) -> None:
+    """Each reads the runs when it is clicked, since one may still be going on."""
+
+    def compared() -> list[Results]:
+        return [load_results(run_id) for run_id in run_ids]
+
+    name = "run-" + "-".join(map(str, run_ids))
+    download("JSON", lambda: json.dumps([report.as_json(r) for r in compared()]), f"{name}.json", "application/json")
+    download_csv(lambda: [row for r in compared() for row in report.request_rows(r)], f"{name}.csv", "CSV")
+    download("HTML report", lambda: html_report(compared()), f"{name}.html", "text/html")
+
+
+def naming(run: runs.Run) -> None:
+    key = f"run_name_{run.id}"
+    with st.popover("Name", icon=":material/edit:"), st.form(f"form_{key}", border=False):
+        st.text_input(f"A name for run {run.id}", run.name, runs.MAX_NAME_LENGTH, key)
+        st.form_submit_button("Save", on_click=acting(PLACE, lambda: runs.rename_run(run.id, st.session_state[key])))
+
+
+def deleting(shown: list[runs.Run]) -> None:
+    run_ids = [run.id for run in shown]
+    question = f"Delete {', '.join(run.title for run in shown)} for good, with records and logs?"
+    destructive("Delete", question, "Delete these runs for good", PLACE, lambda: runs.delete_runs(run_ids), run_ids)
+
+
+def chosen_runs() -> list[runs.Run]:
+    """A link's, or else the user's choice, or else the newest when the page was opened. No new run changes it."""
+    tab = this_tab()
+    before = tab.choices.get(CHOSEN, [])
+    wanted = before
+    if tab.is_arriving and tab.runs:
+        wanted, tab.choices[HAS_CHOSEN] = [int(text) for text in tab.runs if text.isdecimal() and len(text) < 19], True
+        if missing := [text for text in tab.runs if text not in map(str, stored)]:
+            tab.notices[PLACE] = InputError(f"There is no run {some(missing)} here. It may have been deleted.")
+    elif tab.is_arriving and not tab.choices.get(HAS_CHOSEN):
+        wanted = list(stored)[:1]
+    wanted = [run_id for run_id in dict.fromkeys(wanted) if run_id in stored][:MAX_OVERLAID]
+    if wanted != before:
+        set_widget(CHOSEN, wanted)
+    tab.is_arriving = False
+    run_ids = st.multiselect(
+        "Show one run, or overlay several benchmarks",
+        stored,
+        format_func=lambda run_id: stored[run_id].title + ", calibration" * (stored[run_id].kind != BENCHMARK),
+        max_selections=MAX_OVERLAID,
+        on_change=tab.choices.update,
+        kwargs={HAS_CHOSEN: True},
+        **remembered(CHOSEN),
+    )
+    tab.runs = list(map(str, run_ids))
+    write_address()
+    return [stored[run_id] for run_id in sorted(run_ids)]
 
 
 st.title("Runs")
-stored = runs.recent_runs()
-names = {entry.location: f"{entry.name} ({entry.location})" for entry in library.library() if entry.is_upload}
-benchmarks = {run.id: run for run in stored if run.kind == BENCHMARK}
-if stored:
-    formats = {"Acceptance length": "%.2f", "Speed-up": "%.2f×", "Tokens/s": "%.1f"}
-    columns = {name: st.column_config.NumberColumn(format=spec) for name, spec in formats.items()}
-    st.dataframe(
-        [listed(run) for run in stored],
-        hide_index=True,
-        column_config=columns,
-        placeholder="–",
-        height=min(283, 38 + 35 * len(stored)),
-    )
-if not benchmarks:
-    st.info("No benchmark has been run yet. Runs from this dashboard and from the command line will be listed here.")
+stored = {run.id: run for run in runs.recent_runs()}
+if not stored:
+    notice(PLACE)
+    st.info("Nothing has been run yet. Runs from this dashboard and from the command line will be listed here.")
     link_to("Benchmark", "Go to Benchmark")
     st.stop()
 
-chosen = st.multiselect(
-    "Show one benchmark, or overlay several",
-    benchmarks,
-    list(benchmarks)[:1],
-    lambda run_id: f"Run {run_id}",
-    max_selections=MAX_OVERLAID,
-)
-if chosen:
-    exports([shared_results(benchmarks[run_id]) for run_id in sorted(chosen)])
-if len(chosen) == 1:
-    live_panel(benchmarks[chosen[0]], results_panel)
-elif chosen:
-    overlay([shared_results(benchmarks[run_id]) for run_id in sorted(chosen)])
+run_table(list(stored.values()))
+chosen = chosen_runs()
+benchmarks = [run for run in chosen if run.kind == BENCHMARK]
+with st.container(horizontal=True, vertical_alignment="center"):
+    if benchmarks:
+        exports([run.id for run in benchmarks])
+    if len(chosen) == 1:
+        naming(chosen[0])
+    if chosen:
+        deleting(chosen)
+        st.caption("This page's address opens what is shown.")
+notice(PLACE)
+if len(benchmarks) == 1:
+    live_panel(benchmarks[0], results_panel)
+elif benchmarks:
+    overlay([shared_results(run) for run in benchmarks])
+for run in chosen:
+    if run.kind != BENCHMARK:
+        st.subheader(literal(f"{run.title}: calibration of {session.label(run.drafter or '')}"))
+        live_panel(run, partial(calibration_panel, key=f"_{run.id}"))

@@ -1,7 +1,6 @@
 """Either model's tensors, from its headers."""
 
 from dataclasses import asdict
-from fnmatch import fnmatchcase
 from typing import Any
 
 import streamlit as st
@@ -12,15 +11,11 @@ from dflash_lens.app import session
 from dflash_lens.app.charts.models import parameter_treemap
 from dflash_lens.app.charts.style import DRAFTER, TARGET
 from dflash_lens.app.navigation import link_to
-from dflash_lens.app.widgets.components import chart
-from dflash_lens.app.widgets.text import caption, caution, download_csv
+from dflash_lens.app.tab import remembered
+from dflash_lens.app.widgets.components import chart, download_csv
+from dflash_lens.app.widgets.text import caption, caution
 
 MAX_SHOWN_ROWS = 5000
-
-
-def matches(row: Row, words: list[str]) -> bool:
-    text = f"{row.name} {row.part} {row.dtype}".lower()
-    return all(word in text or ("*" in word and fnmatchcase(text, f"*{word}*")) for word in words)
 
 
 def as_cells(row: Row) -> dict[str, object]:
@@ -33,7 +28,13 @@ roles = [role for role in session.ROLES if getattr(chosen, role)]
 if not roles:
     session.require_pair()
 role = st.segmented_control(
-    "Model", roles, default=roles[0], required=True, format_func=str.capitalize, label_visibility="collapsed"
+    "Model",
+    roles,
+    default=roles[0],
+    required=True,
+    format_func=str.capitalize,
+    label_visibility="collapsed",
+    **remembered("tensor_side"),
 )
 checkpoint = session.checkpoint_at(getattr(chosen, role or roles[0]))
 about = session.overview_of(checkpoint)
@@ -58,15 +59,12 @@ else:
         role,
     )
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        words = st.text_input("Search", placeholder="q_proj, layers.3., vision, BF16…").lower().split()
-        fold = st.toggle(
-            "Fold repeated layers", True, help="Tensors that differ only in a layer or expert number share a row."
-        )
-        rows = session.rows_of(checkpoint, fold)
-        if words:
-            rows = [row for row in rows if matches(row, words)] or [
-                r for r in session.rows_of(checkpoint, False) if matches(r, words)
-            ]
+        hint = "q_proj, layers.3., vision, BF16, 5120x17408…"
+        why = "Words match names, parts and dtypes, with * for anything. 128, 5120x128 and [5120, 128] match shapes."
+        search = st.text_input("Search", placeholder=hint, help=why, live=True, **remembered("tensor_search"))
+        why = "Tensors that differ only in a layer or expert number share a row."
+        fold = st.toggle("Fold repeated layers", True, help=why, **remembered("fold"))
+        rows = session.rows_of(checkpoint, fold, search)
         download_csv(lambda: [as_cells(row) for row in rows], f"{role}-tensors.csv")
     number = st.column_config.NumberColumn
     longest = max((len(row.name) for row in rows[:MAX_SHOWN_ROWS]), default=0)

@@ -62,10 +62,12 @@ def downloaded(tab: Page, name: str) -> str:
     return download.value.path().read_text()
 
 
-def upload(tab: Page, path: Path, role: str = "drafter", weights: bool = True) -> Locator:
-    """Choose a file or folder on the Models page. Returns the line that tells how it goes."""
+def upload(tab: Page, path: Path | list[Path], role: str = "drafter", weights: bool = True) -> Locator:
+    """Choose files or a folder on the Models page. Returns the line that tells how it goes."""
     tab.get_by_role("tab", name="Upload").nth(int(role == "target")).click()
     widget = tab.locator(f".st-key-upload_{role}")
     widget.locator(".weights").set_checked(weights)
-    widget.locator(".folder-input" if path.is_dir() else ".files-input").set_input_files(path)
+    widget.locator(".folder-input" if isinstance(path, Path) and path.is_dir() else ".files-input").set_input_files(
+        path
+    )
     return widget.locator(".status")

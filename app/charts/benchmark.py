@@ -9,8 +9,9 @@ from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.series import Point, thinned
 from dflash_core.measure.summary import Summary
 from dflash_core.measure.telemetry import Sample
-from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label, marker
+from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, line, marker, with_legend, wrapped
 
+BAR_LABEL_COLUMNS = 36
 Named = Sequence[tuple[str, Summary]]
 """Each summary with the name that it goes by in a legend."""
 
@@ -22,17 +23,18 @@ def running(points: Mapping[str, list[Point]], plain: set[str], field: str, titl
     baselines = [name for name in points if name in plain]
     for name, series in points.items():
         known = [point for point in series if getattr(point, field) is not None]
-        style = marker((baselines if name in plain else speculating).index(name))
+        place = (baselines if name in plain else speculating).index(name)
+        style = marker(place)
         if name in plain:
             style |= {"color": TARGET, "symbol": f"{style['symbol']}-open"}
         if known:
             chart.add_scatter(
                 x=[point.requests for point in known],
                 y=[getattr(point, field) for point in known],
-                name=label(name),
+                name=wrapped(name),
                 mode="lines+markers" if len(known) <= 50 else "lines",
                 marker=style,
-                line={"color": style["color"], "dash": "dot" if name in plain else "solid"},
+                line={"color": TARGET, "dash": "dot"} if name in plain else line(place),
                 hovertemplate="%{y:,.2f} after %{x}",
             )
     if field != "tokens_per_s":
@@ -40,28 +42,29 @@ def running(points: Mapping[str, list[Point]], plain: set[str], field: str, titl
             type="line", xref="paper", x0=0, x1=1, y0=1, y1=1, line={"color": NEUTRAL, "dash": "dash", "width": 1}
         )
     longest = max((series[-1].requests for series in points.values()), default=0)
-    return chart.update_layout(showlegend=True).update_xaxes(dtick=1 if longest < 8 else None)
+    return with_legend(chart).update_xaxes(dtick=1 if longest < 8 else None)
 
 
 def by_position(summaries: Named) -> go.Figure:
     chart = figure("Acceptance by draft position", x="Draft position")
     shown = [(name, summary.by_position) for name, summary in summaries if summary.by_position]
     for series, (name, shares) in enumerate(shown):
-        trace = {"x": list(range(1, len(shares) + 1)), "y": shares, "name": label(name), "hovertemplate": "%{y:.1%}"}
+        trace = {"x": list(range(1, len(shares) + 1)), "y": shares, "name": wrapped(name), "hovertemplate": "%{y:.1%}"}
         if len(shown) == 1:
             chart.add_bar(**trace, marker_color=DRAFTER)
         else:
-            chart.add_scatter(**trace, mode="lines+markers", marker=marker(series))
-    return chart.update_layout(showlegend=True).update_yaxes(tickformat=".0%", range=[0, 1]).update_xaxes(dtick=1)
+            chart.add_scatter(**trace, mode="lines+markers", marker=marker(series), line=line(series))
+    return with_legend(chart).update_yaxes(tickformat=".0%", range=[0, 1]).update_xaxes(dtick=1)
 
 
 def with_intervals(summaries: Named, field: str, title: str) -> go.Figure:
     """A bar for each summary, with its 95% interval."""
     known: list[tuple[str, Summary, Estimate]] = [(n, s, e) for n, s in summaries if (e := getattr(s, field))]
-    chart = figure(title, height=110 + 34 * len(known))
+    names = [f"{wrapped(name, BAR_LABEL_COLUMNS)}: <b>{estimate.value:,.2f}</b> " for name, _, estimate in known]
+    chart = figure(title, height=110 + len(known) * (34 + 16 * max((n.count("<br>") for n in names), default=0)))
     values, margins = [e.value for _, _, e in known], [e.margin or 0 for _, _, e in known]
     chart.add_bar(
-        y=[f"{label(name)}: <b>{estimate.value:,.2f}</b> " for name, _, estimate in known],
+        y=names,
         x=values,
         error_x={"array": margins, "arrayminus": list(map(min, values, margins)), "color": NEUTRAL},
         orientation="h",
@@ -75,10 +78,15 @@ def by_context(lengths: Mapping[str, Mapping[int, float]]) -> go.Figure:
     chart = figure("Acceptance length by context", x="Tokens of context, up to")
     for series, (name, bins) in enumerate(lengths.items()):
         chart.add_scatter(
-            x=list(bins), y=list(bins.values()), name=label(name), mode="lines+markers", marker=marker(series)
+            x=list(bins),
+            y=list(bins.values()),
+            name=wrapped(name),
+            mode="lines+markers",
+            marker=marker(series),
+            line=line(series),
         )
     ends = sorted({end for bins in lengths.values() for end in bins})
-    return chart.update_layout(showlegend=True).update_xaxes(type="log", tickvals=ends)
+    return with_legend(chart).update_xaxes(type="log", tickvals=ends)
 
 
 GPU_READINGS: dict[str, Callable[[Gpu], float | None]] = {
@@ -105,6 +113,7 @@ def telemetry(samples: Sequence[Sample]) -> list[go.Figure]:
     for title, lines in readings.items():
         charts.append(figure(title, x="Seconds", height=200))
         for series, (name, values) in enumerate(lines.items()):
-            colour = marker(series + 1)["color"]
-            charts[-1].add_scatter(x=[s.at_s for s in samples], y=values, name=name, mode="lines", line_color=colour)
+            charts[-1].add_scatter(
+                x=[s.at_s for s in samples], y=values, name=name, mode="lines", line=line(series + 1)
+            )
     return charts

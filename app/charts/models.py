@@ -6,12 +6,26 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 
 from dflash_core.checkpoint.table import Row
+from dflash_core.pair.compare import Comparison
 from dflash_core.pair.spec import FULL, LINEAR, SLIDING
 from dflash_core.units import human_count
 from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label
 
 MAX_TILES = 300
 LAYER_STYLES = {FULL: (TARGET, "", 1.0), SLIDING: ("#6fb1ec", "/", 0.75), LINEAR: ("#a9c9e8", "", 0.5)}
+SIDE_BY_SIDE = {
+    "Heads and layers": {
+        "num_attention_heads": "query heads",
+        "num_key_value_heads": "KV heads",
+        "num_hidden_layers": "layers",
+    },
+    "Dimensions": {"hidden_size": "hidden", "intermediate_size": "MLP", "head_dim": "head"},
+    "Parameters": {
+        "parameters": "in all",
+        "attention parameters a layer": "attention,<br>a layer",
+        "MLP parameters a layer": "MLP,<br>a layer",
+    },
+}
 
 
 def parameter_treemap(rows: Sequence[Row], colour: str) -> go.Figure:
@@ -65,3 +79,31 @@ def layer_stack(layer_types: Sequence[str], taps: Sequence[int], taps_label: str
             hovertemplate="the drafter reads the output of layer %{x}<extra></extra>",
         )
     return stack.update_layout(barmode="overlay", showlegend=True).update_yaxes(visible=False, range=[0, 1.7])
+
+
+def side_by_side(rows: Sequence[Comparison], other: str) -> dict[str, go.Figure]:
+    """Pairs of bars, each pair on its own scale. A figure that is not one known number has no bar."""
+    charts = {}
+    for title, names in SIDE_BY_SIDE.items():
+        pairs = {
+            names[row.field]: [v if type(v) is int else None for v in (row.a, row.b)]
+            for row in rows
+            if row.field in names
+        }
+        chart = charts[title] = figure(title, height=250)
+        written = human_count if title == "Parameters" else "{:,}".format
+        for side, (name, colour) in enumerate(
+            (("Drafter", DRAFTER), (other, TARGET if other == "Target" else NEUTRAL))
+        ):
+            chart.add_bar(
+                y=list(pairs),
+                x=[(both[side] or 0) / max(1, *(value or 0 for value in both)) for both in pairs.values()],
+                text=["–" if (value := both[side]) is None else written(value) for both in pairs.values()],
+                name=name,
+                orientation="h",
+                textposition="outside",
+                marker={"color": colour, "pattern": {"shape": "/" * side, "fillmode": "overlay"}},
+                hoverinfo="name+text",
+            )
+        chart.update_xaxes(visible=False, range=[0, 1.3]).update_yaxes(autorange="reversed", showgrid=False)
+    return charts

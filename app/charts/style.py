@@ -1,5 +1,6 @@
 """Colours and layout. The drafter and the target keep one colour each, and colour is never the only signal."""
 
+import textwrap
 from html import escape
 from typing import Any
 
@@ -11,8 +12,10 @@ NEUTRAL = "#8a8f98"
 GRID = "rgba(138, 143, 152, 0.25)"
 CLEAR = "rgba(0, 0, 0, 0)"
 # For further ways of speculating. Blue stays the target's.
-SERIES = (DRAFTER, "#1b9e77", "#b05cc6", "#c9a000", "#e0457b", "#8c6d4f", "#5fa800")
+SERIES = (DRAFTER, "#1b9e77", "#b05cc6", "#c9a000", "#e0457b", "#8c6d4f", "#5fa800", "#5b6472")
 SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "star", "triangle-down")
+DASHES = ("solid", "dash", "dashdot", "longdash", "longdashdot")
+LEGEND_COLUMNS, LEGEND_LINE_PX = 56, 20
 
 
 def label(text: str) -> str:
@@ -20,7 +23,27 @@ def label(text: str) -> str:
     return escape(text, quote=False).replace("%{", "%\u200b{")
 
 
+def wrapped(text: str, columns: int = LEGEND_COLUMNS) -> str:
+    """A label in lines that leave room for the chart."""
+    return "<br>".join(map(label, textwrap.wrap(text, columns)))
+
+
+def line(series: int) -> dict[str, Any]:
+    """When the colours come round again, they do so with another dash."""
+    return {"color": SERIES[series % len(SERIES)], "dash": DASHES[series // len(SERIES) % len(DASHES)]}
+
+
+def with_legend(chart: go.Figure) -> go.Figure:
+    """A legend that needs more than one line makes the figure taller, not its plot smaller."""
+    names = [trace.name for trace in chart.data]
+    if len(names) > 3 or sum(map(len, names)) > LEGEND_COLUMNS - 6 * len(names):
+        lines = sum(name.count("<br>") + 1 for name in names)
+        chart.update_layout(height=chart.layout.height + LEGEND_LINE_PX * (lines - 1), legend_maxheight=1)
+    return chart.update_layout(showlegend=True)
+
+
 def marker(series: int) -> dict[str, Any]:
+    """There are fewer symbols than colours, so no pair of them comes twice in 56 series."""
     return {"color": SERIES[series % len(SERIES)], "symbol": SYMBOLS[series % len(SYMBOLS)], "size": 7}
 
 

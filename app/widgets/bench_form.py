@@ -6,12 +6,14 @@ import streamlit as st
 
 from dflash_core.engines.dialects import DIALECTS
 from dflash_core.errors import InputError
+from dflash_core.limits import MAX_NEW_TOKENS
 from dflash_core.measure.records import METHOD_LABELS
 from dflash_core.measure.request import DEFAULT_NEW_TOKENS, BenchRequest, Engine, KvDtype, Method, validated
 from dflash_core.pair.pair import Pair
 from dflash_core.pair.values import whole_numbers
 from dflash_core.review.runnable import require_weights
 from dflash_lens.app import session
+from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input
 from dflash_lens.app.widgets.replays import other_checkpoints
 
@@ -27,12 +29,23 @@ LAUNCH, ATTACH = "Launch it here", "Attach by URL"
 def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
     """The request and the API key. Raises InputError while the form does not describe a run that could start."""
     with st.container(horizontal=True):
-        engine = st.segmented_control(
-            "Engine", list(Engine), default=Engine.TORCH, required=True, format_func=lambda e: e.label, key="engine"
+        names = {engine: engine.label for engine in Engine}
+        engine = Engine(
+            st.segmented_control(
+                "Engine",
+                names,
+                default=Engine.TORCH,
+                required=True,
+                format_func=names.__getitem__,
+                **remembered("engine"),
+            )
         )
         attaching = (
             engine.is_server
-            and st.segmented_control("Server", [LAUNCH, ATTACH], default=LAUNCH, required=True) == ATTACH
+            and st.segmented_control(
+                "Server", [LAUNCH, ATTACH], default=LAUNCH, required=True, **remembered("bench_server")
+            )
+            == ATTACH
         )
     st.caption(ENGINE_NOTES[engine])
     values, api_key = _attachment() if attaching else (_subject(pair, engine), "")
@@ -44,7 +57,7 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
     with st.expander("More options"):
         values |= model_options("bench", local=not attaching)
         if engine is Engine.REPLAY:
-            values["estimate"] = estimate_option()
+            values["estimate"] = estimate_option("bench")
         else:
             values["sampling"] = _sampling()
         if engine.is_server and not attaching:
@@ -83,36 +96,49 @@ def _subject(pair: Pair | None, engine: Engine) -> dict[str, Any]:
 def _attachment() -> tuple[dict[str, Any], str]:
     first, second, third, fourth = st.columns([3, 3, 2, 2])
     values = {
-        "url": first.text_input("URL", placeholder="http://gpu-box:8000"),
-        "baseline_url": second.text_input("Baseline URL", help="Optional: the same target without speculation."),
+        "url": first.text_input("URL", placeholder="http://gpu-box:8000", **remembered("bench_url")),
+        "baseline_url": second.text_input(
+            "Baseline URL", help="Optional: the same target without speculation.", **remembered("bench_baseline_url")
+        ),
         "methods": [
-            fourth.selectbox("Its method", list(Method), format_func=METHOD_LABELS.__getitem__, help="Only a label.")
+            fourth.selectbox(
+                "Its method",
+                list(Method),
+                format_func=METHOD_LABELS.__getitem__,
+                help="Only a label.",
+                **remembered("bench_its_method"),
+            )
         ],
     }
-    return values, third.text_input("API key", type="password", help="Sent to both URLs. Never stored or logged.")
+    why = "Sent to both URLs. Never stored or logged, so a reload forgets it."
+    return values, third.text_input("API key", type="password", help=why, key="api_key", persist_state="session")
 
 
 def _sweeps(engine: Engine, attaching: bool, prompts: int) -> dict[str, Any]:
     first, second, third, fourth = st.columns(4)
     values: dict[str, Any] = {
-        "count": first.number_input("How many prompts", 1, max(1, prompts), max(1, prompts), key=f"count_{prompts}"),
+        "count": first.number_input(
+            "How many prompts", 1, max(1, prompts), max(1, prompts), **remembered(f"count_{prompts}")
+        ),
         "max_new_tokens": second.number_input(
-            "New tokens, at most", 1, 100_000, DEFAULT_NEW_TOKENS, step=16, key="new_tokens"
+            "New tokens, at most", 1, MAX_NEW_TOKENS, DEFAULT_NEW_TOKENS, step=16, **remembered("new_tokens")
         ),
     }
     if not attaching:
         why = "Drafts a step. Several, such as 3, 7, 15, make a sweep."
         values["draft_lengths"] = third.text_input(
-            "Draft lengths", placeholder="Block size − 1", help=why, key="drafts"
+            "Draft lengths", placeholder="Block size − 1", help=why, **remembered("drafts")
         )
     if engine.is_server:
         why = "Several, such as 1, 4, 16, make a sweep."
         values["concurrencies"] = (third if attaching else fourth).text_input(
-            "Requests at once", placeholder="1", help=why
+            "Requests at once", placeholder="1", help=why, **remembered("concurrencies")
         )
     else:
         why = "DDTree verifies a tree of this many drafts at once. Each budget, such as 16, 64, runs beside the chain."
-        values["tree_budgets"] = fourth.text_input("Tree budgets", placeholder="No tree", help=why, key="budgets")
+        values["tree_budgets"] = fourth.text_input(
+            "Tree budgets", placeholder="No tree", help=why, **remembered("budgets")
+        )
     return values
 
 
@@ -121,37 +147,64 @@ def _rivals(pair: Pair) -> list[str]:
     placeholder = "Choose some" if names else "Open a trainer's output folder, or upload more checkpoints"
     why = "Each runs under this drafter's config, on the same recording."
     return st.multiselect(
-        "Rank against other checkpoints", names, None, names.__getitem__, placeholder=placeholder, help=why
+        "Rank against other checkpoints",
+        names,
+        None,
+        names.__getitem__,
+        placeholder=placeholder,
+        help=why,
+        **remembered("rivals"),
     )
 
 
 def _sampling() -> dict[str, Any]:
     first, second, third, fourth = st.columns(4)
     return {
-        "temperature": first.number_input("Temperature", 0.0, 10.0, 0.0, 0.1, help="0 is greedy."),
-        "top_p": second.number_input("Top-p", 0.01, 1.0, 1.0, 0.05),
-        "top_k": third.number_input("Top-k", 0, 1_000_000, 0, help="0 is off."),
-        "seed": fourth.number_input("Seed", 0, 2**31 - 1, 0),
+        "temperature": first.number_input(
+            "Temperature", 0.0, 10.0, 0.0, 0.1, help="0 is greedy.", **remembered("bench_temperature")
+        ),
+        "top_p": second.number_input("Top-p", 0.01, 1.0, 1.0, 0.05, **remembered("bench_top_p")),
+        "top_k": third.number_input("Top-k", 0, 1_000_000, 0, help="0 is off.", **remembered("bench_top_k")),
+        "seed": fourth.number_input("Seed", 0, 2**31 - 1, 0, **remembered("bench_seed")),
     }
 
 
 def _launch_options() -> dict[str, Any]:
     first, second = st.columns(2)
     methods = first.multiselect(
-        "Methods", list(Method), [Method.DFLASH], METHOD_LABELS.__getitem__, help="MTP is the target's own head."
+        "Methods",
+        list(Method),
+        [Method.DFLASH],
+        METHOD_LABELS.__getitem__,
+        help="MTP is the target's own head.",
+        **remembered("bench_methods"),
     )
-    eagle3 = second.text_input("EAGLE-3 drafter", placeholder="A path or Hub id", disabled=Method.EAGLE3 not in methods)
+    eagle3 = second.text_input(
+        "EAGLE-3 drafter",
+        placeholder="A path or Hub id",
+        disabled=Method.EAGLE3 not in methods,
+        **remembered("bench_eagle3"),
+    )
     cells, own = [*st.columns(4), *st.columns(4)], "The server's own"
     server = {
-        "tensor_parallel_size": cells[0].number_input("Tensor-parallel size", 1, 64, 1),
-        "kv_cache_dtype": cells[1].selectbox("KV cache dtype", get_args(KvDtype)),
-        "context_length": cells[2].number_input("Context length", 1, None, None, placeholder="From the prompts"),
-        "memory_share": cells[3].number_input(
-            "Share of GPU memory", 0.01, 1.0, None, 0.05, placeholder="From the plan"
+        "tensor_parallel_size": cells[0].number_input("Tensor-parallel size", 1, 64, 1, **remembered("bench_parallel")),
+        "kv_cache_dtype": cells[1].selectbox("KV cache dtype", get_args(KvDtype), **remembered("bench_kv")),
+        "context_length": cells[2].number_input(
+            "Context length", 1, None, None, placeholder="From the prompts", **remembered("bench_context")
         ),
-        "max_sequences": cells[4].number_input("Request limit", 1, None, None, placeholder="Requests at once"),
-        "max_batched_tokens": cells[5].number_input("Tokens in a batch", 1, None, None, placeholder=own),
-        "attention_backend": cells[6].text_input("Attention backend", placeholder=own).strip() or None,
+        "memory_share": cells[3].number_input(
+            "Share of GPU memory", 0.01, 1.0, None, 0.05, placeholder="From the plan", **remembered("bench_share")
+        ),
+        "max_sequences": cells[4].number_input(
+            "Request limit", 1, None, None, placeholder="Requests at once", **remembered("bench_requests")
+        ),
+        "max_batched_tokens": cells[5].number_input(
+            "Tokens in a batch", 1, None, None, placeholder=own, **remembered("bench_batch")
+        ),
+        "attention_backend": cells[6]
+        .text_input("Attention backend", placeholder=own, **remembered("bench_backend"))
+        .strip()
+        or None,
     }
     location = session.checkpoint_at(eagle3).location if eagle3 and Method.EAGLE3 in methods else None
     return {"methods": methods, "eagle3": location, "server": server}

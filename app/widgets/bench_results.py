@@ -20,7 +20,7 @@ from dflash_lens.app.charts.style import DRAFTER, TARGET
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.job_status import log_panel, status_line
 from dflash_lens.app.widgets.replays import offer_diagnosis
-from dflash_lens.app.widgets.text import caption, remark, text_table
+from dflash_lens.app.widgets.text import caption, caution, remark, text_table
 
 FRESH_S = 0.7
 KEPT_RUNS = 8
@@ -51,7 +51,7 @@ def shared_results(run: Run) -> Results:
     with _loading:
         loaded_at, results = _loaded.pop(key, (0.0, None))
         is_stale = run.is_active and time.monotonic() - loaded_at > FRESH_S
-        if results is None or is_stale or (results.run.is_active and not run.is_active):
+        if results is None or is_stale or (results.run.status, results.run.name) != (run.status, run.name):
             loaded_at, results = time.monotonic(), load_results(run.id, results)
         _loaded[key] = (loaded_at, results)
         if len(_loaded) > KEPT_RUNS:
@@ -63,8 +63,10 @@ def results_panel(run: Run) -> None:
     results = shared_results(run)
     status_line(run)
     with st.container():
-        _metrics(results)
+        _metrics(results, run.title)
     with st.container():
+        for text in results.failure_notes:
+            caution(text)
         for text in [] if run.is_active else results.advice:
             remark(text)
         offer_diagnosis(results)
@@ -86,20 +88,20 @@ def results_panel(run: Run) -> None:
     log_panel(run)
 
 
-def _metrics(results: Results) -> None:
+def _metrics(results: Results, title: str) -> None:
     main = results.headline
     if main is None:
         return
-    for column, (field, (title, spec, unit, meaning)) in zip(st.columns(4), METRICS.items(), strict=True):
+    for column, (field, (name, spec, unit, meaning)) in zip(st.columns(4), METRICS.items(), strict=True):
         estimate: Estimate | None = getattr(main, field)
         margin = None
         if estimate and estimate.margin is not None:
             margin = f"± {estimate.margin:{spec}}" if estimate.margin <= estimate.value else "wide interval"
         value = f"{estimate.value:{spec}}{unit}" if estimate else report.NOT_MEASURED
-        column.metric(title, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
+        column.metric(name, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
     same = {True: " Its output is identical to plain decoding's.", False: "", None: ""}[main.identical_outputs]
     where = ", ".join(filter(None, map(results.run.facts.get, ("engine_version", "dtype", "hardware"))))
-    caption(f"Run {results.run.id}, {main.variant.label}.{same} ± is a 95% interval over prompts. {where}")
+    caption(f"{title}, {main.variant.label}.{same} ± is a 95% interval over prompts. {where}")
 
 
 @lru_cache(KEPT_RUNS)

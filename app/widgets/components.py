@@ -1,11 +1,14 @@
-"""The two pieces that need JavaScript of their own."""
+"""The pieces that need JavaScript of their own."""
 
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
 import streamlit as st
 
+from dflash_core.spreadsheet import to_csv
 from dflash_lens.app.navigation import route
 from dflash_lens.app.upload_routes import upload_token
 
@@ -14,13 +17,36 @@ def _asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
-def uploader(role: str) -> dict[str, Any] | None:
-    """Returns `{location}` once when an upload's headers are in, and again, with None, when its weights are."""
+def tab_script() -> list[dict[str, Any]]:
+    """Every upload that this tab has announced, as `{role, location, id}`."""
+    component = st.components.v2.component("dflash_lens_tab", js=_asset("tab.js"))
+    with st.sidebar:
+        return list(component(key="tab_script", on_arrivals_change=lambda: None).arrivals or [])
+
+
+def uploader(role: str, chosen: str | None) -> None:
     parts = {kind: _asset(f"uploader.{kind}") for kind in ("html", "css", "js")}
     component = st.components.v2.component("dflash_lens_uploader", html=parts["html"], css=parts["css"], js=parts["js"])
-    data = {"role": role, "url": route("api/uploads"), "token": upload_token()}
-    changed: dict[str, Any] | None = component(key=f"upload_{role}", data=data, on_changed_change=lambda: None).changed
-    return changed
+    data = {"role": role, "chosen": chosen, "url": route("api/uploads"), "token": upload_token()}
+    component(key=f"upload_{role}", data=data)
+
+
+def download(label: str, make: Callable[[], str], file_name: str, mime: str, primary: bool = False) -> None:
+    """The file is made in the run that the click starts, which has all that was typed before it.
+
+    st.download_button gives what an earlier run made, or nothing if a rerun is under way.
+    """
+    kind: Any = "primary" if primary else "secondary"
+    if st.button(label, icon=":material/download:", type=kind, key=f"download_{label}"):
+        text = make().encode(errors="replace").decode()
+        component = st.components.v2.component("dflash_lens_save_file", js=_asset("save_file.js"))
+        with st.sidebar:
+            component(data={"id": secrets.token_hex(8), "text": text, "name": file_name, "mime": mime})
+
+
+def download_csv(rows: Callable[[], Sequence[Mapping[str, Any]]], file_name: str, label: str = "Download CSV") -> None:
+    """The mark at its start tells Excel that it is UTF-8."""
+    download(label, lambda: "\ufeff" + to_csv(rows()), file_name, "text/csv")
 
 
 def chart(figure: go.Figure | str, key: str, revision: object = 0) -> None:

@@ -1,20 +1,24 @@
-"""Changing a config. Every edit goes through a form, so that what was applied is what is shown and downloaded."""
+"""Changing a config. An edit counts once it is applied, and until then nothing but the user discards it."""
 
 import difflib
-import hashlib
+import json
+from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from dflash_core.checkpoint.jsonfile import JsonFile, read_json
 from dflash_core.pair.config import Config, Origin, Provenance, config_of_file
+from dflash_core.pair.dotted import with_edits
 from dflash_core.pair.fields import FIELDS, SIZES
-from dflash_core.pair.guesses import guesses
+from dflash_core.pair.guesses import Guess, guesses
 from dflash_core.pair.pair import Pair
 from dflash_core.pair.spec import FULL, SLIDING
 from dflash_core.units import shown
 from dflash_lens.app import session
-from dflash_lens.app.widgets.text import explained
+from dflash_lens.app.tab import TOP
+from dflash_lens.app.widgets.actions import acting
+from dflash_lens.app.widgets.config_inputs import Inputs
 
 HIDDEN = (
     "target_layer_ids", "mask_token_id", "block_size", "rope_theta", "sliding_window", "partial_rotary_factor",
@@ -24,51 +28,43 @@ CAUSALITY = {None: "By layer type", True: "Every layer causal", False: "No layer
 MAX_TEXT = 100_000
 
 
-def _version(config: Config) -> str:
-    """In a widget's key, so that the widget starts afresh whenever the config changes."""
-    return hashlib.sha256(config.text.encode()).hexdigest()[:8]
-
-
-def _apply(config: Config) -> None:
-    session.apply_config(config)
-    st.rerun()
-
-
-def form(config: Config) -> None:
-    version = _version(config)
-    with st.form(f"fields_{version}", border=False):
-        typed = _text_fields(config, HIDDEN, version)
-        kinds = config["layer_types"]
+def form(config: Config) -> list[str]:
+    """Returns the fields with edits that are not applied."""
+    inputs, kinds = Inputs("form"), config["layer_types"]
+    with st.container(key="config_fields"):
+        _text_fields(config, HIDDEN, inputs)
         left, right = st.columns(2)
-        sliding = [i for i, kind in enumerate(kinds) if kind == SLIDING]
-        picked = left.multiselect(
-            "Sliding layers", range(len(kinds)), sliding, help=FIELDS["layer_types"].help, placeholder="None"
-        )
-        place = list(CAUSALITY).index(config["is_causal"])
-        causal = right.selectbox("is_causal", list(CAUSALITY.values()), place, help=FIELDS["is_causal"].help)
+        sliding = inputs.widget("layer_types", [i for i, kind in enumerate(kinds) if kind == SLIDING])
+        why = FIELDS["layer_types"].help
+        left.multiselect("Sliding layers", range(len(kinds)), help=why, placeholder="None", **sliding)
+        causal = inputs.widget("is_causal", CAUSALITY[config["is_causal"]])
+        right.selectbox("is_causal", list(CAUSALITY.values()), help=FIELDS["is_causal"].help, **causal)
         with st.expander("Sizes"):
-            typed |= _text_fields(config, (*SIZES, "vocab_size", "num_target_layers"), version)
-        if st.form_submit_button("Apply", type="primary", key="apply_form"):
-            with explained():
-                values = {name: _parsed(name, text) for name, text in typed.items() if text != _as_typed(config[name])}
-                layers = (
-                    config.with_values(values)["num_hidden_layers"] if "num_hidden_layers" in values else len(kinds)
-                )
-                if sorted(picked) != sliding or layers != len(kinds):
-                    values["layer_types"] = [SLIDING if i in picked else FULL for i in range(layers)]
-                    if not picked:
-                        values.setdefault("sliding_window", None)
-                if causal != CAUSALITY[config["is_causal"]]:
-                    values["is_causal"] = next(value for value, text in CAUSALITY.items() if text == causal)
-                _apply(config.with_values(values))
+            _text_fields(config, (*SIZES, "vocab_size", "num_target_layers"), inputs)
+    inputs.buttons(lambda: _apply_form(config, inputs))
+    return list(inputs.edits())
 
 
-def _text_fields(config: Config, names: tuple[str, ...], version: str) -> dict[str, str]:
+def _apply_form(config: Config, inputs: Inputs) -> None:
+    edits = inputs.edits()
+    sliding, causal = edits.pop("layer_types", None), edits.pop("is_causal", None)
+    values = {name: _parsed(name, text) for name, text in edits.items()}
+    depth = len(config["layer_types"])
+    layers = config.with_values(values)["num_hidden_layers"] if "num_hidden_layers" in values else depth
+    if sliding is not None or layers != depth:
+        sliding = inputs.applied["layer_types"] if sliding is None else sliding
+        values["layer_types"] = [SLIDING if i in sliding else FULL for i in range(layers)]
+        if not sliding:
+            values.setdefault("sliding_window", None)
+    if causal is not None:
+        values["is_causal"] = next(value for value, text in CAUSALITY.items() if text == causal)
+    session.apply_config(config.with_values(values))
+
+
+def _text_fields(config: Config, names: tuple[str, ...], inputs: Inputs) -> None:
     columns = [column for _ in range(0, len(names), 4) for column in st.columns(4)]
-    return {
-        name: column.text_input(name, _as_typed(config[name]), help=FIELDS[name].help, key=f"{name}_{version}") or ""
-        for column, name in zip(columns, names, strict=False)
-    }
+    for column, name in zip(columns, names, strict=False):
+        column.text_input(name, help=FIELDS[name].help, **inputs.widget(name, _as_typed(config[name])))
 
 
 def _as_typed(value: Any) -> str:
@@ -81,32 +77,35 @@ def _parsed(name: str, text: str) -> Any:
     return None if text.strip().lower() in ("", "null", "none") else text
 
 
-def raw_json(config: Config) -> None:
-    version = _version(config)
-    with st.form(f"json_{version}", border=False):
-        text = st.text_area(
-            "config.json", config.text, height=420, key=f"text_{version}", help="Edit it, or paste any config over it."
-        )
-        if st.form_submit_button("Apply", type="primary", key="apply_json"):
-            with explained():
-                _apply(config.with_document(_mentioning_quirks(read_json(text or "", "The text")).content))
-    upload = st.file_uploader(
-        "Or review a config file, in the authors' or the speculators format", key=f"file_{version}"
-    )
-    if upload and st.session_state.get("reviewed_upload") != upload.file_id:
-        with explained():
-            taken = config_of_file(_mentioning_quirks(read_json(upload.getvalue(), upload.name)))
-            st.session_state.reviewed_upload = upload.file_id
-            _apply(taken)
+def raw_json(config: Config) -> list[str]:
+    """Returns a name for its edit, if it has one that is not applied."""
+    inputs, name = Inputs("json"), "the JSON text"
+    why = "Edit it, or paste any config over it."
+    st.text_area("config.json", height=420, help=why, **inputs.widget(name, config.text))
+    if inputs.edits() and inputs.base(name) != config.text:
+        st.caption("The config has changed since this edit began. Apply keeps both changes.")
+
+    def apply() -> str | None:
+        file = read_json(inputs.edits().get(name, config.text), "The text")
+        edited = with_edits(config.document, json.loads(inputs.base(name)), file.content)
+        session.apply_config(config.with_document(edited))
+        return _quirks(file)
+
+    def review() -> str | None:
+        if (upload := st.session_state.reviewed_file) is None:
+            return None
+        session.apply_config(config_of_file(file := read_json(upload.getvalue(), upload.name)))
+        return _quirks(file)
+
+    inputs.buttons(apply)
+    title = "Or review a config file, in the authors' or the speculators format"
+    st.file_uploader(title, key="reviewed_file", on_change=acting(inputs.place, review))
+    return list(inputs.edits())
 
 
-def _mentioning_quirks(file: JsonFile) -> JsonFile:
-    if file.quirks:
-        quirks = " and ".join(file.quirks)
-        st.session_state.config_message = (
-            f"{file.name} has {quirks}, which no engine parses. The download here is clean."
-        )
-    return file
+def _quirks(file: JsonFile) -> str | None:
+    quirks = " and ".join(file.quirks)
+    return f"Applied. {file.name} has {quirks}, which no engine parses; the download here is clean." if quirks else None
 
 
 def alternatives(pair: Pair, config: Config) -> None:
@@ -116,9 +115,13 @@ def alternatives(pair: Pair, config: Config) -> None:
         for place, guess in enumerate(ranked[name] if name else []):
             with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 in_use = guess.value == config[name]
-                if st.button("In use" if in_use else "Use", disabled=in_use, key=f"use_{name}_{place}", width=80):
-                    _apply(config.with_values({name: guess.value}, {name: Provenance(Origin.GUESS, guess.reason)}))
+                use = acting(TOP, partial(_use, config, name, guess))
+                st.button("In use" if in_use else "Use", f"use_{name}_{place}", on_click=use, disabled=in_use, width=80)
                 st.text(f"{shown(guess.value)}: {guess.reason}", width="stretch")
+
+
+def _use(config: Config, name: str, guess: Guess) -> None:
+    session.apply_config(config.with_values({name: guess.value}, {name: Provenance(Origin.GUESS, guess.reason)}))
 
 
 def difference(generated: Config, config: Config) -> None:

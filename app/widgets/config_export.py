@@ -1,33 +1,42 @@
 """Taking a config away: the file, a loadable folder, and what serving it takes."""
 
 import re
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
 
 import streamlit as st
 
 from dflash_core.checkpoint.jsonfile import to_text
 from dflash_core.checkpoint.local import pasted_path
 from dflash_core.checkpoint.reach import require_reach
+from dflash_core.errors import InputError
 from dflash_core.pair.config import Config
-from dflash_core.pair.export import Format, export_drafter, formatted
+from dflash_core.pair.destination import Destination, Mark, loaded_stamps, read_mark
+from dflash_core.pair.export import Exported, Format, destination_for, formatted, write_export
 from dflash_core.pair.pair import Pair
 from dflash_core.pair.speculators import speculators_mask_warning
+from dflash_core.plan.serving import EXPORTED, servable_name
 from dflash_core.review.finding import Finding
 from dflash_core.review.markdown import literal, review_markdown
 from dflash_core.review.review import errors
-from dflash_core.review.runnable import require_no_errors
+from dflash_core.review.runnable import require_no_errors, require_weights
 from dflash_core.store.home import data_folder
-from dflash_core.units import plural
+from dflash_core.units import plural, some
 from dflash_lens.app import session
+from dflash_lens.app.tab import remembered, this_tab, write_address
+from dflash_lens.app.widgets.components import download
 from dflash_lens.app.widgets.memory_plan import serving_plan
-from dflash_lens.app.widgets.text import caution, download, explained, progress_bar
+from dflash_lens.app.widgets.text import caption, caution, explained
 
 FORMAT_LABELS = {Format.DFLASH: "Authors' layout (all three engines)", Format.SPECULATORS: "speculators (vLLM only)"}
 
 
-def applied_file(pair: Pair, config: Config, findings: list[Finding]) -> None:
+def applied_file(pair: Pair, config: Config, findings: list[Finding], unapplied: list[str]) -> None:
     st.subheader("config.json as applied")
-    chosen = st.radio("Format", list(Format), format_func=FORMAT_LABELS.__getitem__, horizontal=True, key="format")
-    layout = chosen or Format.DFLASH
+    titles = FORMAT_LABELS.__getitem__
+    chosen = st.radio("Format", list(Format), format_func=titles, horizontal=True, **remembered("format"))
+    layout = Format(chosen or Format.DFLASH)
     with explained():
         text = to_text(formatted(pair, config, layout))
         if layout is Format.SPECULATORS and (warning := speculators_mask_warning(config.document)):
@@ -35,8 +44,10 @@ def applied_file(pair: Pair, config: Config, findings: list[Finding]) -> None:
         if found := errors(findings):
             caution(f"This config still has {plural(len(found), 'error')}, listed above.")
         with st.container(horizontal=True):
-            download("Download config.json", text, "config.json", "application/json", primary=True)
-            download("Download the review", review_markdown(pair, config, findings), "review.md", "text/markdown")
+            download("Download config.json", lambda: text, "config.json", "application/json", primary=True)
+            download(
+                "Download the review", lambda: review_markdown(pair, config, findings), "review.md", "text/markdown"
+            )
             is_edited = session.selection().config_id is not None
             st.button(
                 "Reset",
@@ -44,34 +55,122 @@ def applied_file(pair: Pair, config: Config, findings: list[Finding]) -> None:
                 args=(None,),
                 disabled=not is_edited,
                 icon=":material/undo:",
-                help="Go back to the generated config.",
+                help="Go to the generated config. The browser's Back undoes that.",
             )
+        with st.container():
+            if unapplied:
+                caution(f"Not applied, and so in no download or export: your edits to {some(unapplied, 8)}.")
         if is_edited:
             st.caption("Saved. This page's address opens this very config, so it can be shared.")
         with st.container(key="applied_config"):
             st.code(text, language="json", height=360)
 
 
-def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
-    exports = data_folder("exports")
-    usual = exports / re.sub(r"\W+", "-", pair.drafter.checkpoint.name.removesuffix(".safetensors")).strip("-").lower()
-    layout = st.session_state.get("format", Format.DFLASH)
-    with st.form("export", border=False):
-        folder = pasted_path(
-            st.text_input(
-                "Folder on the server",
-                str(usual),
-                help="Gets config.json, in the format chosen below, and model.safetensors.",
-            )
-        )
-        overwrite = st.checkbox("Overwrite an earlier export there")
-        if st.form_submit_button("Export", type="primary"):
-            with explained():
-                if folder.resolve().parent != exports.resolve():
-                    require_reach(folder)
-                require_no_errors(findings, pair)
-                export_drafter(pair, config, folder, format=layout, overwrite=overwrite, progress=progress_bar())
-                st.success(literal(f"Exported to {folder}"), icon=":material/check_circle:")
+@dataclass
+class Exporting:
+    """A tab's exports of one drafter. The writing goes on in a thread, so that no click or change of page ends it."""
 
+    offered: Destination | None = None
+    """What the Overwrite button was offered for."""
+    writing: Future[Exported] | None = None
+    progress: tuple[str, float | None] = ("Exporting", None)
+    count: int = 0
+    """In the buttons' keys, so that the second click of a double click finds none."""
+
+    @property
+    def is_busy(self) -> bool:
+        return self.writing is not None and not self.writing.done()
+
+    def start(self, pair: Pair, config: Config, destination: Destination, layout: Format) -> None:
+        def report(stage: str, fraction: float | None) -> None:
+            self.progress = (stage, fraction)
+
+        self.offered, self.count = None, self.count + 1
+        self.writing = ThreadPoolExecutor(1).submit(write_export, pair, config, destination, layout, report)
+
+
+def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
+    drafter, choices = pair.drafter.checkpoint, this_tab().choices
+    state: Exporting = st.session_state.setdefault(f"exporting_{drafter.location}", Exporting())
+    usual = data_folder("exports") / re.sub(r"\W+", "-", drafter.name.replace(".safetensors", "")).strip("-").lower()
+    layout, written = Format(choices.get("format", Format.DFLASH)), f"exported_{drafter.location}"
+    why = "Gets config.json, in the format chosen below, and a copy of the weights."
+    text = st.text_input("Folder on the server", str(usual), help=why, **remembered(f"folder_{drafter.location}"))
+    is_asked = st.button("Export", type="primary", key=f"export_{state.count}", disabled=state.is_busy)
+    with st.container(), explained():
+        if is_asked:
+            state.offered = state.writing = None
+            require_weights(drafter)
+            require_no_errors(findings, pair)
+            state.offered = destination_for(pair, _allowed(pasted_path(text)), overwrite=True)
+        if state.offered and (not state.offered.names or _is_confirmed(state.offered, state.count)):
+            require_no_errors(findings, pair)
+            state.start(pair, config, state.offered, layout)
+            st.rerun()
+        if state.writing and state.is_busy:
+            _progress(state)
+        elif state.writing:
+            exported = state.writing.result()
+            st.success(literal(exported.summary), icon=":material/check_circle:")
+            if choices.get(written) != str(exported.before.folder):
+                choices[written] = str(exported.before.folder)
+                write_address()
     with explained():
-        serving_plan(pair, config, str(folder), layout)
+        _serving(pair, config, layout, [choices.get(written), text])
+
+
+def _allowed(folder: Path) -> Path:
+    if folder.resolve().parent != data_folder("exports").resolve():
+        require_reach(folder)
+    return folder
+
+
+def _is_confirmed(destination: Destination, count: int) -> bool:
+    caution(destination.consequence)
+    return st.button("Overwrite", key=f"overwrite_{count}_{destination.folder}_{destination.stamps}")
+
+
+@st.fragment(run_every=0.5)
+def _progress(state: Exporting) -> None:
+    if not state.is_busy:
+        st.rerun()
+    stage, fraction = state.progress
+    st.progress(fraction or 0.0, literal(stage))
+
+
+def _export_in(text: str | None, pair: Pair) -> tuple[Path, Mark] | None:
+    try:
+        folder = _allowed(pasted_path(text or ""))
+    except InputError:
+        return None
+    mark = read_mark(folder)
+    return (folder, mark) if mark and mark.drafter == pair.drafter.checkpoint.location else None
+
+
+def _serving(pair: Pair, config: Config, layout: Format, candidates: list[str | None]) -> None:
+    """The commands are for the first of `candidates` that holds an export of this drafter, as it was written."""
+    st.subheader("Does it fit?")
+    found = next(filter(None, (_export_in(text, pair) for text in candidates)), None)
+    with st.container():
+        if found:
+            folder, mark = found
+            name, was_layout, was_config = str(folder), Format(mark.format), Config(mark.config, {})
+            caption(f"The commands serve the export in {folder}: {FORMAT_LABELS[was_layout]}.")
+            changes = {
+                "the config": mark.config != config.document,
+                "the format": was_layout is not layout,
+                "the target": mark.target != pair.target.checkpoint.location,
+                "what the folder holds": mark.stamps != loaded_stamps(folder),
+            }
+            if changed := [what for what, differs in changes.items() if differs]:
+                caution(
+                    f"Changed since that export: {' and '.join(changed)}. Export again to serve what is shown here."
+                )
+            config, layout = was_config, was_layout
+        elif layout is Format.DFLASH and not session.selection().config_id and (own := servable_name(pair, config)):
+            name = own
+            caption("The commands serve the drafter from where it is, with its own config.")
+        else:
+            name = EXPORTED
+            caption(f"Nothing is exported yet. Once it is, its folder takes the place of {EXPORTED} in the commands.")
+    serving_plan(pair, config, name, layout)

@@ -4,12 +4,14 @@ import streamlit as st
 
 from dflash_core.pair.config import Config, Origin, config_of_file
 from dflash_core.pair.pair import Pair
-from dflash_core.review.finding import ALL, ENGINE_LABELS, ERROR, NOTE, WARNING, Finding
+from dflash_core.review.finding import ALL, AUTHORS, ENGINE_LABELS, ERROR, NOTE, SGLANG, VLLM, WARNING, Finding
 from dflash_core.review.markdown import literal
 from dflash_core.review.review import UNPROVABLE, errors, fixed, review_config, verdicts
 from dflash_core.units import plural, shown, some
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
+from dflash_lens.app.tab import TOP, remembered
+from dflash_lens.app.widgets.actions import acting
 from dflash_lens.app.widgets.text import caution, text_table
 
 SEVERITY_STYLES = {
@@ -26,6 +28,8 @@ ORIGIN_STYLES = {
     Origin.TARGET: ("blue", "target"),
     Origin.WEIGHTS: ("orange", "bolt"),
 }
+EVERY_ENGINE = "all"
+ENGINE_NAMES = {VLLM: "vLLM", SGLANG: "SGLang", AUTHORS: "Authors' package", EVERY_ENGINE: "All three"}
 FIRST = ("target_layer_ids", "mask_token_id")
 ORIGIN_HELP = (
     "**weights**: proved by a tensor's shape. **target**: taken from the target's files. **file**: stated by the "
@@ -38,13 +42,26 @@ def _badge(style: tuple[str, str], text: str) -> str:
     return f":{style[0]}-badge[:material/{style[1]}: {text}]"
 
 
-def verdict_cards(findings: list[Finding]) -> None:
-    for column, verdict in zip(st.columns(3, border=True), verdicts(findings), strict=True):
+def verdict_cards(findings: list[Finding]) -> str | None:
+    """Returns the user's engine, if they have named one."""
+    engine = st.segmented_control(
+        "Your engine",
+        ENGINE_NAMES,
+        default=EVERY_ENGINE,
+        required=True,
+        format_func=ENGINE_NAMES.__getitem__,
+        help="The verdict and the findings are then that engine's alone.",
+        **remembered("own_engine"),
+    )
+    by_engine = {verdict.engine: verdict for verdict in verdicts(findings)}
+    wanted = [by_engine[name] for name in ENGINE_NAMES if name in by_engine and engine in (name, EVERY_ENGINE)]
+    for column, verdict in zip(st.columns(len(wanted), border=True), wanted, strict=True):
         colour, icon = SEVERITY_STYLES[verdict.severity]
         column.markdown(f":small[{verdict.label}]  \n:{colour}[:material/{icon}: **{literal(verdict.summary)}**]")
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.caption(UNPROVABLE, width="stretch")
         link_to("Calibrate", "Calibrate")
+    return None if engine == EVERY_ENGINE else engine
 
 
 def own_file_notice(pair: Pair) -> None:
@@ -80,9 +97,8 @@ def _finding(config: Config, finding: Finding, key: str) -> None:
         )
         if finding.fix:
             change = "; ".join(f"{name} = {shown(value)}" for name, value in finding.fix.items())
-            if st.button("Fix", key=f"{key}_{finding.field}", help=literal(f"Set {change}"), icon=":material/build:"):
-                session.apply_config(fixed(config, finding))
-                st.rerun()
+            fix = acting(TOP, lambda: session.apply_config(fixed(config, finding)))
+            st.button("Fix", f"{key}_{finding.field}", literal(f"Set {change}"), fix, icon=":material/build:")
 
 
 def value_text(config: Config, name: str) -> str:

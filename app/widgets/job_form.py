@@ -11,7 +11,9 @@ from dflash_core.measure.request import Dtype
 from dflash_core.measure.telemetry import busy_warning
 from dflash_core.pair.examples import DEMO_CAVEAT, is_demo
 from dflash_core.pair.pair import Pair
+from dflash_core.store.drafts import keep_draft, load_draft
 from dflash_core.units import plural
+from dflash_lens.app.tab import remembered, this_tab
 from dflash_lens.app.widgets.text import caption, caution
 
 THINKING = {"As the chat template has it": None, "On": True, "Off": False}
@@ -22,14 +24,12 @@ def prompts_input(pair: Pair | None, key: str) -> list[Prompt]:
     demo = pair is not None and is_demo(pair.drafter.checkpoint)
     shipped = "The demo's own" if demo else "Built-in set"
     source = st.segmented_control(
-        "Prompts", [shipped, "A file", "Typed"], default=shipped, required=True, key=f"{key}_{demo}"
+        "Prompts", [shipped, "A file", "Typed"], default=shipped, required=True, **remembered(f"{key}_{demo}")
     )
     if source == "A file":
-        forms = "JSON Lines, JSON, CSV or text, with a prompt, messages or turns field and an optional category"
-        file = st.file_uploader(forms, key=f"{key}_file")
-        prompts = read_prompts(file.getvalue(), file.name) if file else []
+        prompts = _prompts_file(f"{key}_file")
     elif source == "Typed":
-        text = st.text_area("One prompt a line", key=f"{key}_text")
+        text = st.text_area("One prompt a line", **remembered(f"{key}_text"))
         prompts = [
             Prompt(messages=[{"role": "user", "content": line.strip()}]) for line in text.split("\n") if line.strip()
         ]
@@ -44,27 +44,51 @@ def prompts_input(pair: Pair | None, key: str) -> list[Prompt]:
     return prompts
 
 
+def _prompts_file(key: str) -> list[Prompt]:
+    """Streamlit forgets an upload with its page, so a copy is kept among the drafts."""
+    choices = this_tab().choices
+
+    def keep() -> None:
+        file = st.session_state[key]
+        choices[f"kept_{key}"] = file and [file.name, keep_draft(file.getvalue())]
+
+    forms = "JSON Lines, JSON, CSV or text, with a prompt, messages or turns field and an optional category"
+    if file := st.file_uploader(forms, key=key, on_change=keep):
+        return read_prompts(file.getvalue(), file.name)
+    name, draft = choices.get(f"kept_{key}") or ("", None)
+    if (data := load_draft(draft or "")) is None:
+        return []
+    caption(f"Using {name}, which you chose earlier.")
+    return read_prompts(data, name)
+
+
 def model_options(key: str, local: bool = True) -> dict[str, Any]:
     """`local` is for jobs that load the model on this machine."""
     first, second, third = st.columns(3)
     why = "A drafter trained on answers without thinking drafts thinking poorly."
     options: dict[str, Any] = {
-        "thinking": THINKING[first.selectbox("Thinking", THINKING, help=why, key=f"{key}_thinking")]
+        "thinking": THINKING[first.selectbox("Thinking", THINKING, help=why, **remembered(f"{key}_thinking"))]
     }
     if local:
         why = "auto is bfloat16 on a GPU and float32 on a CPU; a server chooses for itself."
-        options["dtype"] = second.selectbox("Dtype", get_args(Dtype), help=why, key=f"{key}_dtype")
+        options["dtype"] = second.selectbox("Dtype", get_args(Dtype), help=why, **remembered(f"{key}_dtype"))
         names = {gpu.index: f"{gpu.index}: {gpu.name}" for gpu in visible_gpus()}
         placeholder = "The fewest that fit" if names else "None found: it runs on the CPU"
         options["gpus"] = third.multiselect(
-            "GPUs", names, None, names.__getitem__, placeholder=placeholder, disabled=not names, key=f"{key}_gpus"
+            "GPUs",
+            names,
+            None,
+            names.__getitem__,
+            placeholder=placeholder,
+            disabled=not names,
+            **remembered(f"{key}_gpus"),
         )
     return options
 
 
-def estimate_option() -> bool:
+def estimate_option(key: str) -> bool:
     why = "For a target larger than memory: one forward pass over the file's own answers. Its figures are estimates."
-    return st.checkbox("Take the answers from the file", help=why)
+    return st.checkbox("Take the answers from the file", help=why, **remembered(f"{key}_estimate"))
 
 
 def warn_if_busy(gpus: list[int]) -> None:

@@ -1,6 +1,7 @@
 """What every job shows: its progress and Stop while it runs, and how it ended."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import streamlit as st
 
@@ -10,27 +11,37 @@ from dflash_core.review.markdown import literal
 from dflash_core.store import runs
 from dflash_core.store.runs import Run, Status
 from dflash_lens.app import session
+from dflash_lens.app.tab import this_tab
 from dflash_lens.app.widgets.text import caution, explained, problem, remark
 
 POLL_S = 1.0
 
 
 def run_to_show(kind: str) -> Run | None:
-    """This tab's own run, or else the pair's latest, or else one that is going on."""
+    """This tab's own run. Without one, the latest of the pair's and the attached ones, or any that is going on."""
     chosen = session.selection()
-    own = st.session_state.get(f"run_{kind}_{chosen.drafter}_{chosen.target}")
-    try:
-        run = runs.load_run(own) if own else runs.latest_run(kind, chosen.drafter, chosen.target)
-    except InputError:
-        run = None
-    if run and (own or run.is_active):
-        return run
-    return next((active for active in runs.active_runs() if active.kind == kind and not (run and active.target)), run)
+    with suppress(InputError):
+        return runs.load_run(this_tab().choices.get(_own_run_key(kind), 0))
+    latest = (runs.latest_run(kind, chosen.drafter, chosen.target), runs.latest_run(kind, None, None))
+    run = max(filter(None, latest), key=lambda run: (run.is_active, run.id), default=None)
+    return run or next((active for active in runs.active_runs() if active.kind == kind), None)
 
 
-def watch(kind: str, run_id: int) -> None:
+def start_and_watch(kind: str, start: Callable[[], int]) -> None:
+    """`start` returns the new run's id."""
+    choices, key = this_tab().choices, _own_run_key(kind)
+    choices[key] = start()
+
+
+def start_button(kind: str, is_ready: bool) -> bool:
+    """Its key changes with each start, so the second click of a double click finds no button."""
+    key = f"start_after_{this_tab().choices.get(_own_run_key(kind))}"
+    return st.button("Start", key, type="primary", icon=":material/play_arrow:", disabled=not is_ready)
+
+
+def _own_run_key(kind: str) -> str:
     chosen = session.selection()
-    st.session_state[f"run_{kind}_{chosen.drafter}_{chosen.target}"] = run_id
+    return f"run_{kind}_{chosen.drafter}_{chosen.target}"
 
 
 def live_panel(run: Run, draw: Callable[[Run], None]) -> None:
@@ -52,12 +63,12 @@ def status_line(run: Run) -> None:
         if run.is_active:
             with st.container(horizontal=True, vertical_alignment="center"):
                 stage = "Stopping…" if run.stop_requested else run.progress.get("stage", "Starting the worker")
-                st.progress(run.progress.get("fraction") or 0.0, literal(f"Run {run.id}. {stage}"))
-                st.button("Stop", on_click=runs.request_stop, args=(run.id,), icon=":material/stop:")
+                st.progress(run.progress.get("fraction") or 0.0, literal(f"{run.title}. {stage}"))
+                st.button("Stop", f"stop_{run.id}", on_click=runs.request_stop, args=(run.id,), icon=":material/stop:")
         elif run.status is Status.FAILED:
-            problem(f"Run {run.id} failed. {run.error}")
+            problem(f"{run.title} failed. {run.error}")
         elif run.status is not Status.FINISHED:
-            caution(f"Run {run.id} was {run.status}. {run.error or ''} What it had recorded is kept.")
+            caution(f"{run.title} was {run.status}. {run.error or ''} What it had recorded is kept.")
         for note in run.notes:
             remark(note)
 

@@ -6,6 +6,7 @@ from typing import TypeVar, get_args
 import streamlit as st
 
 from dflash_core.jobs.fit import demand_of
+from dflash_core.limits import MAX_DRAFTS
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.measure.request import Engine, JobRequest, KvDtype
 from dflash_core.pair.config import Config
@@ -19,6 +20,7 @@ from dflash_core.review.markdown import literal
 from dflash_core.units import plural
 from dflash_lens.app import session
 from dflash_lens.app.charts.memory import needs
+from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.text import caption, problem, text_table
 
@@ -33,18 +35,27 @@ Request = TypeVar("Request", bound=JobRequest)
 
 
 def serving_plan(pair: Pair, config: Config, drafter_folder: str, layout: Format) -> None:
-    st.subheader("Does it fit?")
     cards, usual = _chosen_cards(), setting_for(pair, config)
     first, second, third, fourth = st.columns(4)
     setting = setting_for(
         pair,
         config,
-        concurrency=first.number_input("Requests at once", 1, MOST_REQUESTS, 1),
-        context_length=second.number_input("Context, in tokens", 1, 100_000_000, usual.context_length, step=1024),
-        drafts=third.number_input("Drafts a step", 1, 255, usual.drafts),
-        kv_cache_dtype=fourth.selectbox("Servers' KV cache dtype", get_args(KvDtype)),
+        concurrency=first.number_input("Requests at once", 1, MOST_REQUESTS, 1, **remembered("plan_requests")),
+        context_length=second.number_input(
+            "Context, in tokens",
+            1,
+            100_000_000,
+            usual.context_length,
+            step=1024,
+            **remembered(f"plan_context_{usual.context_length}"),
+        ),
+        drafts=third.number_input(
+            "Drafts a step", 1, MAX_DRAFTS, usual.drafts, **remembered(f"plan_drafts_{usual.drafts}")
+        ),
+        kv_cache_dtype=fourth.selectbox("Servers' KV cache dtype", get_args(KvDtype), **remembered("plan_kv")),
     )
     plans = plan_engines(pair, config, setting, cards)
+    plans = [plan for plan in plans if layout is Format.DFLASH or plan.engine is not Engine.SGLANG]
     for column, plan in zip(st.columns(len(plans), border=True), plans, strict=True):
         column.markdown(f"**{plan.engine.label}** {BADGES[plan.fits].format(plan.answer)}")
         column.caption(literal(plan.verdict))
@@ -53,21 +64,25 @@ def serving_plan(pair: Pair, config: Config, drafter_folder: str, layout: Format
     caption(f"{ARITHMETIC} Every request is taken to fill its context.")
     text_table([_most_requests(plan) for plan in plans if plan.engine.is_server])
     for plan in plans:
-        if layout is Format.DFLASH or plan.engine is not Engine.SGLANG:
-            st.caption(COMMAND_NOTES[plan.engine] + " It would not fit as it stands." * (plan.fits is False))
-            st.code(shlex.join(command_of(plan, drafter_folder)), language="bash", wrap_lines=True)
+        st.caption(COMMAND_NOTES[plan.engine] + " It would not fit as it stands." * (plan.fits is False))
+        st.code(shlex.join(command_of(plan, drafter_folder)), language="bash", wrap_lines=True)
 
 
 def _chosen_cards() -> list[Card]:
     here, (first, second, third, _) = cards_of(visible_gpus()), st.columns(4)
     names = [HERE] * bool(here) + [*CARDS_MIB, BY_SIZE]
-    name = first.selectbox("Card", names, 0 if here else names.index(USUAL_CARD))
+    name = first.selectbox("Card", names, 0 if here else names.index(USUAL_CARD), **remembered("plan_card"))
     if name == HERE:
         second.caption(literal(f"{plural(len(here), 'GPU')}, with the memory that is free now."))
         return here
-    count = second.number_input("How many", 1, 64, 1, help="A server takes as many as divide both models evenly.")
+    count = second.number_input(
+        "How many", 1, 64, 1, help="A server takes as many as divide both models evenly.", **remembered("plan_cards")
+    )
     if name == BY_SIZE:
-        return copies(sized_card(third.number_input("GB, as its vendor counts", 1, LARGEST_CARD_GB, 80)), count)
+        return copies(
+            sized_card(third.number_input("GB, as its vendor counts", 1, LARGEST_CARD_GB, 80, **remembered("plan_gb"))),
+            count,
+        )
     return copies(named_card(name), count)
 
 

@@ -11,8 +11,9 @@ from dflash_core.checkpoint.reach import require_reach, within_reach
 from dflash_core.checkpoint.shards import natural_order
 from dflash_core.review.markdown import literal
 from dflash_core.settings import allowed_folders
-from dflash_core.store import library
 from dflash_lens.app import session
+from dflash_lens.app.tab import this_tab
+from dflash_lens.app.widgets.actions import notice
 from dflash_lens.app.widgets.components import uploader
 from dflash_lens.app.widgets.sidebar import ROLE_BADGES
 from dflash_lens.app.widgets.text import caption, caution, explained
@@ -28,33 +29,24 @@ def model_picker(role: str, location: str | None) -> None:
             _summary(role, session.checkpoint_at(location))
     pointing, uploading, browsing = st.tabs(["Path or Hub id", "Upload", "Browse the server"], key=f"source_{role}")
     with pointing, st.form(f"point_{role}", border=False):
-        text = st.text_input(
+        key = f"path_{role}_{location}"
+        st.text_input(
             f"{role.capitalize()} path or Hub id",
             value=location or "",
             placeholder=PLACEHOLDERS[role],
             help="A file, folder, shard index or config.json on the server; or owner/name[@revision], or its link.",
-            key=f"path_{role}_{location}",
+            key=key,
         )
-        if st.form_submit_button(f"Open {role}"):
-            with explained():
-                open_as(role, text)
+        st.form_submit_button(f"Open {role}", on_click=_open_chosen, args=(role, key))
     with uploading:
-        if (changed := uploader(role)) and changed["location"]:
-            with explained():
-                open_as(role, str(changed["location"]))
+        uploader(role, location)
     with browsing, explained():
         _browser(role)
+    notice(f"open_{role}")
 
 
-def open_as(role: str, text: str) -> None:
-    """What cannot be opened leaves the current choice as it was."""
-    checkpoint = session.checkpoint_at(text)
-    about = session.overview_of(checkpoint)
-    if not checkpoint.location.startswith(("example:", "upload:")):
-        library.remember(checkpoint.location, checkpoint.name, about.kind, checkpoint.size_bytes)
-    st.session_state[f"siblings_{role}"] = checkpoint.siblings
-    session.choose(role, checkpoint.location)
-    st.rerun()
+def _open_chosen(role: str, key: str) -> None:
+    session.ask_to_open(role, st.session_state[key] or "")
 
 
 def _summary(role: str, checkpoint: Checkpoint) -> None:
@@ -64,17 +56,19 @@ def _summary(role: str, checkpoint: Checkpoint) -> None:
         caution(warning)
     for note in checkpoint.notes:
         caption(note)
-    siblings = checkpoint.siblings or st.session_state.get(f"siblings_{role}", ())
+    siblings = list(checkpoint.siblings) or session.siblings(role)
     if checkpoint.siblings or checkpoint.location in siblings:
         place = siblings.index(checkpoint.location) if checkpoint.location in siblings else None
-        label = f"{len(siblings)} checkpoints were found together"
-        if (picked := st.selectbox(label, siblings, place, lambda path: Path(path).name)) not in (
-            None,
-            checkpoint.location,
-        ):
-            st.session_state[f"siblings_{role}"] = siblings
-            session.choose(role, picked)
-            st.rerun()
+        title, key = f"{len(siblings)} checkpoints were found together", f"sibling_{role}_{checkpoint.location}"
+        names = {location: session.label(location) for location in siblings}
+        st.selectbox(
+            title, names, place, names.__getitem__, key=key, on_change=_open_sibling, args=(role, key, siblings)
+        )
+
+
+def _open_sibling(role: str, key: str, siblings: list[str]) -> None:
+    this_tab().choices[f"siblings_{role}"] = siblings
+    _open_chosen(role, key)
 
 
 def _browser(role: str) -> None:
@@ -82,7 +76,8 @@ def _browser(role: str) -> None:
     if allowed == []:
         st.caption("This dashboard is shared, and its operator has allowed no folders. Upload, or use the Hub.")
         return
-    folder: Path = st.session_state.setdefault(key, allowed[0] if allowed else Path.home())
+    choices = this_tab().choices
+    folder = Path(choices.get(key) or (allowed[0] if allowed else Path.home()))
     require_reach(folder)
     with reading(folder):
         inner = subfolders(folder)[:MAX_LISTED] if folder.is_dir() else []
@@ -93,14 +88,13 @@ def _browser(role: str) -> None:
     }
     places |= {name: folder / name for name in sorted(names, key=natural_order)[:MAX_LISTED]}
     st.text(str(folder))
-    picked = st.selectbox(
-        "Go to a folder, or open a file", places, None, key=f"{key}_{folder}_{st.session_state.get(f'{key}_moves', 0)}"
-    )
-    if picked:
-        st.session_state[f"{key}_moves"] = st.session_state.get(f"{key}_moves", 0) + 1
-        if not places[picked].is_dir():
-            open_as(role, str(places[picked]))
-        st.session_state[key] = places[picked]
-        st.rerun()
-    if st.button(f"Use this folder as the {role}"):
-        open_as(role, str(folder))
+
+    def go() -> None:
+        picked, st.session_state[f"{key}_place"] = places.get(st.session_state[f"{key}_place"]), None
+        if picked and picked.is_dir():
+            choices[key] = str(picked)
+        elif picked:
+            session.ask_to_open(role, str(picked))
+
+    st.selectbox("Go to a folder, or open a file", places, None, key=f"{key}_place", on_change=go)
+    st.button(f"Use this folder as the {role}", on_click=session.ask_to_open, args=(role, str(folder)))

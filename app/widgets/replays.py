@@ -1,7 +1,5 @@
 """Replays that start with one click: ranking a checkpoint, and checking a server's figure."""
 
-from pathlib import Path
-
 import streamlit as st
 
 from dflash_core.engines.subject import open_subject
@@ -9,19 +7,20 @@ from dflash_core.jobs.benchmark import BENCHMARK, start_benchmark
 from dflash_core.jobs.diagnosis import comparable, replay_beside
 from dflash_core.jobs.ranking import alike_in_library, ranking_request
 from dflash_core.jobs.results import Results
+from dflash_core.measure.request import BenchRequest
 from dflash_core.pair.pair import Pair
 from dflash_core.units import plural
 from dflash_lens.app import session
-from dflash_lens.app.navigation import page
-from dflash_lens.app.widgets.job_status import watch
+from dflash_lens.app.navigation import switch_to
+from dflash_lens.app.widgets.job_status import start_and_watch
 
 
 def other_checkpoints(pair: Pair) -> dict[str, str]:
-    """Names by location: those found beside the drafter, and the library's that are like it."""
-    names = {location: Path(location).name for location in st.session_state.get("siblings_drafter", ())}
-    names |= {entry.location: f"{entry.name} ({entry.location[-8:]})" for entry in alike_in_library(pair)}
-    names.pop(pair.drafter.checkpoint.location, None)
-    return names
+    """Labels by location: those found beside the drafter, and the library's that are like it."""
+    own = pair.drafter.checkpoint
+    beside = own.siblings or (session.siblings("drafter") if own.location in session.siblings("drafter") else [])
+    others = [*beside, *(entry.location for entry in alike_in_library(pair))]
+    return {location: session.label(location) for location in others if location != own.location}
 
 
 def offer_ranking(pair: Pair) -> None:
@@ -31,8 +30,7 @@ def offer_ranking(pair: Pair) -> None:
     others = other_checkpoints(pair) if can_run else {}
     why = "Replays them all, with the config and prompts of this target's last replay if there was one."
     if others and st.button(f"Rank against {plural(len(others), 'other')}", icon=":material/leaderboard:", help=why):
-        watch(BENCHMARK, start_benchmark(ranking_request(pair, session.current_config(pair), others)))
-        st.switch_page(page("Benchmark"))
+        _start(ranking_request(pair, session.current_config(pair), others))
 
 
 def offer_diagnosis(served: Results) -> None:
@@ -47,5 +45,9 @@ def offer_diagnosis(served: Results) -> None:
     )
     if asked:
         subject = (pair, session.current_config(pair)) if pair and not was_launched else open_subject(served.request)
-        watch(BENCHMARK, start_benchmark(replay_beside(served.run.id, *subject)))
-        st.switch_page(page("Benchmark"))
+        _start(replay_beside(served.run.id, *subject))
+
+
+def _start(request: BenchRequest) -> None:
+    start_and_watch(BENCHMARK, lambda: start_benchmark(request))
+    switch_to("Benchmark")

@@ -5,8 +5,16 @@ import streamlit as st
 from dflash_core.errors import LensError
 from dflash_core.review.markdown import literal
 from dflash_lens.app import session
+from dflash_lens.app.charts.style import DRAFTER
 
 ROLE_BADGES = {"drafter": ":orange-badge[:material/bolt: Drafter]", "target": ":blue-badge[:material/target: Target]"}
+LOGO = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 170 32" width="170" height="32">'
+    f'<g fill="none" stroke="{DRAFTER}" stroke-width="3" stroke-linecap="round">'
+    '<circle cx="13" cy="14" r="8"/><path d="M19 20l7 7"/></g>'
+    f'<text x="33" y="23" font-family="sans-serif" font-size="19" font-weight="700" fill="{DRAFTER}">DFlash Lens</text>'
+    "</svg>"
+)
 
 
 def sidebar() -> None:

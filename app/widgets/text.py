@@ -1,16 +1,14 @@
 """Showing text that came from users or their files. Streamlit reads most strings as Markdown; these keep them text."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
 
 import streamlit as st
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.errors import LensError
 from dflash_core.review.markdown import literal
-from dflash_core.spreadsheet import to_csv
 
 
 def problem(error: Exception | str) -> None:
@@ -43,17 +41,6 @@ def text_table(rows: Sequence[Mapping[str, str]], markup: Sequence[str] = ()) ->
     if rows:
         cells = {name: [row[name] if name in markup else literal(row[name]) for row in rows] for name in rows[0]}
         st.table(cells, border="horizontal", hide_index=True)
-
-
-def download(label: str, text: str | Callable[[], str], file_name: str, mime: str, primary: bool = False) -> None:
-    """Give a function for a file that is slow to make: it is called on the click."""
-    kind: Any = "primary" if primary else "secondary"
-    st.download_button(label, text, file_name, mime, on_click="ignore", icon=":material/download:", type=kind)
-
-
-def download_csv(rows: Callable[[], Sequence[Mapping[str, Any]]], file_name: str, label: str = "Download CSV") -> None:
-    """The mark at its start tells Excel that it is UTF-8."""
-    download(label, lambda: "\ufeff" + to_csv(rows()), file_name, "text/csv")
 
 
 def progress_bar() -> Progress:

@@ -6,6 +6,7 @@ const MAX_HEADER = 100_000_000;
 const SAMPLES = 16;
 const RETRY_MS = 1000;
 const PATIENCE_MS = 15 * 60 * 1000;
+const SAMPLED_TENSORS = 50;
 const FINGERPRINTED = /\.(safetensors|json)$/i;
 
 // CRC-32, eight bytes a step. Plain http pages have no crypto.subtle.
@@ -51,28 +52,48 @@ async function head(file) {
   return length <= MAX_HEADER && 8 + length > FIRST_READ ? read(file, 0, 8 + length) : first;
 }
 
+// Checkpoints of one model share their shortest names, such as fc.weight, and shards of one checkpoint share none.
+async function tensorNames(file) {
+  try {
+    const start = await head(file), length = Number(new DataView(start).getBigUint64(0, true));
+    const names = Object.keys(JSON.parse(new TextDecoder().decode(start.slice(8, 8 + length))));
+    const shortest = names.filter((name) => name !== "__metadata__").sort((a, b) => a.length - b.length || (a < b ? -1 : 1));
+    return shortest.slice(0, SAMPLED_TENSORS);
+  } catch {
+    return []; // The server says what is wrong with it.
+  }
+}
+
 function amount(bytes) {
   return bytes >= 1e9 ? `${(bytes / 1e9).toFixed(2)} GB` : `${(bytes / 1e6).toFixed(bytes < 1e7 ? 1 : 0)} MB`;
 }
 
-class Transfer {
-  constructor(slot, picked) {
-    Object.assign(this, { slot, picked, abort: new AbortController(), state: "busy", text: "", fraction: null });
+// One role's uploads. Headers go at once; weights wait their turn, so a new choice never ends an earlier transfer.
+class Uploads {
+  constructor(role) {
+    Object.assign(this, { role, abort: new AbortController(), reading: Promise.resolve(), withWeights: true });
+    Object.assign(this, { waiting: [], remarks: [], faults: [], isSending: false, state: "", text: "", fraction: null });
   }
 
   show(state, text, fraction = null) {
     Object.assign(this, { state, text, fraction });
-    this.slot.render();
+    this.render();
+  }
+
+  showOutcome(text = "") {
+    if (this.isSending) return this.render();
+    this.show(this.faults.length ? "failed" : this.waiting.length ? "paused" : "done", text);
   }
 
   // Tries again for as long as the server may be restarting. A refusal is final.
   async call(method, path, body) {
+    const { signal } = this.abort;
     for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; ) {
-      const { url, token } = this.slot.data;
-      const options = { method, body, headers: { "x-upload-token": token }, signal: this.abort.signal };
+      const { url, token } = this.data;
+      const options = { method, body, headers: { "x-upload-token": token }, signal };
       const response = await fetch(url + path, options).catch(() => null);
       const answer = await response?.json().catch(() => null);
-      this.abort.signal.throwIfAborted();
+      signal.throwIfAborted();
       if (answer && response.ok) return answer;
       if (response && !response.ok && response.status < 500) {
         throw new Error(answer?.error ?? `The server, or a proxy before it, answered ${response.status}.`);
@@ -83,42 +104,84 @@ class Transfer {
     throw new Error("The server has not answered for 15 minutes. Resume when it is back.");
   }
 
-  async attempt(work) {
+  take(picked) {
+    if (!picked.length) return;
+    this.reading = this.reading.then(async () => {
+      if (!this.isSending) Object.assign(this, { remarks: [], faults: [] }).show("busy", "Reading headers…");
+      const { signal } = this.abort;
+      await this.noting(() => this.sendHeaders(picked));
+      if (signal.aborted) this.showOutcome("Cancelled.");
+      else if (this.withWeights) this.sendWeights();
+      else this.showOutcome(this.waiting.length ? `Only the headers of ${names(this.waiting)} were sent.` : "");
+    });
+  }
+
+  // Whether the work ended well. One checkpoint's fault does not stop the others.
+  async noting(work, name = "") {
     try {
-      await work();
+      return await work(), true;
     } catch (error) {
-      if (!this.abort.signal.aborted) this.show(this.location ? "paused" : "failed", error.message);
+      if (error.name !== "AbortError") this.faults.push(name ? `${name}: ${error.message}` : error.message);
+      return false;
     }
   }
 
-  async start(withWeights) {
-    this.show("busy", "Reading headers…");
-    const offers = [];
-    for (const { path, file } of this.picked) offers.push({ path, size: file.size, fingerprint: await fingerprint(file) });
-    this.plan = await this.call("POST", "", JSON.stringify(offers));
-    const files = this.plan.files.map((entry, number) => ({ ...entry, number, file: this.picked[entry.place].file }));
-    this.weights = files.filter((entry) => entry.weights);
-    for (const { number, file } of this.weights) await this.call("PUT", `/${this.plan.id}/${number}/head`, await head(file));
-    await this.send(files.filter((entry) => !entry.weights), {});
-    this.location = (await this.call("POST", `/${this.plan.id}/register`)).location;
-    this.slot.announce(this.location);
-    if (!this.weights.length) this.show("done", `${this.plan.name} is stored.`);
-    else if (withWeights) await this.sendWeights();
-    else this.show("paused", `Only the headers of ${this.plan.name} were sent.`);
+  async sendHeaders(picked) {
+    const offers = [], { signal } = this.abort;
+    for (const { path, file } of picked) {
+      const tensors = /\.safetensors$/i.test(file.name) ? await tensorNames(file) : [];
+      offers.push({ path, size: file.size, fingerprint: await fingerprint(file), tensors });
+    }
+    const { others, leftOut, chunkBytes, ...last } = await this.call("POST", "", JSON.stringify(offers));
+    if (others.length) this.remarks.push(`These are ${others.length + 1} checkpoints, each with its entry in the library.`);
+    if (leftOut.length) this.remarks.push(`Left out: ${leftOut.join(", ")}. Choose such a folder alone to upload it.`);
+    let opened = null;
+    for (const plan of [last, ...others.reverse()]) {
+      signal.throwIfAborted();
+      const files = plan.files.map((entry, number) => ({ ...entry, number, file: picked[entry.place].file }));
+      const upload = { ...plan, chunkBytes, weights: files.filter((entry) => entry.weights) };
+      await this.noting(async () => {
+        for (const { number, file } of upload.weights) await this.call("PUT", `/${plan.id}/${number}/head`, await head(file));
+        await this.send(upload, files.filter((entry) => !entry.weights), {});
+        const { location, remark, damage } = await this.call("POST", `/${plan.id}/register`, this.chosen ?? "");
+        if (!opened) window.dflashLensTab.announce(this.role, (opened = this.chosen = location));
+        if (damage) throw new Error(`${damage} Only its header was stored.`);
+        if (!upload.weights.length) this.remarks.push(remark || `${plan.name} is stored.`);
+        else if (!this.waiting.some(({ id }) => id === plan.id)) this.waiting.push(upload);
+      }, others.length ? plan.name : "");
+    }
+    if (others.length) window.dflashLensTab.announce(this.role, null);
   }
 
   async sendWeights() {
-    this.show("busy", "Checking for room…");
-    const { whole, received } = await this.call("POST", `/${this.plan.id}/reserve`);
-    this.show("busy", "Sending the weights…", 0);
-    if (!whole) await this.send(this.weights, received);
-    this.show("done", `${this.plan.name} is stored and verified.`);
-    this.slot.announce(null);
+    if (this.isSending) return this.render();
+    const { signal } = this.abort, stored = [], failed = [];
+    this.isSending = true;
+    for (let upload; !signal.aborted && (upload = this.waiting.find((each) => !failed.includes(each))); ) {
+      const isStored = await this.noting(async () => {
+        this.show("busy", "Checking for room…");
+        const { whole, received } = await this.call("POST", `/${upload.id}/reserve`);
+        this.show("busy", "Sending the weights…", 0);
+        const { known } = whole ? {} : await this.send(upload, upload.weights, received);
+        if (known) this.remarks.push(`${upload.name} was in the library already, and is kept once.`);
+      });
+      (isStored ? stored : failed).push(upload);
+      if (isStored) this.waiting = this.waiting.filter((each) => each !== upload);
+      if (signal.aborted) await this.noting(() => this.call("POST", `/${upload.id}/cancel`));
+      window.dflashLensTab.announce(this.role, null);
+    }
+    this.isSending = false;
+    if (stored.length) this.remarks.push(`${names(stored)} ${stored.length > 1 ? "are" : "is"} stored and verified.`);
+    this.showOutcome(signal.aborted ? "Cancelled. The headers are kept." : "");
   }
 
-  async send(entries, received) {
-    const { id, chunkBytes } = this.plan;
-    const total = entries.reduce((sum, { file }) => sum + file.size, 0);
+  resume() {
+    this.faults = [];
+    this.sendWeights();
+  }
+
+  async send({ id, chunkBytes, name }, entries, received) {
+    const { signal } = this.abort, total = entries.reduce((sum, { file }) => sum + file.size, 0);
     const checksums = {};
     let done = 0, sent = 0, sendingMs = 0;
     for (const { number, file, weights } of entries) {
@@ -126,6 +189,7 @@ class Transfer {
       for (let start = 0; start < file.size; start += chunkBytes) {
         const began = performance.now(), path = `/${id}/${number}/${start / chunkBytes}`;
         const chunk = await read(file, start, chunkBytes), checksum = crc32(chunk);
+        signal.throwIfAborted();
         const mayBeThere = start + chunk.byteLength <= (received[number] ?? 0);
         const isThere = mayBeThere && (await this.call("GET", path)).checksum === checksum;
         if (!isThere) {
@@ -137,20 +201,22 @@ class Transfer {
         checksums[number].push(checksum);
         done += chunk.byteLength;
         const doing = isThere ? "checking what had arrived" : `${amount((sent * 1000) / sendingMs)}/s`;
-        if (weights) this.show("busy", `${amount(done)} of ${amount(total)}, ${doing}`, done / total);
+        if (weights) this.show("busy", `${name}: ${amount(done)} of ${amount(total)}, ${doing}`, done / total);
       }
     }
     if (entries.some((entry) => entry.weights)) this.show("busy", "Verifying the stored file…", 1);
-    await this.call("POST", `/${id}/finish`, JSON.stringify(checksums));
+    return this.call("POST", `/${id}/finish`, JSON.stringify(checksums));
   }
 
-  async cancel() {
+  cancel() {
     this.abort.abort();
-    const { plan, weights, location } = this;
-    const stopped = (this.slot.transfer = Object.assign(new Transfer(this.slot, this.picked), { plan, weights, location }));
-    if (this.plan) await stopped.attempt(() => stopped.call("POST", `/${this.plan.id}/cancel`));
-    stopped.show(this.location ? "paused" : "failed", this.location ? "Cancelled. The headers are kept." : "Cancelled.");
+    this.abort = new AbortController();
   }
+}
+
+function names(uploads) {
+  const more = uploads.length > 4 ? ` and ${uploads.length - 4} more` : "";
+  return uploads.slice(0, 4).map(({ name }) => name).join(", ") + more;
 }
 
 async function walk(entry) {
@@ -173,33 +239,26 @@ async function dropped({ items, files }) {
   return entries.length ? (await Promise.all(entries.map(walk))).flat() : listed(files);
 }
 
-export default function ({ data, parentElement, setTriggerValue }) {
-  const slot = ((window.dflashLensUploads ??= {})[data.role] ??= { withWeights: true });
+export default function ({ data, parentElement }) {
+  const slot = ((window.dflashLensUploads ??= {})[data.role] ??= new Uploads(data.role));
   const part = (name) => parentElement.querySelector(`.${name}`);
+  if (data.chosen !== slot.data?.chosen) slot.chosen = data.chosen;
   slot.data = data;
-  slot.announce = (location) => setTriggerValue("changed", { location });
   slot.render = () => {
-    const { state, text, fraction, weights } = slot.transfer ?? {};
-    part("status").textContent = text ?? "";
-    part("status").dataset.state = state ?? "";
-    part("bar").hidden = state !== "busy";
+    const { state, text, fraction, remarks, faults, waiting } = slot;
+    part("status").textContent = [...faults, ...remarks, text].join(" ").trim();
+    part("status").dataset.state = state;
+    part("bar").hidden = part("cancel").hidden = state !== "busy";
     if (fraction == null) part("bar").removeAttribute("value");
     else part("bar").value = fraction;
-    part("cancel").hidden = state !== "busy";
-    part("resume").hidden = state !== "paused" || !weights?.length;
+    part("resume").hidden = state === "busy" || !waiting.length;
   };
 
-  const take = (picked) => {
-    if (!picked.length) return;
-    slot.transfer?.abort.abort();
-    const transfer = (slot.transfer = new Transfer(slot, picked));
-    transfer.attempt(() => transfer.start(slot.withWeights));
-  };
   for (const kind of ["files", "folder"]) {
     const input = part(`${kind}-input`);
     part(`${kind}-button`).onclick = () => input.click();
     input.onchange = () => {
-      take(listed(input.files));
+      slot.take(listed(input.files));
       input.value = "";
     };
   }
@@ -209,11 +268,11 @@ export default function ({ data, parentElement, setTriggerValue }) {
   zone.ondrop = async (event) => {
     event.preventDefault();
     zone.classList.remove("over");
-    take(await dropped(event.dataTransfer));
+    slot.take(await dropped(event.dataTransfer));
   };
   part("weights").checked = slot.withWeights;
   part("weights").onchange = (event) => (slot.withWeights = event.target.checked);
-  part("cancel").onclick = () => slot.transfer.cancel();
-  part("resume").onclick = () => slot.transfer.attempt(() => slot.transfer.sendWeights());
+  part("cancel").onclick = () => slot.cancel();
+  part("resume").onclick = () => slot.resume();
   slot.render();
 }

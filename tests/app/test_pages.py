@@ -44,7 +44,7 @@ def test_a_swapped_pair_is_swapped_back(drafter, target):
     app = rendered("Models", drafter=target, target=drafter)
     assert "swapped" in text_of(app.error)
     assert not click(app, "Swap them").error
-    assert app.session_state.selection.drafter == str(drafter)
+    assert app.session_state.tab.selection.drafter == str(drafter)
 
 
 def test_the_hand_written_config_is_mended_by_its_fixes_and_shared_by_link():
@@ -56,7 +56,7 @@ def test_the_hand_written_config_is_mended_by_its_fixes_and_shared_by_link():
     app.button(key="apply_json").click().run()
     fixable = {button.key.split("_", 2)[2] for button in app.button if button.label == "Fix"}
     assert fixable >= {"target_layer_ids", "mask_token_id", "layer_types"}
-    assert json.loads(rendered("Config", config=app.session_state.selection.config_id).text_area[0].value) == wrong
+    assert json.loads(rendered("Config", config=app.session_state.tab.selection.config_id).text_area[0].value) == wrong
     for _ in range(3):
         click(app, "Fix")
     assert json.loads(app.text_area[0].value) == generated
@@ -67,7 +67,7 @@ def test_text_that_is_not_json_changes_nothing():
     app.text_area[0].set_value('{\n"block_size": ,}')
     app.button(key="apply_json").click().run()
     assert "line 2" in text_of(app.error)
-    assert app.session_state.selection.config_id is None
+    assert app.session_state.tab.selection.config_id is None
 
 
 def test_runs_are_overlaid_and_exported_with_their_text_kept_as_text():

@@ -53,7 +53,7 @@ def test_a_folder_and_a_drop_under_a_base_path_with_a_token(tab, tmp_path, draft
         tab.locator(".st-key-upload_drafter .zone").dispatch_event("drop", {"dataTransfer": files})
         tab.get_by_text("DFlash drafter,").wait_for()
         go_to(tab, "Compare")
-        tab.locator(".live-chart .barlayer").wait_for()
+        tab.locator(".st-key-stack .barlayer").wait_for()
         go_to(tab, "Config")
         assert '"hidden_size": 64' in downloaded(tab, "Download config.json")
         assert shared.token not in tab.url

@@ -1,14 +1,16 @@
 """What several browser tests do."""
 
+from playwright.sync_api import expect
+
 from dflash_core.checkpoint.header import TensorInfo
 from scripts.benchmarks.upload import write_random
+from scripts.browser import go_to, settle
 from tests.support.files import drafter_shapes
 
 
 def enter(tab, label, text):
-    field = tab.get_by_label(label, exact=True).and_(tab.locator("input"))
-    field.fill(text)
-    field.press("Enter")
+    field(tab, label).fill(text)
+    field(tab, label).press("Enter")
 
 
 def slow_uploads(tab, bytes_per_s):
@@ -23,3 +25,38 @@ def large_drafter(path):
     """About 160 MB."""
     shapes = drafter_shapes(hidden=2560, taps=12)
     return write_random(path, [TensorInfo(name, "BF16", tuple(shape)) for name, shape in shapes.items()])
+
+
+def field(tab, label):
+    return tab.get_by_label(label, exact=True).and_(tab.locator("input, textarea"))
+
+
+def pick(tab, label, option):
+    tab.get_by_role("combobox", name=label).click()
+    tab.get_by_role("option", name=option).first.click()
+    settle(tab)
+
+
+def table_rows(tab):
+    """Of the first data frame, as it describes itself to screen readers."""
+    return tab.get_by_test_id("stDataFrame").first.locator("tbody tr")
+
+
+def sidebar(tab):
+    return tab.get_by_test_id("stSidebar")
+
+
+def each_return(tab, page):
+    """Leaves the page and comes back, in each way that there is."""
+    other = "Tensors" if page == "Models" else "Models"
+    go_to(tab, other)
+    go_to(tab, page)
+    yield "a change of page"
+    go_to(tab, other)
+    tab.go_back()
+    expect(tab.locator("h1")).to_have_text(page)
+    settle(tab)
+    yield "Back"
+    tab.reload()
+    settle(tab)
+    yield "a reload"

@@ -1,0 +1,42 @@
+"""Buttons that change something. They act before the page is drawn, on what they were offered for, and say so."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from dflash_core.errors import LensError
+from dflash_core.review.markdown import literal
+from dflash_lens.app.tab import this_tab
+from dflash_lens.app.widgets.text import problem
+
+Action = Callable[[], str | None]
+"""Returns what it did, if that is not plain to see."""
+
+
+def acting(place: str, action: Action) -> Callable[[], None]:
+    """A widget's callback, whose outcome `notice(place)` shows."""
+
+    def callback() -> None:
+        notices = this_tab().notices
+        try:
+            notices[place] = action() or ""
+        except LensError as error:
+            notices[place] = error
+
+    return callback
+
+
+def notice(place: str) -> None:
+    outcome, slot = this_tab().notices.get(place), st.empty()
+    if isinstance(outcome, Exception):
+        with slot:
+            problem(outcome)
+    elif outcome:
+        slot.success(literal(outcome), icon=":material/check_circle:")
+
+
+def destructive(label: str, question: str, confirmation: str, place: str, action: Action, subject: object) -> None:
+    """`question` names what goes. A click counts only for the `subject` that was on the screen, and only once."""
+    with st.popover(label, icon=":material/delete:", key=f"ask_{place}_{subject}"):
+        st.markdown(literal(question))
+        st.button(confirmation, type="primary", key=f"confirm_{place}_{subject}", on_click=acting(place, action))

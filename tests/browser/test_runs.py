@@ -1,0 +1,151 @@
+"""The Runs page, and a calibration's place on it."""
+
+import json
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from dflash_core.api import generate_config, open_pair
+from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.calibration import calibration_request
+from dflash_core.measure.calibration import Calibration
+from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.records import Variant
+from dflash_core.measure.request import BenchRequest
+from dflash_core.store import runs, traces
+from scripts.browser import button, downloaded, settle, visit
+from scripts.dashboard import eventually
+from tests.support.browsing import each_return, enter, pick, table_rows
+from tests.support.engine import running
+from tests.support.jobs import asking, attached, record
+
+SHOWN = "Show one run"
+
+
+def stored_run(status=runs.Status.FINISHED, variants=(None,)):
+    request = BenchRequest(prompts=asking("a", "b")).model_dump_json()
+    run_id = runs.create_run("benchmark", None, None, request, [])
+    for variant in variants:
+        for prompt in (0, 1):
+            runs.add_entry(run_id, "record", record(prompt, [3, 1, 2], variant=variant).model_dump_json())
+    if status is not runs.Status.QUEUED:
+        runs.end_run(run_id, status)
+    return run_id
+
+
+def left():
+    return [run.id for run in runs.recent_runs()]
+
+
+@pytest.mark.parametrize("is_chosen", [True, False])
+def test_delete_takes_the_run_that_it_names_once(tab, dashboard, is_chosen):
+    for _ in range(3):
+        stored_run()
+    visit(tab, dashboard.link("runs", **({"run": 3} if is_chosen else {})))
+    stored_run()
+    downloaded(tab, "CSV")  # Any rerun, now that there is a newer run.
+    button(tab, "Delete").click()
+    tab.get_by_text("Delete Run 3 for good").wait_for()
+    stored_run()
+    button(tab, "Delete these runs for good").dblclick()
+    tab.get_by_text("Deleted Run 3.").wait_for()
+    settle(tab)
+    assert left() == [5, 4, 2, 1]
+    expect(button(tab, "Delete")).to_be_hidden()
+
+
+def test_an_overlay_stays_and_is_deleted_whole_or_not_at_all(tab, dashboard):
+    stored_run(), stored_run(), stored_run(runs.Status.QUEUED)
+    visit(tab, dashboard.link("runs"))
+    pick(tab, SHOWN, "Run 1")
+    tab.keyboard.press("Escape")
+    tab.get_by_text("What differed").wait_for()
+    stored_run()
+    for way in each_return(tab, "Runs"):
+        assert [run["run"] for run in json.loads(downloaded(tab, "JSON"))] == [1, 3], way
+    button(tab, "Delete").click()
+    button(tab, "Delete these runs for good").click()
+    tab.get_by_text("Nothing was deleted, because this has not ended: Run 3").wait_for()
+    assert left() == [4, 3, 2, 1]
+
+
+def test_a_running_run_is_exported_as_it_is_at_the_click(tab, dashboard):
+    more, done = threading.Event(), threading.Event()
+    with running(fault=lambda _, number: number in (4, 9) and not (more if number == 4 else done).wait(180)) as stub:
+        run_id = start_benchmark(attached(stub, 10))
+        eventually(lambda: len(runs.entries(run_id, "record")) == 2)
+        visit(tab, dashboard.link("runs"))
+        tab.get_by_text("Waiting for").wait_for()
+        more.set()
+        eventually(lambda: len(runs.entries(run_id, "record")) == 7)
+        assert len(json.loads(downloaded(tab, "JSON"))[0]["records"]) == 7
+        done.set()
+        tab.get_by_text("Conditions, and the command").wait_for()
+
+
+def test_the_oldest_of_many_runs_has_its_link_name_and_figures(tab, dashboard):
+    stored_run(runs.Status.STOPPED)
+    for _ in range(510):
+        stored_run(runs.Status.STOPPED, variants=())
+    stored_run(runs.Status.STOPPED)
+    visit(tab, dashboard.link("runs", run=1))
+    expect(tab.get_by_test_id("stDataFrame").locator("table")).to_have_attribute("aria-rowcount", "513")
+    expect(table_rows(tab).first.locator("td")).to_contain_text(["512", "/runs?run=512", "stopped", "3"])
+    button(tab, "Name").click()
+    enter(tab, "A name for run 1", "**before** the fix")
+    tab.get_by_text("Run 1 (**before** the fix) was stopped").wait_for()
+    visit(tab, dashboard.link("runs", run=9999))
+    tab.get_by_text("There is no run 9999").wait_for()
+
+
+def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, dashboard, drafter, target):
+    pair = open_pair(str(drafter), str(target))
+    request = calibration_request(pair, generate_config(pair), prompts=asking(*"abcd")).model_dump_json()
+    lengths = {"before": Estimate(1.1, 0.1), "after": Estimate(3.5, 0.1)}
+    found = Calibration(
+        values={"block_size": 6}, results=[], by_block_size={}, held_out_prompts=[0, 1], is_estimate=False, **lengths
+    )
+    for status, facts in ((runs.Status.FINISHED, {"calibration": found.model_dump()}), (runs.Status.STOPPED, {})):
+        runs.set_facts(run_id := runs.create_run("calibration", str(drafter), str(target), request, []), facts)
+        runs.end_run(run_id, status)
+    (old := traces.trace_folder("t") / "old.safetensors").write_bytes(bytes(1000))
+    visit(tab, dashboard.link("calibrate", drafter=drafter, target=target))
+    expect(tab.get_by_text("Run 2 was stopped")).to_be_visible()
+
+    for title in ("New calibration", "More options", "Clear the traces"):
+        tab.get_by_text(title).click()
+    tab.get_by_text("Delete 1 trace file of 1 kB?").wait_for()
+    (new := old.with_name("new.safetensors")).write_bytes(bytes(1000))
+    button(tab, "Clear them").click()
+    tab.get_by_text("Cleared 1 trace file of 1 kB.").wait_for()
+    assert traces.trace_files() == [new]
+
+    button(tab, "Apply to the config").click()
+    expect(tab.locator(".st-key-applied_config")).to_contain_text('"block_size": 6')
+    visit(tab, dashboard.link("runs", run=1))
+    expect(table_rows(tab).nth(1).locator("td")).to_contain_text(["finished", "Calibration", "3.5"])
+    tab.get_by_text("acceptance length goes from 1.10").wait_for()
+
+
+def test_many_series_look_different_keep_their_plot_and_read_well_in_the_report(tab, dashboard, tmp_path):
+    name = "a-training-run-with-a-long-name/learning-rate-3e-4/checkpoint-"
+    stored_run(variants=[Variant(method="dflash", drafts=1, checkpoint=f"{name}{step}") for step in range(10)])
+    visit(tab, dashboard.link("runs"))
+    chart = tab.locator(".st-key-chart_by_position .live-chart")
+    expect(chart.locator(".legendtext")).to_have_count(10)
+    looks = chart.evaluate("chart => chart.data.map(({ line }) => line.color + line.dash)")
+    assert len(set(looks)) == 10
+    assert chart.locator(".nsewdrag").bounding_box()["height"] > 140
+    assert chart.locator(".legend .scrollbar").evaluate("bar => bar.getBBox().height") == 0
+    assert "1 draft" in tab.content() and "1 drafts" not in tab.content()
+
+    (report := tmp_path / "report.html").write_text(downloaded(tab, "HTML report"))
+    tab.set_viewport_size({"width": 700, "height": 900})
+    tab.goto(report.as_uri())
+    broken = """cells => cells.flatMap(({ firstChild: text }) => [...text.data.matchAll(/[a-z]+/gi)].filter((word) => {
+        const range = new Range();
+        range.setStart(text, word.index), range.setEnd(text, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    }).map(String))"""
+    assert tab.locator("th").count() > 5 and tab.locator("th").evaluate_all(broken) == []
