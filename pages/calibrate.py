@@ -11,7 +11,6 @@ from dflash_core.jobs.calibration import (
     start_calibration,
     starting_point,
 )
-from dflash_core.measure.calibration import Calibration
 from dflash_core.measure.request import DEFAULT_NEW_TOKENS
 from dflash_core.review.runnable import require_modelled, require_weights
 from dflash_core.settings import trace_cap_bytes
@@ -19,7 +18,6 @@ from dflash_core.store.runs import Status, latest_run
 from dflash_core.store.traces import clear_traces, describe_traces, trace_files, traces_size_bytes
 from dflash_core.units import human_bytes
 from dflash_lens.app import session
-from dflash_lens.app.navigation import switch_to
 from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.actions import destructive, notice
 from dflash_lens.app.widgets.calibration_results import calibration_panel
@@ -69,11 +67,6 @@ def traces_panel() -> None:
     notice("traces")
 
 
-def apply(found: Calibration) -> None:
-    session.apply_config(found.applied_to(start))
-    switch_to("Config")
-
-
 st.title("Calibrate")
 st.markdown(
     "Find the layer ids, mask token, RoPE and masks under which the drafter best predicts the target's own answers."
@@ -92,8 +85,8 @@ if run and (run.drafter, run.target) != (pair.drafter.checkpoint.location, pair.
 with st.expander("New calibration", expanded=run is None, key=f"form_{run and run.id}"), explained():
     form()
 if run:
-    live_panel(run, partial(calibration_panel, apply=apply))
+    live_panel(run, partial(calibration_panel, present=start))
 has_ended_early = run is not None and not run.is_active and run.status is not Status.FINISHED
 if run and has_ended_early and (finished := latest_run(CALIBRATION, run.drafter, run.target, finished=True)):
     st.subheader("The last finished calibration")
-    calibration_panel(finished, apply, key="_finished")
+    calibration_panel(finished, start, key="_finished")

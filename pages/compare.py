@@ -34,7 +34,7 @@ def show_figures(rows: list[Comparison], other: str) -> None:
         with column:
             chart(figure, f"{other}_{title}", repr(rows))
     cells = [
-        {"Figure": row.field, "Drafter": figure_text(row.a), other: figure_text(row.b), "Rule": mark(row)}
+        {"Figure": row.field, "Drafter": row.texts[0], other: row.texts[1], "Rule": mark(row)}
         | ({"Why": row.why} if row.why else {})
         for row in rows
     ]
@@ -112,7 +112,7 @@ if not (location := session.selection().drafter):
 own, pair = session.checkpoint_at(location or ""), session.current_pair()
 files = pair.drafter if pair else read_drafter(own, bare=session.selection().bare)
 config = session.current_config(pair) if pair and files.kind.drafts_blocks else None
-drafter = drafter_profile(files, config.stated if config else files.stated)
+drafter = drafter_profile(files, config)
 titles = ["With its target", "With another drafter or config"]
 key = remembered(f"compare_tab_{bool(pair)}")["key"]
 with_target, with_other = st.tabs(titles, default=titles[not pair], key=key, on_change="rerun")

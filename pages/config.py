@@ -4,7 +4,8 @@ import streamlit as st
 
 from dflash_core.errors import InputError
 from dflash_core.pair.config import config_of_file
-from dflash_core.review.review import for_engine, review_config
+from dflash_core.review.review import review_config
+from dflash_core.review.verdict import for_engine
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import remembered

@@ -62,11 +62,11 @@ def with_intervals(summaries: Named, field: str, title: str) -> go.Figure:
     known: list[tuple[str, Summary, Estimate]] = [(n, s, e) for n, s in summaries if (e := getattr(s, field))]
     names = [f"{wrapped(name, BAR_LABEL_COLUMNS)}: <b>{estimate.value:,.2f}</b> " for name, _, estimate in known]
     chart = figure(title, height=110 + len(known) * (34 + 16 * max((n.count("<br>") for n in names), default=0)))
-    values, margins = [e.value for _, _, e in known], [e.margin or 0 for _, _, e in known]
+    values, margins = [e.value for _, _, e in known], [e.margin for _, _, e in known]
     chart.add_bar(
         y=names,
         x=values,
-        error_x={"array": margins, "arrayminus": list(map(min, values, margins)), "color": NEUTRAL},
+        error_x={"array": margins, "color": NEUTRAL},
         orientation="h",
         marker_color=[TARGET if summary.variant.is_baseline else DRAFTER for _, summary, _ in known],
         hovertemplate="%{x:,.2f}<extra></extra>",

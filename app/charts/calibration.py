@@ -39,7 +39,7 @@ def by_block_size(lengths: Mapping[int, Estimate]) -> go.Figure:
     chart.add_scatter(
         x=list(lengths),
         y=[estimate.value for estimate in lengths.values()],
-        error_y={"array": [estimate.margin for estimate in lengths.values()], "color": NEUTRAL},
+        error_y={"array": [estimate.within(1).margin for estimate in lengths.values()], "color": NEUTRAL},
         mode="lines+markers",
         marker_color=DRAFTER,
         hovertemplate="%{y:.2f} at %{x}<extra></extra>",

@@ -7,12 +7,17 @@ import plotly.graph_objects as go
 
 from dflash_core.checkpoint.table import Row
 from dflash_core.pair.compare import Comparison
-from dflash_core.pair.spec import FULL, LINEAR, SLIDING
+from dflash_core.pair.spec import FULL, LINEAR, MAMBA, SLIDING
 from dflash_core.units import human_count
 from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label
 
 MAX_TILES = 300
-LAYER_STYLES = {FULL: (TARGET, "", 1.0), SLIDING: ("#6fb1ec", "/", 0.75), LINEAR: ("#a9c9e8", "", 0.5)}
+LAYER_STYLES = {
+    FULL: (TARGET, "", 1.0),
+    SLIDING: ("#6fb1ec", "/", 0.75),
+    LINEAR: ("#a9c9e8", "", 0.5),
+    MAMBA: ("#a9c9e8", "", 0.5),
+}
 SIDE_BY_SIDE = {
     "Heads and layers": {
         "num_attention_heads": "query heads",

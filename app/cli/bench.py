@@ -15,6 +15,7 @@ from dflash_lens.app.cli.options import Bare, ConfigFile, Json, Settings, TrustR
 from dflash_lens.app.cli.output import say, show, show_json, table
 
 Many = list[str] | None
+SECOND_TABLE = ("First token, ms p50 / p95", "Per token, ms p50 / p95", "Same output")
 
 
 def bench(
@@ -29,7 +30,9 @@ def bench(
     max_new_tokens: options.NewTokens = None,
     drafts: Annotated[Many, Option(metavar="N,...", help="Draft lengths to sweep.")] = None,
     tree_budget: Annotated[Many, Option(metavar="N,...", help="DDTree node budgets (torch, replay).")] = None,
-    rival: Annotated[Many, Option(metavar="DRAFTER", help="More checkpoints to rank (replay).")] = None,
+    rival: Annotated[
+        Many, Option(metavar="DRAFTER", help="More drafters to rank, each by its own config (replay).")
+    ] = None,
     beside: Annotated[
         int | None, Option(metavar="RUN", help="Replay that server run's prompts: is it the config or the engine?")
     ] = None,
@@ -63,6 +66,7 @@ def bench(
     from dflash_core.jobs.benchmark import start_benchmark
     from dflash_core.jobs.diagnosis import replay_beside
     from dflash_core.jobs.results import load_results
+    from dflash_core.measure.advice import THINKING
     from dflash_core.measure.request import DEFAULT_NEW_TOKENS, BenchRequest, validated
     from dflash_core.measure.telemetry import busy_warning
     from dflash_lens.app.cli.following import follow, require_finished
@@ -121,7 +125,11 @@ def bench(
     if as_json and not run.facts.get("bad_input"):
         show_json(report.as_json(results, records=False))
     elif rows := report.summary_rows(results.summaries):
-        show(table([[name, *(row[name] for row in rows)] for name in rows[0]]))
+        for names in ([n for n in rows[0] if n not in SECOND_TABLE], [n for n in rows[0] if n in SECOND_TABLE]):
+            if names:
+                names = list(dict.fromkeys(["Decoding", *names]))
+                show(table([names, *([row[name] for name in names] for row in rows)]) + "\n")
+        show(f"Thinking {THINKING[request.thinking]}. ± is a 95% interval over prompts.")
     require_finished(run)
 
 

@@ -30,7 +30,7 @@ def calibrate(
     skip_memory_check: options.SkipMemoryCheck = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Recover hidden settings by measurement. Exits with 1, and gives no config, if the drafter drafts poorly."""
+    """Recover hidden settings by measurement. Exits with 1, and gives no config, unless a winner is shown to hold."""
     from dflash_core.jobs.calibration import calibration_of, calibration_request, start_calibration, starting_point
     from dflash_core.measure.request import DEFAULT_NEW_TOKENS
     from dflash_lens.app.cli.following import follow, require_finished

@@ -11,8 +11,9 @@ from dflash_core.pair.config import Config
 from dflash_core.pair.export import Format, destination_for, formatted, write_export
 from dflash_core.pair.speculators import speculators_mask_warning
 from dflash_core.review.finding import ALL, ERROR, NOTE, Finding
-from dflash_core.review.review import errors, for_engine, review_config, verdicts
+from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
+from dflash_core.review.verdict import errors, for_engine, verdicts
 from dflash_core.units import plural, shown
 from dflash_lens.app.cli.options import (
     Bare,
@@ -66,7 +67,8 @@ def check(
         findings = for_engine(findings, engine)
     if as_json:
         summaries = {verdict.engine: verdict.summary for verdict in judged}
-        show_json({"findings": [finding.as_json() for finding in findings], "verdicts": summaries})
+        states = {each.engine: {"state": each.state, "not_understood": each.not_understood} for each in judged}
+        show_json({"findings": [finding.as_json() for finding in findings], "verdicts": summaries, "engines": states})
     else:
         for finding in findings:
             show(f"{_line(finding)}\n    {finding.consequence}")
@@ -77,6 +79,11 @@ def check(
                 )
         for verdict in judged:
             show(f"{verdict.label}: {verdict.summary}")
+    if not engine:
+        (say if as_json else show)(
+            "The exit status is not any one engine's: it is 0 without an error finding, even if an engine does not run "
+            "this. Judge for yours with --engine."
+        )
     raise Exit(1 if errors(findings) else 0)
 
 

@@ -55,7 +55,7 @@ def compare(
         show_json({"a": first, "b": second, "rows": [asdict(row) for row in rows]})
         return
     marks = {True: "≠", False: "", None: "?"}
-    lines = [[marks[r.differs], r.field, *map(comparing.figure_text, (r.a, r.b)), r.rule or ""] for r in rows]
+    lines = [[marks[r.differs], r.field, *r.texts, r.rule or ""] for r in rows]
     show(table([["", "", first, second, ""], *lines]))
     if not any(row.rule for row in rows):
         show(comparing.likeness(rows, *both))

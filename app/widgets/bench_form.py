@@ -145,7 +145,7 @@ def _sweeps(engine: Engine, attaching: bool, prompts: int) -> dict[str, Any]:
 def _rivals(pair: Pair) -> list[str]:
     names = other_checkpoints(pair)
     placeholder = "Choose some" if names else "Open a trainer's output folder, or upload more checkpoints"
-    why = "Each runs under this drafter's config, on the same recording."
+    why = "Each runs under its own config, on the same recording. A bare one borrows this drafter's."
     return st.multiselect(
         "Rank against other checkpoints",
         names,

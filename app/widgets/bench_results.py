@@ -11,6 +11,7 @@ import streamlit as st
 
 from dflash_core.jobs import report
 from dflash_core.jobs.results import Results, load_results
+from dflash_core.measure.advice import THINKING
 from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.series import by_context_length, running_figures
 from dflash_core.measure.summary import by_variant
@@ -28,7 +29,7 @@ METRICS = {
     "speedup": ("Speed-up", ".2f", "×", "Tokens/s over plain decoding's, on the prompts that both have finished."),
     "acceptance_length": ("Acceptance length", ".2f", "", "Tokens a verify step: 1 + accepted drafts / steps."),
     "acceptance_rate": ("Acceptance rate", ".1%", "", "Accepted drafts / drafted."),
-    "tokens_per_s": ("Tokens/s", ",.1f", "", "New tokens over the time that requests were open, prefill included."),
+    "tokens_per_s": ("Tokens/s", ",.1f", "", "New tokens a second under a steady load, prefill included."),
 }
 RUNNING = {
     "tokens_per_s": "Tokens/s",
@@ -89,19 +90,22 @@ def results_panel(run: Run) -> None:
 
 
 def _metrics(results: Results, title: str) -> None:
-    main = results.headline
+    main = results.best.summary if results.best else None
     if main is None:
         return
     for column, (field, (name, spec, unit, meaning)) in zip(st.columns(4), METRICS.items(), strict=True):
         estimate: Estimate | None = getattr(main, field)
         margin = None
         if estimate and estimate.margin is not None:
-            margin = f"± {estimate.margin:{spec}}" if estimate.margin <= estimate.value else "wide interval"
+            margin = f"± {estimate.margin:{spec}}"
         value = f"{estimate.value:{spec}}{unit}" if estimate else report.NOT_MEASURED
         column.metric(name, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
     same = {True: " Its output is identical to plain decoding's.", False: "", None: ""}[main.identical_outputs]
     where = ", ".join(filter(None, map(results.run.facts.get, ("engine_version", "dtype", "hardware"))))
-    caption(f"{title}, {main.variant.label}.{same} ± is a 95% interval over prompts. {where}")
+    count = sum(not summary.variant.is_baseline for summary in results.summaries)
+    which = main.variant.label + (f", the best of {count}" if count > 1 else "")
+    thinking = f"Thinking {THINKING[results.request.thinking]}."
+    caption(f"{title}, {which}.{same} {thinking} ± is a 95% interval over prompts. {where}")
 
 
 @lru_cache(KEPT_RUNS)
@@ -131,7 +135,7 @@ def _charts(results: Results) -> dict[str, str]:
 
 
 def _answer(results: Results) -> None:
-    main = results.headline
+    main = results.best.summary if results.best else None
     records = [record for record in results.records if main and record.variant == main.variant and record.spans]
     record = results.in_flight or (records[-1] if records else None)
     if record is None:

@@ -1,55 +1,82 @@
 """A calibration's heatmap and findings, live or finished."""
 
-from collections.abc import Callable
-
 import streamlit as st
 
-from dflash_core.jobs.calibration import calibration_of, slots_of
-from dflash_core.measure.calibration import Calibration, Certainty
+from dflash_core.jobs.calibration import calibration_of, starting_config
+from dflash_core.measure.calibration import Calibration, Outcome
+from dflash_core.measure.settings_found import IDS, SEARCHED_FIELDS, Certainty
+from dflash_core.pair.config import Config
 from dflash_core.review.markdown import literal
 from dflash_core.store.runs import Run
 from dflash_core.units import shown
+from dflash_lens.app import session
 from dflash_lens.app.charts.calibration import by_block_size, slot_heatmap
+from dflash_lens.app.navigation import switch_to
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.job_status import log_panel, status_line
-from dflash_lens.app.widgets.text import caption, problem, text_table, when
+from dflash_lens.app.widgets.text import caution, problem, text_table, when
 
 BADGES = {
     Certainty.MEASURED: ":green-badge[✓ measured]",
     Certainty.TIED: ":blue-badge[= tied]",
     Certainty.UNDETERMINED: ":gray-badge[? not determined]",
+    Certainty.RECOMMENDED: ":gray-badge[recommended]",
 }
 
 
-def calibration_panel(run: Run, apply: Callable[[Calibration], None] | None = None, key: str = "") -> None:
-    """`key` tells a second panel on a page from the first."""
+def calibration_panel(run: Run, present: Config | None = None, key: str = "") -> None:
+    """With the `present` config, it offers to apply the result. `key` tells a second panel on a page from the first."""
     status_line(run)
-    found = calibration_of(run)
+    found, start = calibration_of(run), starting_config(run)
     with st.container():
         if found:
-            caption(f"{run.title}, started {when(run.created)}.")
-            _outcome(found, apply, run.id)
+            _outcome(found)
+            _origin(run, start, present)
+        if found and found.is_trusted and present:
+            _offer(found, present, run.id)
     if (gaps := run.progress.get("heatmap")) and (found is None or found.is_trusted):
         layers = len(next(iter(gaps.values())))
-        chart(slot_heatmap(gaps, slots_of(run), layers), f"heatmap{key}", run.id)
+        chart(slot_heatmap(gaps, len(start[IDS]), layers), f"heatmap{key}", run.id)
     if found and found.is_trusted:
         rows = [
             {"Field": r.name, "Value": shown(r.value), "Finding": BADGES[r.certainty], "Evidence": r.evidence}
             for r in found.results
         ]
         text_table(rows, markup=["Finding"])
-        st.caption("A margin is in nats of log-likelihood a draft token, with its 95% interval over prompts.")
+        st.caption(
+            "A margin is in nats of log-likelihood a draft token, with its 95% interval over the held-out prompts."
+        )
         chart(by_block_size(found.by_block_size), f"block_sizes{key}", run.id)
     log_panel(run)
 
 
-def _outcome(found: Calibration, apply: Callable[[Calibration], None] | None, run_id: int) -> None:
+def _outcome(found: Calibration) -> None:
     if not found.is_trusted:
-        problem(found.verdict)
+        (caution if found.outcome is Outcome.INCONCLUSIVE else problem)(found.verdict)
         return
     st.success(literal(found.verdict), icon=":material/check_circle:")
-    before, after, action = st.columns(3, vertical_alignment="center")
+    before, after = st.columns(2)
     before.metric("Acceptance length before", f"{found.before.value:.2f}", border=True)
     after.metric("Acceptance length after", f"{found.after.value:.2f}", border=True)
-    if apply and action.button("Apply to the config", f"apply_{run_id}", type="primary", icon=":material/done:"):
-        apply(found)
+
+
+def _origin(run: Run, start: Config, present: Config | None) -> None:
+    with st.expander(literal(f"{run.title}, started {when(run.created)}, and the config that it started from")):
+        text_table([{"Field": name, "Value": shown(start[name])} for name in SEARCHED_FIELDS])
+    if present and (changed := [name for name in SEARCHED_FIELDS if present[name] != start[name]]):
+        was = "; ".join(f"{name} was {shown(start[name])}" for name in changed)
+        caution(f"This run started from another config than the present one, and its figures are for that: {was}.")
+
+
+def _offer(found: Calibration, present: Config, run_id: int) -> None:
+    new = found.applied_to(present)
+    changes = [f"{n} from {shown(present[n])} to {shown(new[n])}" for n in SEARCHED_FIELDS if new[n] != present[n]]
+    what = (
+        f"It changes {'; '.join(changes)}." if changes else "It changes no value, and marks those that were measured."
+    )
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        is_asked = st.button("Apply to the config", f"apply_{run_id}", type="primary", icon=":material/done:")
+        st.caption(literal(f"{what} Only a clear win replaces a stated or typed value."), width="stretch")
+    if is_asked:
+        session.apply_config(new)
+        switch_to("Config")

@@ -7,7 +7,7 @@ from typing import Any
 
 import streamlit as st
 
-from dflash_core.checkpoint.jsonfile import JsonFile, read_json
+from dflash_core.checkpoint.jsonfile import JsonFile, read_json, to_text
 from dflash_core.pair.config import Config, Origin, Provenance, config_of_file
 from dflash_core.pair.dotted import with_edits
 from dflash_core.pair.fields import FIELDS, SIZES
@@ -25,6 +25,7 @@ HIDDEN = (
     "rms_norm_eps", "max_position_embeddings",
 )  # fmt: skip
 CAUSALITY = {None: "By layer type", True: "Every layer causal", False: "No layer causal"}
+TIED = "did as well as any other in calibration"
 MAX_TEXT = 100_000
 
 
@@ -79,15 +80,15 @@ def _parsed(name: str, text: str) -> Any:
 
 def raw_json(config: Config) -> list[str]:
     """Returns a name for its edit, if it has one that is not applied."""
-    inputs, name = Inputs("json"), "the JSON text"
+    inputs, name, text = Inputs("json"), "the JSON text", to_text(config.settings)
     why = "Edit it, or paste any config over it."
-    st.text_area("config.json", height=420, help=why, **inputs.widget(name, config.text))
-    if inputs.edits() and inputs.base(name) != config.text:
+    st.text_area("config.json", height=420, help=why, **inputs.widget(name, text))
+    if inputs.edits() and inputs.base(name) != text:
         st.caption("The config has changed since this edit began. Apply keeps both changes.")
 
     def apply() -> str | None:
-        file = read_json(inputs.edits().get(name, config.text), "The text")
-        edited = with_edits(config.document, json.loads(inputs.base(name)), file.content)
+        file = read_json(inputs.edits().get(name, text), "The text")
+        edited = with_edits(config.settings, json.loads(inputs.base(name)), file.content)
         session.apply_config(config.with_document(edited))
         return _quirks(file)
 
@@ -110,6 +111,10 @@ def _quirks(file: JsonFile) -> str | None:
 
 def alternatives(pair: Pair, config: Config) -> None:
     ranked = {name: found for name, found in guesses(pair).items() if len(found) > 1}
+    for tied, source in config.origins.items():
+        if source.alternatives:
+            equals = [Guess(value, TIED) for value in (config[tied], *source.alternatives)]
+            ranked[tied] = equals + [g for g in ranked.get(tied, []) if all(g.value != e.value for e in equals)]
     with st.expander("Other likely values, best first"):
         name = st.selectbox("Hidden field", sorted(ranked, key=lambda name: name != "target_layer_ids"))
         for place, guess in enumerate(ranked[name] if name else []):
@@ -121,12 +126,21 @@ def alternatives(pair: Pair, config: Config) -> None:
 
 
 def _use(config: Config, name: str, guess: Guess) -> None:
-    session.apply_config(config.with_values({name: guess.value}, {name: Provenance(Origin.GUESS, guess.reason)}))
+    source = Provenance(Origin.GUESS, guess.reason)
+    if guess.reason == TIED:
+        others = [value for value in (config[name], *config.origins[name].alternatives) if value != guess.value]
+        source = Provenance(Origin.TIED, TIED, others)
+    session.apply_config(config.with_values({name: guess.value}, {name: source}))
 
 
 def difference(generated: Config, config: Config) -> None:
     lines = difflib.unified_diff(
-        generated.text.splitlines(), config.text.splitlines(), "generated", "applied", lineterm="", n=2
+        to_text(generated.settings).splitlines(),
+        to_text(config.settings).splitlines(),
+        "generated",
+        "applied",
+        lineterm="",
+        n=2,
     )
     if text := "\n".join(lines):
         st.code(text, language="diff")

@@ -19,8 +19,8 @@ from dflash_core.pair.speculators import speculators_mask_warning
 from dflash_core.plan.serving import EXPORTED, servable_name
 from dflash_core.review.finding import Finding
 from dflash_core.review.markdown import literal, review_markdown
-from dflash_core.review.review import errors
 from dflash_core.review.runnable import require_no_errors, require_weights
+from dflash_core.review.verdict import errors
 from dflash_core.store.home import data_folder
 from dflash_core.units import plural, some
 from dflash_lens.app import session

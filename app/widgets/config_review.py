@@ -6,7 +6,8 @@ from dflash_core.pair.config import Config, Origin, config_of_file
 from dflash_core.pair.pair import Pair
 from dflash_core.review.finding import ALL, AUTHORS, ENGINE_LABELS, ERROR, NOTE, SGLANG, VLLM, WARNING, Finding
 from dflash_core.review.markdown import literal
-from dflash_core.review.review import UNPROVABLE, errors, fixed, review_config, verdicts
+from dflash_core.review.review import UNPROVABLE, fixed, review_config
+from dflash_core.review.verdict import State, errors, verdicts
 from dflash_core.units import plural, shown, some
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
@@ -22,6 +23,7 @@ SEVERITY_STYLES = {
 }
 ORIGIN_STYLES = {
     Origin.GUESS: ("yellow", "help"),
+    Origin.TIED: ("yellow", "equal"),
     Origin.EDITED: ("violet", "edit"),
     Origin.MEASURED: ("green", "straighten"),
     Origin.FILE: ("gray", "description"),
@@ -34,7 +36,7 @@ FIRST = ("target_layer_ids", "mask_token_id")
 ORIGIN_HELP = (
     "**weights**: proved by a tensor's shape. **target**: taken from the target's files. **file**: stated by the "
     "drafter's config. **guess**: a convention or a published release's value. **measured**: found by calibration. "
-    "**edited**: typed by you."
+    "**tied**: one of several that calibration could not tell apart. **edited**: typed by you."
 )
 
 
@@ -56,7 +58,7 @@ def verdict_cards(findings: list[Finding]) -> str | None:
     by_engine = {verdict.engine: verdict for verdict in verdicts(findings)}
     wanted = [by_engine[name] for name in ENGINE_NAMES if name in by_engine and engine in (name, EVERY_ENGINE)]
     for column, verdict in zip(st.columns(len(wanted), border=True), wanted, strict=True):
-        colour, icon = SEVERITY_STYLES[verdict.severity]
+        colour, icon = ("gray", "help") if verdict.state is State.UNKNOWN else SEVERITY_STYLES[verdict.severity]
         column.markdown(f":small[{verdict.label}]  \n:{colour}[:material/{icon}: **{literal(verdict.summary)}**]")
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.caption(UNPROVABLE, width="stretch")
@@ -76,8 +78,10 @@ def own_file_notice(pair: Pair) -> None:
 
 
 def finding_list(config: Config, findings: list[Finding]) -> None:
-    """Notes fold away, but for those that explain why an engine does not run."""
-    notes = [finding for finding in findings if finding.severity is NOTE and not finding.refused_by]
+    """Notes fold away, but for those that explain a verdict."""
+    notes = [
+        finding for finding in findings if finding.severity is NOTE and not (finding.refused_by or finding.unknown_to)
+    ]
     for place, finding in enumerate(finding for finding in findings if finding not in notes):
         with st.container(border=True):
             _finding(config, finding, f"fix_{place}")

@@ -28,7 +28,7 @@ def offer_ranking(pair: Pair) -> None:
         pair.drafter.checkpoint.unrunnable or pair.target.checkpoint.unrunnable
     )
     others = other_checkpoints(pair) if can_run else {}
-    why = "Replays them all, with the config and prompts of this target's last replay if there was one."
+    why = "Replays them all, on the prompts of this target's last replay. A bare drafter takes that replay's config."
     if others and st.button(f"Rank against {plural(len(others), 'other')}", icon=":material/leaderboard:", help=why):
         _start(ranking_request(pair, session.current_config(pair), others))
 

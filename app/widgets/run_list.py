@@ -41,13 +41,13 @@ def _row(run: Run) -> dict[str, object]:
 
 
 def _figures(run: Run) -> dict[str, Any]:
-    """Only a finished benchmark stores its own. One that ended early has those of what it recorded."""
+    """A sweep's are its best setting's. A run that ended early has those of what it recorded."""
     if run.kind != BENCHMARK:
         found = calibration_of(run)
         return {"acceptance_length": found.after.value} if found else {}
-    return dict(run.facts.get("figures") or ({} if run.is_active else _from_records(run.id, run.created)))
+    return dict(run.facts.get("best_figures") or ({} if run.is_active else _from_records(run.id, run.created)))
 
 
 @lru_cache(10_000)
 def _from_records(run_id: int, _created: float) -> dict[str, Any]:
-    return load_results(run_id).figures
+    return load_results(run_id).best_figures

@@ -3,35 +3,33 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 from dflash_core.calibrate import questions
-from dflash_core.calibrate.replay import acceptance_length
+from dflash_core.calibrate.race import gap
+from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import Drafting, Scorer
-from dflash_core.calibrate.search import Search
+from dflash_core.calibrate.search import PHASES, Search
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, Traced
 from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.packed import fast_linear
 from dflash_core.errors import InputError
-from dflash_core.measure.calibration import IDS, USEFUL_LENGTH, Calibration, Certainty, Result
-from dflash_core.measure.intervals import Estimate
+from dflash_core.measure.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration
+from dflash_core.measure.intervals import MIN_TERMS, Column, Estimate, difference_of_ratios, ratio
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import MIN_CALIBRATION_PROMPTS, CalibrationRequest
-from dflash_core.pair.config import Config
+from dflash_core.measure.settings_found import SEARCHED_FIELDS, Certainty, Result, applied
+from dflash_core.pair.config import Config, Origin, Provenance
 from dflash_core.pair.pair import Pair
 from dflash_core.pair.spec import SLIDING, DrafterSpec
 
-HELD_OUT_SHARE = 0.25
+LONG_PROMPTS_TO_HOLD_OUT = 4
 SEARCH_BLOCK_SIZES = (8, 10, 16)
 BLOCK_SIZES = (4, 8, 10, 16)
 BLOCK_SIZE_PROMPTS = 8
 BLOCK_SIZE_TOLERANCE = 0.015
-FIELDS = (
-    IDS, "mask_token_id", "rope_theta", "rope_scaling", "partial_rotary_factor", "layer_types", "sliding_window",
-    "is_causal", "sample_from_anchor", "block_size",
-)  # fmt: skip
 
 
 def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter: Reporter) -> Calibration:
@@ -50,20 +48,25 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     scorer = Scorer(load_drafter)
     search = Search(scorer, start, request.stated, reporter)
 
-    def length_on(prompts: Sequence[Traced], spec: DrafterSpec) -> Estimate:
+    def counts_on(prompts: Sequence[Traced], spec: DrafterSpec) -> tuple[Column, Column]:
         speculation = Speculation(scorer.drafting.proposer.under(spec), spec.drafts)
-        return acceptance_length(speculation, scorer.drafting.shortlist, prompts, request.max_new_tokens)
+        return step_counts(speculation, scorer.drafting.shortlist, prompts, request.max_new_tokens)
 
-    outcome = partial(
-        Calibration,
-        before=length_on(held_out, start),
-        held_out_prompts=sorted(each.index for each in held_out),
-        is_estimate=request.estimate,
-    )
+    def outcome(after: tuple[Column, Column], **found: Any) -> Calibration:
+        return Calibration(
+            before=_length(before),
+            after=_length(after),
+            change=difference_of_ratios(after, before),
+            held_out_prompts=sorted(each.index for each in held_out),
+            is_estimate=request.estimate,
+            **found,
+        )
+
+    before = counts_on(held_out, start)
     rope = questions.rope_questions(pair.target, start)
     inputs = [
         questions.simple("sample_from_anchor", [False, True]),
-        questions.mask_question(pair.target, lambda: scorer.drafting.proposer.embedding),
+        questions.mask_question(pair.target, start, lambda: scorer.drafting.proposer.embedding),
         *questions.layer_questions(len(start.target_layer_ids), pair.target.num_hidden_layers),
     ]
     reach = _reach(short)
@@ -76,29 +79,38 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
         quick.append(questions.simple("block_size", SEARCH_BLOCK_SIZES))
     search.settle(quick, short, thorough=False)
     reporter.stage("Trying the winner on held-out prompts")
-    if (after := length_on(held_out, search.best)).value >= USEFUL_LENGTH:
-        search.standings.clear()
-        search.settle([*inputs, *rope, *attention], short, thorough=True)
-        if long:
-            scorer.unload()  # The target may have to load again, for these prompts' new taps.
-            long = trace.sequences(search.best.target_layer_ids, [each.index for each in long])
-            reach, mixed = _reach(long), [*long, *short]
-            attention = questions.attention_questions(start, reach)
-            search.ask(questions.attention_opening(start, reach), mixed, thorough=True)
-            search.standings.pop(("attention", None))
-            search.settle([*attention, *rope], mixed, thorough=True)
-        reporter.stage("Choosing a block size by replay")
-        sizes = sorted({*BLOCK_SIZES, start.block_size})
-        by_size = {size: length_on(short[:BLOCK_SIZE_PROMPTS], replace(search.best, block_size=size)) for size in sizes}
-        block_size = _block_size_result(by_size, start.block_size if "block_size" in request.stated else None)
-        best = replace(search.best, block_size=block_size.value)
-        after = length_on(held_out, best)
-    if after.value < USEFUL_LENGTH:
-        return outcome(after=after, values={}, results=[], by_block_size={})
-    results = [_with_window_remark(result, best, reach) for result in search.results(held_out)] + [block_size]
-    results.sort(key=lambda result: (FIELDS.index(result.field), result.slot or 0))
-    values = {name: list(v) if isinstance(v := getattr(best, name), tuple) else v for name in FIELDS}
-    return outcome(after=after, values=values, results=results, by_block_size=by_size)
+    if _length(after := counts_on(held_out, search.best)).value < USEFUL_LENGTH:
+        return outcome(after, values={}, results=[], by_block_size={})
+
+    search.standings.clear()
+    search.settle([*inputs, *rope, *attention], short, thorough=True)
+    confirming = held_out
+    if long:
+        scorer.unload()  # The target may have to load again, for these prompts' new taps.
+        long = trace.sequences(search.best.target_layer_ids, [each.index for each in long])
+        long, long_held_out = (long[::2], long[1::2]) if len(long) >= LONG_PROMPTS_TO_HOLD_OUT else (long, [])
+        reach, mixed, confirming = _reach(long), [*long, *short], [*held_out, *long_held_out]
+        attention = questions.attention_questions(start, reach)
+        search.ask(questions.attention_opening(start, reach), mixed, thorough=True)
+        search.standings.pop(("attention", None))
+        search.settle([*attention, *rope], mixed, thorough=True)
+    reporter.stage("Choosing a block size by replay")
+    sizes, few = sorted({*BLOCK_SIZES, start.block_size}), short[:BLOCK_SIZE_PROMPTS]
+    by_size = {size: _length(counts_on(few, replace(search.best, block_size=size))) for size in sizes}
+    reporter.stage("Measuring margins on held-out prompts")
+    results = [_with_window_remark(result, search.best, reach) for result in search.results(held_out, confirming)]
+    results.append(_block_size_result(by_size))
+    results.sort(key=lambda result: (SEARCHED_FIELDS.index(result.field), result.slot or 0))
+    origins = dict.fromkeys(request.stated, Provenance(Origin.FILE, "stated")) | config.origins
+    found = applied(results, Config(config.document, origins))  # What is judged is the config that the user would get.
+    values = {name: found[name] for name in SEARCHED_FIELDS}
+    score_gain = gap(*scorer.scores([found.spec, start], held_out, PHASES))
+    after = counts_on(held_out, found.spec)
+    return outcome(after, values=values, results=results, by_block_size=by_size, score_gain=score_gain)
+
+
+def _length(counts: tuple[Column, Column]) -> Estimate:
+    return ratio(*counts) or Estimate(1.0, None)
 
 
 def _split(sequences: Sequence[Traced], layers: int) -> tuple[list[Traced], list[Traced], list[Traced]]:
@@ -111,7 +123,7 @@ def _split(sequences: Sequence[Traced], layers: int) -> tuple[list[Traced], list
             f"Calibration needs {MIN_CALIBRATION_PROMPTS} prompts of at most {SHORT_PROMPT_TOKENS} tokens that "
             f"the target answers with more than 2 tokens, among the first {MAX_WHOLE_PROMPTS}. There are {len(short)}."
         )
-    held = max(2, round(len(short) * HELD_OUT_SHARE))
+    held = max(round(len(short) * HELD_OUT_SHARE), min(MIN_TERMS, len(short) // 2))
     long = sorted((each for each in answered if each not in short), key=lambda each: -each.prompt_length)
     return short[held:], long, short[:held]
 
@@ -121,16 +133,12 @@ def _reach(sequences: Sequence[Traced]) -> int:
     return sorted(len(each.tokens) for each in sequences)[-2:][0]
 
 
-def _block_size_result(by_size: dict[int, Estimate], stated: int | None) -> Result:
+def _block_size_result(by_size: dict[int, Estimate]) -> Result:
     """Larger blocks cost more to verify, so the smallest that loses almost nothing is recommended."""
     top = max(estimate.value for estimate in by_size.values())
     size = min(size for size, estimate in by_size.items() if estimate.value >= top * (1 - BLOCK_SIZE_TOLERANCE))
     advice = f"replay recommends {size}, the smallest within {BLOCK_SIZE_TOLERANCE:.1%} of the best acceptance length"
-    if stated not in (None, size):
-        return Result(
-            field="block_size", value=stated, certainty=Certainty.UNDETERMINED, remark=f"kept as stated; {advice}"
-        )
-    return Result(field="block_size", value=size, certainty=Certainty.MEASURED, remark=advice)
+    return Result(field="block_size", value=size, certainty=Certainty.RECOMMENDED, remark=advice)
 
 
 def _with_window_remark(result: Result, best: DrafterSpec, reach: int) -> Result:

@@ -13,13 +13,13 @@ from torch import Tensor, cat
 
 from dflash_core.calibrate.race import Candidate
 from dflash_core.decode.rotary import STATIC_SCALINGS
+from dflash_core.measure.settings_found import USUAL_WINDOW
 from dflash_core.pair.guesses import mask_token_guesses
 from dflash_core.pair.spec import FULL, SLIDING, DrafterSpec
 from dflash_core.pair.target import Target
 
 THETAS = (10_000, 100_000, 500_000, 1_000_000, 5_000_000, 10_000_000)
 WINDOWS = tuple(2**power for power in range(3, 15))
-USUAL_WINDOW = 2048
 MAX_SPECIAL_TOKENS = 64
 SPREAD_TOKENS = 8
 NEIGHBOUR_TOKENS = 8
@@ -58,7 +58,7 @@ def layer_questions(taps: int, layers: int) -> list[Question]:
     return [Question("target_layer_ids", partial(candidates, slot), slot) for slot in reversed(range(taps))]
 
 
-def mask_question(target: Target, get_embedding: Callable[[], Tensor]) -> Question:
+def mask_question(target: Target, start: DrafterSpec, get_embedding: Callable[[], Tensor]) -> Question:
     """The usual guesses, the special tokens, a spread over the vocabulary, and those most like the best so far.
 
     It keeps no hold on the embedding, which is unloaded while the target is traced.
@@ -66,7 +66,7 @@ def mask_question(target: Target, get_embedding: Callable[[], Tensor]) -> Questi
     rows, tokens = len(get_embedding()), target.tokens
     specials = dict.fromkeys([*tokens.spare()[: MAX_SPECIAL_TOKENS // 2], *tokens.roles, *tokens.added])
     listed = [guess.value for guess in mask_token_guesses(target)] + list(specials)[:MAX_SPECIAL_TOKENS]
-    listed += [0, *range(rows - 1, 0, -max(1, rows // SPREAD_TOKENS))]
+    listed += [0, *range(rows - 1, 0, -max(1, rows // SPREAD_TOKENS)), start.mask_token_id]
 
     def candidates(spec: DrafterSpec) -> list[Candidate]:
         embedding = get_embedding()
@@ -83,7 +83,7 @@ def rope_questions(target: Target, start: DrafterSpec) -> list[Question]:
     factors = [factor for factor in (1, 0.5, 0.25, 0.75) if start.head_dim * factor % 2 == 0]
     return [
         simple("rope_theta", [start.rope_theta, *target.rope_thetas.values(), *THETAS]),
-        simple("partial_rotary_factor", factors),
+        simple("partial_rotary_factor", list(dict.fromkeys([*factors, start.partial_rotary_factor]))),
         *([simple("rope_scaling", [start.rope_scaling, None, *scalings])] if scalings else []),
     ]
 
@@ -112,6 +112,8 @@ def attention_opening(start: DrafterSpec, reach: int) -> Question:
 
     def candidates(spec: DrafterSpec) -> list[Candidate]:
         specs = [_masked(spec, kinds, w, causal) for w, causal, kinds in product(windows, (None, False), layouts)]
+        if SLIDING in start.layer_types:  # Of layouts that these prompts cannot tell apart, the starting one stays.
+            specs[:0] = [_masked(spec, start.layer_types, start.sliding_window, causal) for causal in (None, False)]
         return _distinct((Candidate(None, each) for each in (spec, *specs)), reach)
 
     return Question("attention", candidates, floor=MASK_FLOOR)
@@ -130,7 +132,7 @@ def attention_questions(start: DrafterSpec, reach: int) -> list[Question]:
             sliding = [SLIDING] * len(spec.layer_types)
             tried = [Candidate(size, _masked(spec, sliding, size, bool(spec.is_causal))) for size in ordered]
             return [Candidate(None, spec), *tried]
-        beyond = now if now >= reach else next(w for w in (USUAL_WINDOW, *WINDOWS, 2 * reach) if w >= reach)
+        beyond = next(w for w in (now, start.sliding_window or 0, USUAL_WINDOW, *WINDOWS, 2 * reach) if w >= reach)
         return [Candidate(size, replace(spec, sliding_window=size)) for size in (beyond, *ordered)]
 
     def kinds(spec: DrafterSpec) -> list[Candidate]:

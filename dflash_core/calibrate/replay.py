@@ -11,7 +11,7 @@ from dflash_core.calibrate.trace import Traced
 from dflash_core.decode.drafter import Context
 from dflash_core.decode.generate import Speculation, Step, non_finite
 from dflash_core.errors import RunError
-from dflash_core.measure.intervals import Estimate, ratio
+from dflash_core.measure.intervals import Column
 
 BATCH_SEQUENCES = 32
 BATCH_TOKENS = 8192
@@ -88,9 +88,9 @@ def _tree_counts(speculation: Speculation, states: Tensor, truth: Tensor, rooms:
     return counts
 
 
-def acceptance_length(
+def step_counts(
     speculation: Speculation, shortlist: Shortlist, sequences: Sequence[Traced], limit: int
-) -> Estimate:
+) -> tuple[Column, Column]:
+    """For each sequence, the tokens that its verify steps gave, and those steps. Their ratio is acceptance length."""
     verified = [steps[1:] for _, steps in replay(speculation, shortlist, sequences, limit)]
-    produced = [sum(len(step.tokens) for step in steps) for steps in verified]
-    return ratio(produced, [len(steps) for steps in verified]) or Estimate(1.0, None)
+    return [sum(len(step.tokens) for step in steps) for steps in verified], [len(steps) for steps in verified]

@@ -1,18 +1,24 @@
 """Coordinate search: ask each question in turn with the rest fixed, and go round until nothing moves."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any
 
 from dflash_core.calibrate.questions import Question
 from dflash_core.calibrate.race import Standing, gap, is_clear, race
 from dflash_core.calibrate.scorer import Scorer
 from dflash_core.calibrate.trace import Traced
-from dflash_core.measure.calibration import Certainty, Result
+from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.reporter import Reporter
+from dflash_core.measure.settings_found import Certainty, Result
 from dflash_core.pair.spec import DrafterSpec
 
 MAX_QUICK_ROUNDS = 6
 MAX_THOROUGH_ROUNDS = 3
+CONFIRMED_RIVALS = 2
+"""Of those that lost in the search, the nearest so many must lose again."""
+PHASES = 4
+"""Of anchors, on each held-out prompt."""
 
 
 class Search:
@@ -59,34 +65,40 @@ class Search:
             return min(in_order if in_order and thorough else equals, key=lambda standing: standing.behind.value)
         return next(s for s in equals if thorough or s.behind.value <= question.floor)
 
-    def results(self, held_out: Sequence[Traced]) -> list[Result]:
-        return [self._result(*asked, held_out) for asked in self.standings.values()]
+    def results(self, held_out: Sequence[Traced], with_long: Sequence[Traced] = ()) -> list[Result]:
+        """`with_long` also has long prompts, which keep only the chosen taps and so cannot judge other layers."""
+        return [
+            self._result(question, standings, chosen, with_long if with_long and question.slot is None else held_out)
+            for question, standings, chosen in self.standings.values()
+        ]
 
     def _result(
         self, question: Question, standings: list[Standing], chosen: Standing, held_out: Sequence[Traced]
     ) -> Result:
+        """The search's own margins flatter the winner that it picked, so the held-out prompts must confirm it."""
         others = sorted((s for s in standings if s is not chosen), key=lambda s: (s.is_beaten, s.behind.value))
         named = {"field": question.field, "slot": question.slot, "value": chosen.candidate.value}
         if not others:
             return Result(**named, certainty=Certainty.UNDETERMINED, remark="these prompts cannot tell any two apart")
-        equals, runner_up = [s.candidate.value for s in others if not s.is_beaten], others[0]
-        ours, theirs = self.scorer.scores([chosen.candidate.spec, runner_up.candidate.spec], held_out)
-        remark = ""
-        if not equals and is_clear(gap(theirs, ours), question.floor):
-            equals, remark = [runner_up.candidate.value], "the runner-up did better on the held-out prompts"
-        margin = runner_up.behind
-        if chosen.behind.value > 0:  # It was kept, though another led by a hair.
-            margin = type(margin)(-chosen.behind.value, chosen.behind.margin)
-        is_open = len(equals) == len(others) or (question.slot is not None and len(equals) > len(others) / 2)
+
+        @cache
+        def lead_over(place: int) -> Estimate:
+            return gap(*self.scorer.scores([chosen.candidate.spec, others[place].candidate.spec], held_out, PHASES))
+
+        tied = {place for place, other in enumerate(others) if not other.is_beaten}
+        nearest, start = range(len(tied), len(others))[:CONFIRMED_RIVALS], value_of(self.start, question)
+        stated = [
+            p for p, other in enumerate(others) if question.field in self.stated and other.candidate.value == start
+        ]
+        unconfirmed = [place for place in (*nearest, *stated) if not is_clear(lead_over(place), question.floor)]
+        tied.update(unconfirmed)
+        remark = "too few held-out prompts can tell them apart" * any(lead_over(p).margin is None for p in unconfirmed)
+        equals = [others[place].candidate.value for place in sorted(tied)]
+        beaten = [other.candidate.value for place, other in enumerate(others) if place not in tied]
+        is_open = not beaten or (question.slot is not None and len(equals) > len(beaten) and start not in beaten)
         certainty = Certainty.UNDETERMINED if is_open else Certainty.TIED if equals else Certainty.MEASURED
-        return Result(
-            **named,
-            certainty=certainty,
-            equals=equals,
-            runner_up=runner_up.candidate.value,
-            margin=margin,
-            remark=remark,
-        )
+        runner_up = {"runner_up": others[0].candidate.value, "margin": lead_over(0)}
+        return Result(**named, **runner_up, certainty=certainty, equals=equals, beaten=beaten, remark=remark)
 
 
 def value_of(spec: DrafterSpec, question: Question) -> Any:

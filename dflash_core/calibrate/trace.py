@@ -22,6 +22,7 @@ from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.decode.load_target import choose_dtype, load_target, refuse_early
 from dflash_core.decode.machine import compute_device, report_kernels
+from dflash_core.measure.calibration import MOST_PROMPTS
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import JobRequest
 from dflash_core.pair.target import Target
@@ -30,7 +31,7 @@ from dflash_core.units import plural
 
 FORMAT = 1
 SHORT_PROMPT_TOKENS = 256
-MAX_WHOLE_PROMPTS = 64
+MAX_WHOLE_PROMPTS = MOST_PROMPTS
 """Every layer is kept only for short prompts among the first so many: at 27B it costs 655 kB a token."""
 SMALL_FILES = (
     "config.json",

@@ -18,7 +18,7 @@ _PARTS = {
     "vision": r"(^|\.)(visual|vision_\w+|multi_modal_projector|embed_vision|mm_projector)\.",
     "audio": r"(^|\.)(audio_\w+|embed_audio)\.",
     "MTP": r"(^|\.)mtp(_layers)?\.",
-    "embeddings": r"embed_tokens|(^|\.)(wte|wpe|tok_embeddings|word_embeddings|embed_in)\.",
+    "embeddings": r"embed_tokens|backbone\.embeddings\.|(^|\.)(wte|wpe|tok_embeddings|word_embeddings|embed_in)\.",
     "output head": r"lm_head|(^|\.)(embed_out|d2t$|t2d$)",
     "fc": r"(^|\.)fc\.\w+$",
     "convolution": r"(attention|mlp)_conv\.",

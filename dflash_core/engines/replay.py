@@ -17,6 +17,7 @@ from dflash_core.measure.records import Record
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import BenchRequest
 from dflash_core.pair.labels import labels
+from dflash_core.units import some
 
 
 def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
@@ -26,21 +27,27 @@ def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
         reporter.note("These are estimates: the answers came from the prompts file, not from the target.")
     trace = Trace(pair.target, request, reporter)
     reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
-    sequences = trace.sequences(config.spec.target_layer_ids)
+    others = [location for location in request.rivals if location != request.drafter]
+    entrants = [(pair, config), *(open_rival(location, pair, config) for location in others)]
+    sequences = trace.sequences(sorted({tap for _, own in entrants for tap in own.spec.target_layer_ids}))
     embedding, head = trace.embedding_and_head()
     fast_head = fast_linear(head)
-    others = [location for location in request.rivals if location != request.drafter]
-    drafters = [pair.drafter, *(open_rival(location, pair, config).drafter for location in others)]
-    names = labels(drafter.checkpoint.location for drafter in drafters)
-    variants = request.variants(config.spec.drafts)
-    done, total = 0, len(drafters) * len(variants) * len(sequences)
-    for drafter in drafters:
-        name = names[drafter.checkpoint.location]
-        weights = read_weights(drafter, embedding, reporter.stage)
-        proposer = build_proposer(config.spec, weights, embedding, fast_head)
+    names = labels(each.drafter.checkpoint.location for each, _ in entrants)
+    if others:
+        reporter.fact("rival_configs", {each.drafter.checkpoint.location: own.document for each, own in entrants[1:]})
+    if bare := [names[each.drafter.checkpoint.location] for each, _ in entrants[1:] if not each.drafter.config]:
+        first = names[pair.drafter.checkpoint.location]
+        reporter.note(
+            f"Having no config, these borrowed that of {first}: {some(bare, 20)}. Any other ran under its own."
+        )
+    done, total = 0, len(sequences) * sum(len(request.variants(own.spec.drafts)) for _, own in entrants)
+    for each, own in entrants:
+        name, variants = names[each.drafter.checkpoint.location], request.variants(own.spec.drafts)
+        weights = read_weights(each.drafter, embedding, reporter.stage)
+        proposer = build_proposer(own.spec, weights, embedding, fast_head)
         shortlist = Shortlist(proposer, weights.get("lm_head.weight", head), sequences)
         del weights
-        for variant in (each.model_copy(update={"checkpoint": name if others else ""}) for each in variants):
+        for variant in (v.model_copy(update={"checkpoint": name if others else ""}) for v in variants):
             speculation = Speculation(proposer, variant.drafts, variant.tree_budget)
             for sequence, steps in replay(speculation, shortlist, sequences, request.max_new_tokens):
                 done += 1

@@ -78,7 +78,7 @@ class FailureCount:
             self._count(error, is_unanswered=is_measured)
             with self.lock:
                 self.in_a_row += isinstance(error, TryAgainError)
-                self.wasted_tokens += error.tokens if isinstance(error, UselessAnswerError) and is_measured else 0
+                self.wasted_tokens += error.tokens if isinstance(error, UselessAnswerError) else 0
             if self.in_a_row >= MOST_UNANSWERED_IN_A_ROW or self.failures.prompts > self.prompts / 2:
                 raise RunError(f"Too many requests failed. {error}") from None
             return None

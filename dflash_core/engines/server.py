@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from functools import partial
 
@@ -12,18 +11,18 @@ from dflash_core.engines.client import ServerClient
 from dflash_core.engines.counting import PassCounter
 from dflash_core.engines.dialects import DIALECTS, PER_REQUEST_METRICS
 from dflash_core.engines.launcher import StartError, launched
+from dflash_core.engines.load import Load
 from dflash_core.engines.retries import FailureCount
 from dflash_core.engines.subject import open_subject
-from dflash_core.errors import RunError
 from dflash_core.measure.records import Acceptance, Failures, Record, Variant
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import BenchRequest, Method
 from dflash_core.pair.export import Format, destination_for, write_export
 from dflash_core.pair.pair import open_model
+from dflash_core.plan.commands import serving_method
 from dflash_core.settings import API_KEY
 from dflash_core.units import plural
 
-WARM_UP_TOKENS = 24
 COUNTER_INTERVAL_S = 2.0
 
 
@@ -52,13 +51,14 @@ class ServerEngine:
         request, reporter = self.request, self.reporter
         target = open_model(request.target or "")
         reporter.fact("target_sha256", checkpoint_digest(target, reporter.stage))
-        folders, block_drafts = {}, 0
+        folders, methods, block_drafts = {}, {}, 0
         if Method.DFLASH in request.methods:
             pair, config = open_subject(request)
             reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
             destination = destination_for(pair, reporter.scratch / "drafter", overwrite=False)
             write_export(pair, config, destination, Format.DFLASH, reporter.stage, link=True)
             folders["dflash"], block_drafts = str(destination.folder), config.spec.drafts
+            methods["dflash"] = serving_method(config)
         if Method.EAGLE3 in request.methods:
             folders["eagle3"] = str(open_model(request.eagle3 or "").fetch(reporter.stage))
         dialect, variants = DIALECTS[request.engine], [*request.variants(block_drafts), Variant()]
@@ -71,7 +71,9 @@ class ServerEngine:
             flags = (
                 []
                 if variant.is_baseline
-                else dialect.speculation(variant.method, folders.get(variant.method), variant.drafts)
+                else dialect.speculation(
+                    methods.get(variant.method, variant.method), folders.get(variant.method), variant.drafts
+                )
             )
             with ExitStack() as stack:
                 url = self._start(stack, command + flags, f"{request.engine.label} ({variant.label})")
@@ -88,20 +90,22 @@ class ServerEngine:
 
     def _measure(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
         if not self.passes_done:
+            self.reporter.fact("is_steady", True)
             self.reporter.fact("engine_version", f"{self.request.engine.label} {client.version()}")
         for concurrency in self.request.concurrencies:
             yield from self._pass(client, variant.model_copy(update={"concurrency": concurrency}))
             self.passes_done += 1
 
     def _pass(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
-        """Every prompt once, with `variant.concurrency` requests open for as long as there are that many left."""
+        """Every prompt once, with `variant.concurrency` requests open throughout."""
         count = len(self.request.prompts)
         self.reporter.stage(f"Warming up: {variant.label}", self.passes_done / self.passes)
         failed = FailureCount(count, self.reporter)
-        list(self._completions(client, variant, failed, is_measured=False))
+        load = Load(client, variant, failed, partial(self._report_failures, variant))
+        load.warm_up()
         counter = PassCounter(client)
         per_request, tokens, scraped = False, 0, time.monotonic()
-        for done, record in enumerate(self._completions(client, variant, failed, is_measured=True), start=1):
+        for done, record in enumerate(load.measure(), start=1):
             yield record
             per_request, tokens = per_request or record.acceptance is not None, tokens + record.new_tokens
             fraction = (self.passes_done + done / count) / self.passes
@@ -109,7 +113,7 @@ class ServerEngine:
             if not per_request and time.monotonic() - scraped > COUNTER_INTERVAL_S:
                 self._report_counted(variant, counter.so_far())
                 scraped = time.monotonic()
-        counted, caveats = counter.final(tokens + failed.wasted_tokens, per_request)
+        counted, caveats = counter.final(tokens + failed.wasted_tokens + load.filler_tokens, per_request)
         self._report_counted(variant, counted)
         if variant.is_baseline and (per_request or counted):
             caveats.append("The baseline server speculates too, so the speed-up is not against plain decoding.")
@@ -127,32 +131,6 @@ class ServerEngine:
         if failures != self.failures.get(variant, Failures()):
             self.failures[variant] = failures
             self.reporter.fact("failures", [(v.model_dump(), f.model_dump()) for v, f in self.failures.items()])
-
-    def _completions(
-        self, client: ServerClient, variant: Variant, failed: FailureCount, is_measured: bool
-    ) -> Iterator[Record]:
-        """Every prompt, or else a warm-up. After a fault that ends the run, those that still finish are kept."""
-        count = len(self.request.prompts) if is_measured else variant.concurrency
-        limit = self.request.max_new_tokens if is_measured else min(self.request.max_new_tokens, WARM_UP_TOKENS)
-        faults: list[RunError] = []
-
-        def attempt(index: int) -> Record | None:
-            try:
-                return None if faults else failed.attempt(partial(client.complete, index, variant, limit), is_measured)
-            except RunError as error:
-                faults.append(error)
-                return None
-
-        with ThreadPoolExecutor(variant.concurrency) as pool:
-            try:
-                for future in as_completed([pool.submit(attempt, index) for index in range(count)]):
-                    self._report_failures(variant, failed.failures)
-                    if record := future.result():
-                        yield record
-            finally:
-                pool.shutdown(cancel_futures=True)
-        if faults:
-            raise faults[0]
 
 
 def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:

@@ -14,9 +14,11 @@ from dflash_core.pair.examples import DEMO_PROMPTS, is_demo
 from dflash_core.pair.kind import Kind, kind_of
 from dflash_core.pair.pair import Pair, open_model
 from dflash_core.pair.target import read_target
-from dflash_core.review.review import for_engine, review_config
+from dflash_core.plan.commands import serving_method
+from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
 from dflash_core.review.targets import require_runnable_target
+from dflash_core.review.verdict import for_engine
 from dflash_core.settings import API_KEY, allowed_urls
 
 BENCHMARK = "benchmark"
@@ -62,10 +64,14 @@ def _check_models(request: BenchRequest) -> None:
         else:
             require_modelled(pair, config)
         require_no_errors(findings, pair)
+        if request.engine is Engine.SGLANG and request.draft_lengths and serving_method(config) == "dspark":
+            raise InputError("SGLang takes a DSpark drafter's draft length from its config, so it cannot be swept.")
         for location in request.rivals:
             open_rival(location, pair, config)
     if Method.MTP in request.methods and not read_target(target).mtp_layers:
         raise InputError(f"{target.name} has no MTP head of its own.")
+    if Method.MTP in request.methods and (missing := read_target(target).missing_mtp):
+        raise InputError(f"{missing} Use a copy of the target that has its mtp tensors.")
     if Method.EAGLE3 in request.methods:
         require_weights(eagle := open_model(request.eagle3 or ""))
         if kind_of(eagle) is not Kind.EAGLE3:

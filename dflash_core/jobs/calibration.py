@@ -7,11 +7,13 @@ from dflash_core.jobs.launch import start_job
 from dflash_core.limits import require_block_size
 from dflash_core.measure.calibration import Calibration
 from dflash_core.measure.request import CalibrationRequest, validated
-from dflash_core.pair.config import Config, Origin
+from dflash_core.measure.settings_found import protected_fields
+from dflash_core.pair.config import Config, config_of_document
 from dflash_core.pair.pair import Pair
-from dflash_core.review.review import errors, fixed, review_config
+from dflash_core.review.review import fixed, review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
 from dflash_core.review.targets import require_runnable_target
+from dflash_core.review.verdict import errors
 from dflash_core.store.runs import Run, load_request
 
 CALIBRATION = "calibration"
@@ -45,7 +47,7 @@ def calibration_request(pair: Pair, config: Config, **options: Any) -> Calibrati
         drafter=pair.drafter.checkpoint.location,
         target=pair.target.checkpoint.location,
         config=config.document,
-        stated=[name for name, source in config.origins.items() if source.origin is Origin.FILE],
+        stated=protected_fields(config),
         **options,
     )
 
@@ -61,7 +63,5 @@ def calibration_of(run: Run) -> Calibration | None:
     return Calibration.model_validate(found) if found else None
 
 
-def slots_of(run: Run) -> int:
-    """How many target layers its drafter reads."""
-    request = CalibrationRequest.model_validate_json(load_request(run.id))
-    return len(Config(request.config or {}, {})["target_layer_ids"])
+def starting_config(run: Run) -> Config:
+    return config_of_document(CalibrationRequest.model_validate_json(load_request(run.id)).config)

@@ -32,6 +32,7 @@ def claim(request: Request, reporter: Reporter) -> tuple[Request, list[Gpu]]:
             reporter.note(f"This job runs on the CPU. {problem}")
             plan, gpus = demand.plan([this_cpu()]), []
     demand.require_fit(plan)
+    reporter.fact("has_thinking_mode", demand.target.tokens.has_thinking_mode)
 
     if isinstance(request, BenchRequest) and demand.engine.is_server:
         setting = plan.launch if plan else demand.runs[0][1]

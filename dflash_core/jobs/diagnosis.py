@@ -4,8 +4,9 @@ from dflash_core.errors import InputError
 from dflash_core.jobs.benchmark import BENCHMARK
 from dflash_core.jobs.results import Results, load_results
 from dflash_core.measure.advice import config_or_engine
+from dflash_core.measure.intervals import difference_of_ratios
 from dflash_core.measure.request import BenchRequest, Engine, Method, validated
-from dflash_core.measure.summary import Summary
+from dflash_core.measure.summary import Summary, lengths, on_common_prompts
 from dflash_core.pair.config import Config
 from dflash_core.pair.pair import Pair
 from dflash_core.store import runs
@@ -54,4 +55,6 @@ def diagnosis(replayed: Results) -> str | None:
     if not (theirs and theirs.acceptance_length and steps):
         return None
     server = f"{served.request.engine.label} (run {served.run.id})"
-    return config_or_engine(server, theirs.acceptance_length.value, steps)
+    by_request = [record for record in served.records if record.variant == theirs.variant and record.acceptance]
+    paired = difference_of_ratios(*map(lengths, on_common_prompts(replayed.records, by_request)))
+    return config_or_engine(server, theirs.acceptance_length.value, steps, paired)

@@ -6,7 +6,7 @@ from dflash_core.engines.subject import open_rival
 from dflash_core.errors import LensError
 from dflash_core.jobs.benchmark import BENCHMARK, default_prompts
 from dflash_core.measure.request import BenchRequest, Engine
-from dflash_core.pair.config import Config
+from dflash_core.pair.config import Config, config_of_document
 from dflash_core.pair.pair import Pair
 from dflash_core.store import library, runs
 
@@ -33,7 +33,9 @@ def ranking_request(pair: Pair, config: Config, others: Iterable[str]) -> BenchR
     request = _last_fitting_replay(pair) or BenchRequest(
         engine=Engine.REPLAY, target=target, config=config.document, prompts=default_prompts(pair)
     )
-    used = Config(request.config or {}, {})
+    if pair.drafter.config:
+        request = request.model_copy(update={"config": config.document})
+    used = config_of_document(request.config)
     candidates = dict.fromkeys(filter(None, [request.drafter, *request.rivals, *others]))
     rivals = [location for location in candidates if location != own and _fits(location, pair, used)]
     return request.model_copy(update={"drafter": own, "rivals": rivals, "beside": None})
@@ -44,7 +46,7 @@ def _last_fitting_replay(pair: Pair) -> BenchRequest | None:
         is_replay = run.kind == BENCHMARK and run.facts.get("engine") == Engine.REPLAY.label
         if is_replay and run.status is runs.Status.FINISHED and run.target == pair.target.checkpoint.location:
             request = BenchRequest.model_validate_json(runs.load_request(run.id))
-            if _fits(pair.drafter.checkpoint.location, pair, Config(request.config or {}, {})):
+            if _fits(pair.drafter.checkpoint.location, pair, config_of_document(request.config)):
                 return request
     return None
 

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from dflash_core.jobs.results import Results
+from dflash_core.measure.advice import THINKING
 from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.summary import Latency, Summary, by_category, key_figures
 from dflash_core.pair.fields import FIELDS
@@ -77,6 +78,7 @@ def conditions(results: Results) -> dict[str, str]:
     request = results.request
     settings = request.model_dump(mode="json", exclude={"config", "prompts", "sampling", "server"})
     settings |= request.sampling.model_dump() | (request.server.model_dump() if request.engine.is_server else {})
+    settings["thinking"] = THINKING[request.thinking]
     settings["prompts"] = f"{plural(len(request.prompts), 'prompt')}, {request.prompts_digest[:8]}"
     settings |= {name: results.run.facts[name] for name in _FACTS if name in results.run.facts}
     if request.config:
@@ -94,11 +96,24 @@ def differing_conditions(compared: list[Results]) -> list[dict[str, str]]:
     return [row for row in rows if len({row[run] for run in columns}) > 1]
 
 
+def _best_as_json(results: Results) -> dict[str, Any] | None:
+    if (best := results.best) is None:
+        return None
+    return results.best_figures | {
+        "variant": best.summary.variant.model_dump(),
+        "label": best.summary.variant.label,
+        "by": best.by,
+        "runner_up": best.runner_up.variant.model_dump() if best.runner_up else None,
+        "lead": asdict(best.lead) if best.lead else None,
+        "is_clear": best.is_clear if best.runner_up else None,
+    }
+
+
 def as_json(results: Results, records: bool = True) -> dict[str, Any]:
     run = results.run
     summaries = [asdict(summary) | {"variant": summary.variant.model_dump()} for summary in results.summaries]
     about = {"run": run.id, "status": run.status, "error": run.error, "remarks": results.remarks, "variants": summaries}
-    about["name"] = run.name
+    about |= {"name": run.name, "thinking": results.request.thinking, "best": _best_as_json(results)}
     about["failures"] = [{"variant": v.model_dump()} | failed.model_dump() for v, failed in results.failures.items()]
     if not records:
         return results.figures | about

@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from dflash_core.jobs.store_reporter import RECORD, SAMPLE
-from dflash_core.measure.advice import explain
+from dflash_core.measure.advice import explain, other_thinking_mode
 from dflash_core.measure.records import Acceptance, Failures, Record, Variant
 from dflash_core.measure.request import BenchRequest
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise
+from dflash_core.measure.sweep import Best, best_of
 from dflash_core.measure.telemetry import Sample
 from dflash_core.pair.layout import read_stated
 from dflash_core.store import runs
@@ -51,10 +52,26 @@ class Results:
         return headline(self.summaries)
 
     @cached_property
+    def best(self) -> Best | None:
+        """The pages lead with it."""
+        return best_of(self.summaries, self.records)
+
+    @property
+    def best_figures(self) -> dict[str, Any]:
+        return key_figures(self.best.summary if self.best else None)
+
+    @cached_property
     def advice(self) -> list[str]:
         """What its figures mean."""
         window = read_stated(self.request.config)["sliding_window"] if self.request.config else None
-        return explain(self.summaries, self.records, window, self.run.facts.get("dtype", self.request.dtype))
+        advice = explain(self.summaries, self.records, window, self.run.facts.get("dtype", self.request.dtype))
+        if self.best and self.run.facts.get("has_thinking_mode"):
+            advice += other_thinking_mode(self.best.summary, self.request.thinking)
+        if max(self.request.concurrencies) > 1 and self.records and not self.run.facts.get("is_steady"):
+            advice.append(
+                "This run let its load drain at the end, so its tokens/s under load may be too high. Repeat it."
+            )
+        return advice
 
     @property
     def remarks(self) -> list[str]:

@@ -96,7 +96,8 @@ def _work(run_id: int, reporter: StoreReporter) -> None:
     if isinstance(request, BenchRequest):
         run_benchmark(request, reporter)
         results = load_results(run_id)
-        reporter.fact("figures", results.figures)  # For listing runs without reading their records.
+        reporter.fact("figures", results.figures)
+        reporter.fact("best_figures", results.best_figures)  # For listing runs without reading their records.
         if verdict := diagnosis(results):
             reporter.note(verdict)
     else:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from dflash_core.measure.intervals import Estimate, mean
+from dflash_core.measure.intervals import MIN_TERMS, Estimate, mean
 from dflash_core.measure.records import Record
-from dflash_core.measure.summary import Summary, headline, summarise
+from dflash_core.measure.summary import Summary, summarise
+from dflash_core.measure.sweep import FIGURES, Best, best_of
 from dflash_core.units import plural
 
 USELESS_LENGTH = 1.4
@@ -14,55 +15,100 @@ MIN_STEPS = 50
 SHORTEST_USUAL_WINDOW = 512
 ENGINES_DIFFER_BY = 0.03
 """The share by which a sound engine's acceptance length may differ from replay's."""
+AGREEMENT_WITHIN = 0.1
+"""A larger gap counts as agreement only if its whole interval is within this share."""
+POOR_LENGTH = 2.0
+THINKING = {None: "as the chat template has it", True: "on", False: "off"}
 
 
 def explain(summaries: Sequence[Summary], records: Sequence[Record], window: int | None, dtype: str) -> list[str]:
-    main = headline(summaries)
-    if main is None:
+    best = best_of(summaries, records)
+    if best is None:
         return []
+    main = best.summary
     own = [record for record in records if record.variant == main.variant]
     return [
-        *_best_of_a_sweep(summaries),
+        *_best_of_a_sweep(summaries, records),
         *_near_one(main),
         *_position_cliff(main, own),
         *_context_cliff(own, window),
         *_slower(main),
+        *_too_few_for_the_load(summaries),
         *_differences(summaries, dtype),
     ]
 
 
-def config_or_engine(server: str, served: float, replayed_steps: Sequence[int]) -> str:
-    """The engine is blamed only for a gap beyond the interval. `replayed_steps` are the drafts that each accepted.
+def other_thinking_mode(main: Summary, thinking: bool | None) -> Iterator[str]:
+    """For a target that has a thinking mode."""
+    if main.acceptance_length and main.acceptance_length.value < POOR_LENGTH:
+        other = "on, and off" if thinking is None else THINKING[not thinking]
+        yield (
+            f"This ran with thinking {THINKING[thinking]}. A drafter drafts poorly in the mode that it was not trained "
+            f"on, so try it with thinking {other}."
+        )
 
-    Both ran the same prompts, so the spread between prompts cancels. The interval is that of two runs' steps.
+
+def config_or_engine(server: str, served: float, replayed_steps: Sequence[int], paired: Estimate | None = None) -> str:
+    """`replayed_steps` are the drafts that each accepted, and `paired` is replay's length less the server's.
+
+    A server that gives only totals cannot be paired by prompt. Its interval is that of two runs' steps.
     """
     replayed = mean([1 + accepted for accepted in replayed_steps])
     both = f"Acceptance length is {served:.2f} on {server} and {replayed.value:.2f} in replay"
     if replayed.margin is None or len(replayed_steps) < MIN_STEPS:
         return f"{both}, over too few steps to blame the config or the engine. Use more prompts."
-    gap, margin = replayed.value - served, max(math.sqrt(2) * replayed.margin, ENGINES_DIFFER_BY * replayed.value)
-    both += f", a gap of {Estimate(abs(gap), margin).text()}."
-    if gap > margin:
+    is_paired = paired is not None and paired.margin is not None
+    gap = paired if paired and is_paired else Estimate(replayed.value - served, math.sqrt(2) * replayed.margin)
+    both += f", a gap of {Estimate(abs(gap.value), gap.margin).text()}."
+    is_slight = abs(gap.value) <= ENGINES_DIFFER_BY * replayed.value
+    if gap.low > 0 and not is_slight:
         return (
             f"{both} That is beyond the interval, so it is the engine: it does not run this drafter as this config "
             "says. Check the config that it was given, its dtype, and the review's findings for that engine."
         )
-    if -gap > margin:
+    if gap.high < 0 and not is_slight:
         return f"{both} The server does better beyond the interval, so it runs another config or drafter than this."
+    if not is_slight and max(gap.high, -gap.low) > AGREEMENT_WITHIN * replayed.value:
+        pairing = "" if is_paired else ", or a server that reports acceptance with each request"
+        return f"{both} That is inconclusive: it may be chance, or a real loss. More prompts would settle it{pairing}."
     if replayed.value < USELESS_LENGTH:
         return f"{both} They agree, so the engine is not at fault: it is the config or the drafter. Calibrate it."
-    return f"{both} They agree within the interval, so the engine gets what this config can give."
+    return f"{both} They agree, so the engine gets what this config can give."
 
 
-def _best_of_a_sweep(summaries: Sequence[Summary]) -> Iterator[str]:
-    for concurrency in dict.fromkeys(summary.variant.concurrency for summary in summaries):
-        rivals = [(s.speedup, s) for s in summaries if s.speedup and s.variant.concurrency == concurrency]
-        if len(rivals) > 1:
-            (speedup, best), (second, runner_up), *_ = sorted(rivals, key=lambda rival: -rival[0].value)
-            close = speedup.margin is None or speedup.value - second.value < speedup.margin
-            even = f" It breaks even at an acceptance length of {best.break_even:.2f}." if best.break_even else ""
-            doubt = f" {runner_up.variant.label} is within its interval." if close else ""
-            yield f"Fastest: {best.variant.label}, at {speedup.value:.2f}× plain decoding.{even}{doubt}"
+def _best_of_a_sweep(summaries: Sequence[Summary], records: Sequence[Record]) -> Iterator[str]:
+    """For each number of requests at once, and over all of them."""
+    loads = dict.fromkeys(summary.variant.concurrency for summary in summaries if not summary.variant.is_baseline)
+    if len(loads) > 1 and (overall := best_of(summaries, records)) and overall.by:
+        yield f"Best by {FIGURES[overall.by]}: {overall.summary.variant.label}."
+    for concurrency in loads:
+        best = best_of([summary for summary in summaries if summary.variant.concurrency == concurrency], records)
+        if best and best.runner_up:
+            yield f"{_winner(best)} {_lead(best, best.runner_up)}"
+
+
+def _winner(best: Best) -> str:
+    summary, value = best.summary, getattr(best.summary, best.by or "").value
+    if best.by == "acceptance_length":
+        return (
+            f"Best: {summary.variant.label}, at an acceptance length of {value:.2f}. Replay ignores the cost of "
+            "verifying, which grows with the drafts and the tree: confirm such a choice on your engine."
+        )
+    speed = f"{value:.2f}× plain decoding" if best.by == "speedup" else f"{value:,.1f} tokens/s"
+    even = f" It breaks even at an acceptance length of {summary.break_even:.2f}." if summary.break_even else ""
+    return f"Fastest: {summary.variant.label}, at {speed}.{even}"
+
+
+def _lead(best: Best, runner_up: Summary) -> str:
+    lead = Estimate(best.lead.value - 1, best.lead.margin).text(".1%") if best.lead else "an unknown share"
+    ahead = f"On the same prompts it leads {runner_up.variant.label} by {lead}"
+    return f"{ahead}, which is clear." if best.is_clear else f"{ahead}, which is inconclusive: use more prompts."
+
+
+def _too_few_for_the_load(summaries: Sequence[Summary]) -> Iterator[str]:
+    loads = [s.variant.concurrency for s in summaries if s.requests < MIN_TERMS * s.variant.concurrency]
+    if (most := max(loads, default=1)) > 1:
+        yield f"At {most} requests at once, the timings get an interval from {MIN_TERMS * most} prompts on."
 
 
 def _near_one(main: Summary) -> Iterator[str]:

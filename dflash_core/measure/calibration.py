@@ -1,47 +1,31 @@
 """What a calibration found. It is plain data, so that the dashboard can read it without torch."""
 
+import math
 from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel
 
-from dflash_core.measure.intervals import Estimate
-from dflash_core.pair.config import Config, Origin, Provenance
-from dflash_core.units import shown, some
+from dflash_core.measure.intervals import MIN_TERMS, Estimate
+from dflash_core.measure.settings_found import Result, applied
+from dflash_core.pair.config import Config
+from dflash_core.units import plural
 
 USEFUL_LENGTH = 1.5
 """Below this acceptance length, wrong settings can score better than the true ones, so no winner is believed."""
-IDS = "target_layer_ids"
+TOLERATED_LOSS = 0.1
+"""The share of the starting acceptance length that the interval of the change may reach below it."""
+HELD_OUT_SHARE = 1 / 3
+MOST_PROMPTS = 64
 
 
-class Certainty(StrEnum):
-    MEASURED = "measured"
-    TIED = "tied"
-    UNDETERMINED = "not determined"
+class Outcome(StrEnum):
+    """Only the first gives a config."""
 
-
-class Result(BaseModel, frozen=True):
-    field: str
-    slot: int | None = None
-    """For one of the layer ids."""
-    value: Any
-    certainty: Certainty
-    equals: list[Any] = []
-    runner_up: Any = None
-    margin: Estimate | None = None
-    """Over the runner-up, in nats a draft token, with its 95% interval over prompts."""
-    remark: str = ""
-
-    @property
-    def name(self) -> str:
-        return self.field if self.slot is None else f"{self.field}[{self.slot}]"
-
-    @property
-    def evidence(self) -> str:
-        parts = [f"ties with {some([shown(value) for value in self.equals], 24)}"] if self.equals else []
-        if self.margin and self.certainty is not Certainty.UNDETERMINED:
-            parts.append(f"{self.margin.text('.4f')} nats over {shown(self.runner_up)}")
-        return "; ".join(filter(None, [*parts, self.remark]))
+    TRUSTED = "trusted"
+    INCONCLUSIVE = "inconclusive"
+    WORSE = "worse"
+    USELESS = "useless"
 
 
 class Calibration(BaseModel, frozen=True):
@@ -51,42 +35,84 @@ class Calibration(BaseModel, frozen=True):
     before: Estimate
     after: Estimate
     """Acceptance length on the held-out prompts."""
+    change: Estimate | None = None
+    """`after` less `before`, paired by prompt."""
+    score_gain: Estimate | None = None
+    """The same for the log-likelihood, which is far less noisy."""
     by_block_size: dict[int, Estimate]
     held_out_prompts: list[int]
     is_estimate: bool
 
     @property
+    def gain(self) -> Estimate:
+        """Without the paired change, the two margins add up at worst."""
+        margins = (self.before.margin, self.after.margin)
+        margin = None if None in margins else sum(filter(None, margins))
+        return self.change or Estimate(self.after.value - self.before.value, margin)
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.after.high < USEFUL_LENGTH:
+            return Outcome.USELESS
+        if self.gain.high < 0:
+            return Outcome.WORSE
+        scores_better = self.gain.value >= 0 and self.score_gain is not None and self.score_gain.low > 0
+        is_no_loss = scores_better or self.gain.low >= -TOLERATED_LOSS * self.before.value
+        return Outcome.TRUSTED if self._least_length >= USEFUL_LENGTH and is_no_loss else Outcome.INCONCLUSIVE
+
+    @property
+    def _least_length(self) -> float:
+        """The interval's end for steps a token, turned over. The length's own margin is mostly its upper tail."""
+        return self.after.value**2 / self.after.high
+
+    @property
     def is_trusted(self) -> bool:
-        return self.after.value >= USEFUL_LENGTH
+        return self.outcome is Outcome.TRUSTED
 
     @property
     def verdict(self) -> str:
-        held_out = f"{len(self.held_out_prompts)} held-out prompts"
-        estimate = " These are estimates: the answers came from the file, not from the target." * self.is_estimate
-        if self.is_trusted:
-            return f"On {held_out}, acceptance length goes from {self.before.text()} to {self.after.text()}.{estimate}"
-        is_unsure = self.after.value + (self.after.margin or 0) >= USEFUL_LENGTH
-        more = " So few prompts leave this unsure: more of them, or longer answers, may change it." * is_unsure
+        figures = (
+            f"On {plural(len(self.held_out_prompts), 'held-out prompt')}, acceptance length goes from "
+            f"{self.before.within(1).text()} to {self.after.within(1).text()}, a change of {self.gain.text('+.2f')}."
+        ).replace("± +", "± ")
+        untrained = "does not seem to be trained for this target or these prompts"
+        other_prompts = "Try prompts like those that it was trained on, or the other thinking mode."
+        if self.outcome is Outcome.INCONCLUSIVE:
+            poor = f" So far the drafter {untrained}. {other_prompts}" * (self.after.value < USEFUL_LENGTH)
+            words = f"Inconclusive, so there is no config. {figures}{poor} {self._what_would_settle_it()}"
+        else:
+            unclear = " That change alone could be chance." * bool(self.gain.value and self.gain.low <= 0)
+            words = {
+                Outcome.TRUSTED: figures + unclear,
+                Outcome.WORSE: f"The search's winner does worse than the starting config, so keep that one. {figures}",
+                Outcome.USELESS: f"This drafter {untrained}, so the search's winner means nothing and there is no "
+                f"config. {figures} {other_prompts}",
+            }[self.outcome]
+        return words + " These are estimates: the answers came from the file, not from the target." * self.is_estimate
+
+    def _what_would_settle_it(self) -> str:
+        """An interval narrows with the square root of the prompts."""
+        held = len(self.held_out_prompts)
+        if self.after.margin is None or self.gain.margin is None:
+            return (
+                f"An interval needs {2 * MIN_TERMS} prompts, of which {MIN_TERMS} are held out. 24 or more settle most."
+            )
+        rooms = (
+            self.after.value**2 / USEFUL_LENGTH - self.after.value,
+            self.gain.value + TOLERATED_LOSS * self.before.value,
+        )
+        shrink = max(
+            margin / max(abs(room), 1e-9)
+            for margin, room in zip((self.after.margin, self.gain.margin), rooms, strict=True)
+        )
+        needed = math.ceil(max(held + 1, held * shrink**2) / HELD_OUT_SHARE)
+        more = (
+            f"About {needed} such prompts" if needed <= MOST_PROMPTS else f"{MOST_PROMPTS} prompts with longer answers"
+        )
         return (
-            "This drafter does not seem to be trained for this target or these prompts: even the best candidate has "
-            f"an acceptance length of {self.after.text()} on {held_out}. The search's winner means nothing, so there "
-            f"is no config. Try prompts like those that it was trained on, or the other thinking mode.{more}{estimate}"
+            f"A winner is believed once it is shown to reach {USEFUL_LENGTH} and to lose under {TOLERATED_LOSS:.0%}. "
+            f"{more} may settle that."
         )
 
     def applied_to(self, config: Config) -> Config:
-        """Only what was measured, or tied with a few equals, is marked as measured."""
-        origins = {}
-        for field in self.values:
-            results = [result for result in self.results if result.field == field]
-            label = "estimate; " * self.is_estimate
-            evidence = label + "; ".join((f"{r.value}: " if r.slot is not None else "") + r.evidence for r in results)
-            if results and all(result.certainty is not Certainty.UNDETERMINED for result in results):
-                origins[field] = Provenance(Origin.MEASURED, evidence)
-            elif self.values[field] != config[field]:
-                origins[field] = Provenance(
-                    Origin.GUESS, f"the best that calibration tried, but not determined: {evidence}"
-                )
-        changed = {field: value for field, value in self.values.items() if value != config[field]}
-        if "layer_types" in origins:
-            origins["use_sliding_window"] = Provenance(origins["layer_types"].origin, "follows layer_types")
-        return config.with_values(changed, origins)
+        return applied(self.results, config, "estimate; " * self.is_estimate)

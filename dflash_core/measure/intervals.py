@@ -1,22 +1,41 @@
 """95% confidence intervals over prompts, for figures that are ratios of sums."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
 _Z = NormalDist().inv_cdf(0.975)
 _SMALL_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+MIN_TERMS = 5
+"""With fewer, a ratio's interval covers the truth too seldom to be called 95%."""
+
+Column = Sequence[float]
+"""One term for each prompt, or for each group of requests that were open together."""
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
     margin: float | None
-    """Half the interval's width. None for a single prompt."""
+    """Half the interval's width. None where no interval would hold."""
 
     def text(self, spec: str = ".2f", unit: str = "") -> str:
         return f"{self.value:{spec}}{unit}" + ("" if self.margin is None else f" ± {self.margin:{spec}}")
+
+    @property
+    def low(self) -> float:
+        return -math.inf if self.margin is None else self.value - self.margin
+
+    @property
+    def high(self) -> float:
+        return math.inf if self.margin is None else self.value + self.margin
+
+    def within(self, least: float, most: float = math.inf) -> "Estimate":
+        """Without its interval if that leaves the figure's possible range, where the approximation has failed."""
+        return self if least <= self.low and self.high <= most else Estimate(self.value, None)
 
 
 def student_t(degrees: int) -> float:
@@ -26,21 +45,38 @@ def student_t(degrees: int) -> float:
 
 
 def mean(values: Sequence[float]) -> Estimate:
-    return Estimate(fmean(values), _margin(values))
+    return Estimate(fmean(values), student_t(len(values) - 1) * _standard_error(values) if len(values) > 1 else None)
 
 
-def ratio(tops: Sequence[float], bottoms: Sequence[float]) -> Estimate | None:
-    """sum(tops) / sum(bottoms), one term a prompt, with its interval by the delta method."""
-    if not sum(bottoms):
+def of_sums(figure: Callable[..., float], *columns: Column) -> Estimate | None:
+    """A figure of the columns' sums, with its interval by the jackknife. None where it would divide by zero.
+
+    Term i of every column must belong to the same prompt. What the prompts share then cancels: the figure is paired.
+    """
+    sums, count = [math.fsum(column) for column in columns], len(columns[0])
+    try:
+        value = figure(*sums)
+    except ZeroDivisionError:
         return None
-    value, scale = sum(tops) / sum(bottoms), fmean(bottoms)
-    return Estimate(value, _margin([(top - value * bottom) / scale for top, bottom in zip(tops, bottoms, strict=True)]))
+    with suppress(ZeroDivisionError):
+        if count >= MIN_TERMS:
+            without = [figure(*map(operator.sub, sums, terms)) for terms in zip(*columns, strict=True)]
+            # One degree of freedom fewer than a mean's makes up for a ratio's skew: 93% at five terms, not 91%.
+            return Estimate(value, student_t(count - 2) * (count - 1) * _standard_error(without))
+    return Estimate(value, None)
 
 
-def relative_margin(tops: Sequence[Sequence[float]], bottoms: Sequence[Sequence[float]]) -> float | None:
-    """The margin, as a share of its value, of a product of sums over a product of sums. Terms pair by prompt."""
-    columns = [(1 / fmean(c), c) for c in tops] + [(-1 / fmean(c), c) for c in bottoms]
-    return _margin([sum(weight * column[i] for weight, column in columns) for i in range(len(tops[0]))])
+def ratio(tops: Column, bottoms: Column) -> Estimate | None:
+    return of_sums(operator.truediv, tops, bottoms)
+
+
+def ratio_of_ratios(first: tuple[Column, Column], second: tuple[Column, Column]) -> Estimate | None:
+    """Each is tops and bottoms, on the same prompts."""
+    return of_sums(lambda a, b, c, d: (a / b) / (c / d), *first, *second)
+
+
+def difference_of_ratios(first: tuple[Column, Column], second: tuple[Column, Column]) -> Estimate | None:
+    return of_sums(lambda a, b, c, d: a / b - c / d, *first, *second)
 
 
 def percentile(values: Sequence[float], share: float) -> float:
@@ -49,10 +85,6 @@ def percentile(values: Sequence[float], share: float) -> float:
     return low + (high - low) * (place % 1)
 
 
-def _margin(values: Sequence[float]) -> float | None:
-    count = len(values)
-    if count < 2:
-        return None
-    centre = fmean(values)
-    deviation = math.sqrt(sum((value - centre) ** 2 for value in values) / (count - 1))
-    return student_t(count - 1) * deviation / math.sqrt(count)
+def _standard_error(values: Sequence[float]) -> float:
+    centre, count = fmean(values), len(values)
+    return math.sqrt(sum((value - centre) ** 2 for value in values) / (count - 1) / count)

@@ -113,7 +113,7 @@ class JobRequest(BaseModel, frozen=True):
 
 class CalibrationRequest(JobRequest, frozen=True):
     stated: list[str] = []
-    """Fields that the drafter's own config gives. Only a clear win replaces those."""
+    """Fields that were stated, typed or measured. Only a clear win replaces those."""
 
     @model_validator(mode="after")
     def _has_prompts_to_hold_out(self) -> Self:
@@ -136,7 +136,7 @@ class BenchRequest(JobRequest, frozen=True):
     eagle3: str | None = None
     """The drafter for that method."""
     rivals: list[str] = []
-    """More checkpoints for a replay to rank, under the same config."""
+    """More drafters for a replay to rank, each under its own config. A bare one borrows `config`."""
     beside: int | None = None
     """The server run whose acceptance a replay checks."""
     url: str | None = None

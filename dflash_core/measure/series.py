@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dflash_core.measure.records import Record, Variant
-from dflash_core.measure.summary import BusyClock, by_variant
+from dflash_core.measure.summary import by_variant
 
 MAX_POINTS = 200
 Item = TypeVar("Item")
@@ -17,6 +17,19 @@ class Point:
     tokens_per_s: float | None
     speedup: float | None
     acceptance_length: float | None
+
+
+class _Speed:
+    def __init__(self) -> None:
+        self.tokens, self.seconds = 0, 0.0
+
+    def add(self, record: Record) -> None:
+        self.tokens += record.new_tokens
+        self.seconds += (record.total_s or 0.0) / record.variant.concurrency
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        return self.tokens / self.seconds if self.seconds else None
 
 
 def thinned(items: Sequence[Item]) -> list[Item]:
@@ -34,7 +47,7 @@ def running_figures(records: Sequence[Record]) -> dict[Variant, list[Point]]:
 
 def _points(own: list[Record], plain: list[Record]) -> list[Point]:
     baselines = {record.prompt: record for record in plain}
-    clock, paired, baseline = BusyClock(), BusyClock(), BusyClock()
+    clock, paired, baseline = _Speed(), _Speed(), _Speed()
     steps = accepted = 0
     points = []
     for count, record in enumerate(own, start=1):

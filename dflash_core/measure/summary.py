@@ -1,16 +1,18 @@
 """The figures of a run, derived from its records.
 
 Acceptance length is 1 + accepted drafts / verify steps, and acceptance rate is accepted / drafted, both pooled over
-requests. Tokens/s is new tokens over the time in which a request was open, prefill included.
+requests. Tokens/s is the requests at once times new tokens over the requests' own times, prefill included: by Little's
+law, what a server gives while that many are always open.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from dflash_core.measure.intervals import Estimate, percentile, ratio, relative_margin
+from dflash_core.measure.intervals import Column, Estimate, percentile, ratio, ratio_of_ratios
 from dflash_core.measure.records import Acceptance, Record, Variant
 
 
@@ -81,7 +83,7 @@ def by_category(records: Sequence[Record]) -> dict[str, list[Summary]]:
 
 
 def headline(summaries: Sequence[Summary]) -> Summary | None:
-    """The variant that speaks for a run: the first tree if any was asked for, else the first that speculates."""
+    """The variant whose figures lead `bench --json`: the first tree, or else the first that speculates."""
     speculating = [summary for summary in summaries if not summary.variant.is_baseline]
     return next((s for s in speculating if s.variant.tree_budget), speculating[0] if speculating else None)
 
@@ -93,43 +95,26 @@ def key_figures(summary: Summary | None) -> dict[str, Any]:
     return figures | {name: getattr(summary, name, None) for name in ("baseline_tokens_per_s", "identical_outputs")}
 
 
-class BusyClock:
-    """Tokens over the time in which at least one request was open. Add requests in the order that they started."""
-
-    def __init__(self) -> None:
-        self.tokens, self.busy_s, self.reached_s = 0, 0.0, float("-inf")
-
-    def add(self, record: Record) -> None:
-        if record.started_s is not None and record.total_s:
-            end_s = record.started_s + record.total_s
-            self.tokens += record.new_tokens
-            self.busy_s += max(0.0, end_s - max(record.started_s, self.reached_s))
-            self.reached_s = max(self.reached_s, end_s)
-
-    @property
-    def tokens_per_s(self) -> float | None:
-        return self.tokens / self.busy_s if self.tokens else None
-
-
 def _summary(
     variant: Variant, own: list[Record], plain: list[Record], compare_outputs: bool, counted: Acceptance | None
 ) -> Summary:
-    baselines = {} if variant.is_baseline else {record.prompt: record for record in plain}
-    pairs = [(record, baselines[record.prompt]) for record in own if record.prompt in baselines]
+    fast, slow = on_common_prompts(own, [] if variant.is_baseline else plain)
     counts = [record.acceptance for record in own if record.acceptance] or ([counted] if counted else [])
     steps, accepted = [c.steps for c in counts], [c.accepted for c in counts]
     survived = [sum(column) for column in zip_longest(*(c.survived for c in counts), fillvalue=0)]
-    baseline_speed = _throughput([baseline for _, baseline in pairs])
-    compared = pairs if compare_outputs else []
+    baseline_speed = ratio(*timings(slow))
+    compared = list(zip(fast, slow, strict=True)) if compare_outputs else []
     return Summary(
         variant=variant,
         requests=len(own),
         new_tokens=sum(record.new_tokens for record in own),
-        tokens_per_s=_throughput(own),
+        tokens_per_s=_bounded(ratio(*timings(own)), 0),
         baseline_tokens_per_s=baseline_speed.value if baseline_speed else None,
-        speedup=_speedup(pairs),
-        acceptance_length=ratio([c.steps + c.accepted for c in counts], steps),
-        acceptance_rate=ratio(accepted, [c.drafted for c in counts]),
+        speedup=_bounded(ratio_of_ratios(timings(fast), timings(slow)), 0),
+        acceptance_length=_bounded(
+            ratio([c.steps + c.accepted for c in counts], steps), 1, 1 + (len(survived) or math.inf)
+        ),
+        acceptance_rate=_bounded(ratio(accepted, [c.drafted for c in counts]), 0, 1),
         by_position=[count / sum(steps) for count in survived] if sum(steps) else [],
         ttft=_latency([record.ttft_s for record in own]),
         per_token=_latency([record.per_token_s for record in own]),
@@ -138,29 +123,32 @@ def _summary(
     )
 
 
-def _columns(records: Sequence[Record]) -> tuple[list[int], list[float]]:
-    return [record.new_tokens for record in records], [record.total_s or 0.0 for record in records]
+def timings(records: Sequence[Record]) -> tuple[Column, Column]:
+    """Tokens and seconds. Requests that were open together shared the server's luck, so they make one term."""
+    ordered = sorted(records, key=lambda record: record.prompt)
+    size = ordered[0].variant.concurrency if ordered else 1
+    count = max(1, len(ordered) // size)
+    groups = [ordered[i * len(ordered) // count : (i + 1) * len(ordered) // count] for i in range(count)]
+    return (
+        [sum(record.new_tokens for record in group) for group in groups],
+        [sum(record.total_s or 0.0 for record in group) / size for group in groups],
+    )
 
 
-def _throughput(records: Sequence[Record]) -> Estimate | None:
-    clock = BusyClock()
-    for record in sorted(records, key=lambda record: record.started_s or 0):
-        clock.add(record)
-    tokens, seconds = _columns(records)
-    return _scaled(clock.tokens_per_s, relative_margin([tokens], [seconds])) if clock.tokens_per_s else None
+def lengths(records: Sequence[Record]) -> tuple[Column, Column]:
+    """Tokens that verify steps gave, and those steps."""
+    counts = [r.acceptance for r in sorted(records, key=lambda record: record.prompt) if r.acceptance]
+    return [count.steps + count.accepted for count in counts], [count.steps for count in counts]
 
 
-def _speedup(pairs: list[tuple[Record, Record]]) -> Estimate | None:
-    """Over the prompts that both have finished."""
-    fast, plain = [a for a, _ in pairs], [b for _, b in pairs]
-    if not (top := _throughput(fast)) or not (bottom := _throughput(plain)):
-        return None
-    (fast_tokens, fast_s), (plain_tokens, plain_s) = _columns(fast), _columns(plain)
-    return _scaled(top.value / bottom.value, relative_margin([fast_tokens, plain_s], [fast_s, plain_tokens]))
+def on_common_prompts(first: Sequence[Record], second: Sequence[Record]) -> tuple[list[Record], list[Record]]:
+    ours, theirs = ({record.prompt: record for record in records} for records in (first, second))
+    common = sorted(ours.keys() & theirs.keys())
+    return [ours[prompt] for prompt in common], [theirs[prompt] for prompt in common]
 
 
-def _scaled(value: float, share: float | None) -> Estimate:
-    return Estimate(value, None if share is None else value * share)
+def _bounded(estimate: Estimate | None, least: float, most: float = math.inf) -> Estimate | None:
+    return estimate and estimate.within(least, most)
 
 
 def _latency(times: list[float | None]) -> Latency | None:

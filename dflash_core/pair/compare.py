@@ -6,6 +6,7 @@ from typing import Any
 from dflash_core.checkpoint.digest import known_checkpoint_digest
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.errors import InputError
+from dflash_core.pair.config import Origin
 from dflash_core.pair.drafter import read_drafter
 from dflash_core.pair.kind import kind_of
 from dflash_core.pair.profile import Profile, drafter_profile, target_profile
@@ -63,13 +64,21 @@ class Comparison:
     rule: str | None
     """Between a drafter and a target: `must match` or `may differ`."""
     why: str | None
+    a_unsure: Origin | None = None
+    b_unsure: Origin | None = None
+    """Set where the figure is a guess or a tie."""
+
+    @property
+    def texts(self) -> list[str]:
+        sides = ((self.a, self.a_unsure), (self.b, self.b_unsure))
+        return [figure_text(value) + (f" ({origin})" if origin else "") for value, origin in sides]
 
 
 def profile_of(checkpoint: Checkpoint) -> Profile:
     if not kind_of(checkpoint).is_drafter:
         return target_profile(read_target(checkpoint))
     drafter = read_drafter(checkpoint)
-    return drafter_profile(drafter, drafter.stated)
+    return drafter_profile(drafter)
 
 
 def compare(a: Profile, b: Profile) -> list[Comparison]:
@@ -82,7 +91,11 @@ def compare(a: Profile, b: Profile) -> list[Comparison]:
             continue
         differs = None if UNKNOWN in (first, second) else first != second
         rule = "must match" if name in MUST_MATCH else "may differ"
-        rows.append(Comparison(name, first, second, differs, rule if is_pair else None, why if is_pair else None))
+        unsure = a.unsure.get(name), b.unsure.get(name)
+        differs = None if any(unsure) and not is_pair else differs  # Two drafters may differ where a guess agrees.
+        rows.append(
+            Comparison(name, first, second, differs, rule if is_pair else None, why if is_pair else None, *unsure)
+        )
     return rows
 
 

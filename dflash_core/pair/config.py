@@ -1,14 +1,15 @@
 """A drafter's config.json together with where each of its values came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
 from dflash_core.checkpoint.jsonfile import JsonFile, to_text
 from dflash_core.errors import InputError
-from dflash_core.pair.fields import FIELDS
+from dflash_core.pair.fields import FIELDS, ORIGINS_KEY
 from dflash_core.pair.layout import Stated, read_stated, with_values
 from dflash_core.pair.spec import DrafterSpec
 from dflash_core.pair.speculators import as_authors_layout
@@ -19,28 +20,49 @@ class Origin(StrEnum):
     """In the order of how much they want a second look."""
 
     GUESS = "guess"
+    TIED = "tied"
     EDITED = "edited"
     MEASURED = "measured"
     FILE = "file"
     TARGET = "target"
     WEIGHTS = "weights"
 
+    @property
+    def is_unsure(self) -> bool:
+        return self in (Origin.GUESS, Origin.TIED)
+
 
 @dataclass(frozen=True)
 class Provenance:
     origin: Origin
     evidence: str
+    alternatives: list[Any] = field(default_factory=list)
+    """For a tie, the values that did as well."""
 
 
 @dataclass(frozen=True)
 class Config:
     document: dict[str, Any]
-    """config.json, in the authors' layout."""
+    """config.json, in the authors' layout. It always holds `origins` too, so none is lost wherever it is written."""
     origins: dict[str, Provenance]
+
+    def __post_init__(self) -> None:
+        recorded = {
+            name: {"value": self[name], "origin": source.origin.value, "evidence": source.evidence}
+            | ({"alternatives": source.alternatives} if source.alternatives else {})
+            for name in FIELDS
+            if (source := self.origins.get(name)) and source.origin is not Origin.FILE
+        }
+        object.__setattr__(self, "document", self.settings | ({ORIGINS_KEY: recorded} if recorded else {}))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The document without its origins."""
+        return {key: value for key, value in self.document.items() if key != ORIGINS_KEY}
 
     @cached_property
     def stated(self) -> Stated:
-        return read_stated(self.document)
+        return read_stated(self.settings)
 
     def __getitem__(self, name: str) -> Any:
         return self.stated[name]
@@ -55,15 +77,18 @@ class Config:
 
     @property
     def spec(self) -> DrafterSpec:
-        values = {field.name: self[field.name] for field in fields(DrafterSpec)}
+        values = {each.name: self[each.name] for each in fields(DrafterSpec)}
         frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
         return DrafterSpec(**frozen)
 
     def with_values(self, values: Mapping[str, Any], origins: Mapping[str, Provenance] | None = None) -> "Config":
         """Set fields by name, or any other key by its dotted path. They count as edited unless `origins` differs."""
         typed = dict(_typed(name, value) for name, value in values.items())
-        edited = self._revised(with_values(self.document, typed))
-        return Config(edited.document, edited.origins | dict(origins or {}))
+        edited = self._revised(with_values(self.settings, typed))
+        given = dict(origins or {})
+        if "layer_types" in given and "use_sliding_window" not in given:
+            given["use_sliding_window"] = Provenance(given["layer_types"].origin, "follows layer_types")
+        return Config(edited.document, edited.origins | given)
 
     def with_document(self, document: dict[str, Any]) -> "Config":
         """Take a whole edited file. Where only one spelling of a field was changed, the others follow it."""
@@ -79,14 +104,34 @@ class Config:
     def _revised(self, document: dict[str, Any]) -> "Config":
         after = read_stated(document)
         changed = [name for name in FIELDS if after[name] != self[name]]
-        return Config(document, self.origins | {n: Provenance(Origin.EDITED, f"was {shown(self[n])}") for n in changed})
+        edits = {name: Provenance(Origin.EDITED, f"was {shown(self[name])}") for name in changed}
+        recorded = {name: source for name, source in recorded_origins(after).items() if name in changed}
+        return Config(document, self.origins | edits | recorded)
+
+
+def recorded_origins(stated: Stated) -> dict[str, Provenance]:
+    """Those that a file records for the values that it still has. An edit by hand leaves a value without one."""
+    recorded, found = stated.document.get(ORIGINS_KEY), {}
+    for name, entry in recorded.items() if isinstance(recorded, dict) else ():
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            if name in FIELDS and entry["value"] == stated[name]:
+                alternatives = [value and FIELDS[name].read(value) for value in entry.get("alternatives", [])]
+                found[name] = Provenance(Origin(entry["origin"]), str(entry["evidence"]), alternatives)
+    return found
 
 
 def config_of_file(file: JsonFile) -> Config:
     """A file as it stands, faults and all."""
     stated = read_stated(as_authors_layout(file.content))
     origin = Provenance(Origin.FILE, f"stated in {file.name}")
-    return Config(stated.document, {name: origin for name in FIELDS if name in stated.values})
+    return Config(
+        stated.document, {name: origin for name in FIELDS if name in stated.values} | recorded_origins(stated)
+    )
+
+
+def config_of_document(document: dict[str, Any] | None) -> Config:
+    """As a job's request holds it."""
+    return config_of_file(JsonFile("config.json", document or {}))
 
 
 def _typed(key: str, value: Any) -> tuple[str, Any]:

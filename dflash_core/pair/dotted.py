@@ -12,6 +12,13 @@ def find(document: dict[str, Any], path: str) -> Any:
     return node
 
 
+def has(document: dict[str, Any], path: str) -> bool:
+    """Also for a key whose value is null."""
+    parent, _, last = path.rpartition(".")
+    node = find(document, parent) if parent else document
+    return isinstance(node, dict) and last in node
+
+
 def put(document: dict[str, Any], path: str, value: Any) -> None:
     *parents, last = path.split(".")
     for key in parents:

@@ -38,9 +38,8 @@ def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: b
     kind, notes = kind_of(checkpoint), checkpoint.notes
     if not checkpoint.headers:
         require_drafters_config(checkpoint)
-        return DrafterFiles(
-            checkpoint, kind if kind.is_drafter else Kind.DFLASH, None, config or checkpoint.config, notes
-        )
+        kind = kind if kind.is_drafter else Kind.DFLASH
+        return DrafterFiles(checkpoint, kind, None, config or checkpoint.config, notes)
     if not kind.is_drafter:
         names = some([shown(tensor.name) for tensor in checkpoint.tensors], 3) or "none at all"
         raise InputError(
@@ -51,7 +50,10 @@ def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: b
     own = None if bare else checkpoint.config
     if own and not config and _describes_another_model(own, proof):
         own, notes = None, (*notes, "The config.json beside the drafter is another model's, so it is not used.")
-    return DrafterFiles(checkpoint, kind, proof, config or own, notes)
+    file = config or own
+    if kind is Kind.DFLASH and file and kind_of_config(file.content) is Kind.DSPARK:
+        kind, proof = Kind.DSPARK, prove(checkpoint, Kind.DSPARK)  # Without a Markov head, its tensors are DFlash's.
+    return DrafterFiles(checkpoint, kind, proof, file, notes)
 
 
 def require_drafters_config(checkpoint: Checkpoint) -> None:

@@ -1,5 +1,6 @@
 """The settings of a drafter's config.json: their types, where each is written, and what its absence means."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ from dflash_core.pair.values import (
 )
 
 D = "dflash_config."
+ORIGINS_KEY = "dflash_lens_origins"
+"""Ours. No engine reads it."""
 
 
 @dataclass(frozen=True)
@@ -146,4 +149,23 @@ ARCHITECTURES = {
     "dflash": ("DFlashDraftModel", "MuseGlimmerAssistantModel"),
     "dflash2": ("DFlash2DraftModel", "DFlash2BeamDraftModel"),
 }
+# The servers' names for variants that we do not model.
+VARIANT_ARCHITECTURES = {
+    "dspark": "Qwen3DSparkModel",
+    "laguna": "DFlashLagunaForCausalLM",
+    "lilicorr": "LiLiCorrDraftModel",
+}
+# Engines read null as "not set" in these alone. In any other, it takes the place of their default, and they fail on it.
+NULLABLE = (
+    "architectures", "dtype", "draft_vocab_size", "rope_scaling", "mrope_section", "layer_types", "sliding_window",
+    "is_causal", "attention_sink_bias", "final_logit_softcapping", "sample_from_anchor", "attention_value_scale",
+    "bos_token_id", "eos_token_id", "pad_token_id",
+)  # fmt: skip
 DFLASH2_SIZES = ("conv_kernel_size", "conv_group_size", "selector_rank")
+
+
+def is_modelled_architecture(name: str) -> bool:
+    """A DFlash class, or a plain language model's, as a config copied from the target has. Any other is left alone."""
+    is_plain = re.fullmatch(r"\w+For(CausalLM|ConditionalGeneration)|Qwen3Model", name)
+    is_a_drafters = re.search("dflash|dspark|eagle|draft", name, re.IGNORECASE)
+    return any(name in names for names in ARCHITECTURES.values()) or bool(is_plain and not is_a_drafters)

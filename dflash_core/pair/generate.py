@@ -3,8 +3,8 @@
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.pair.config import Config, Origin, Provenance
-from dflash_core.pair.fields import ARCHITECTURES, FIELDS, SIZES
+from dflash_core.pair.config import Config, Origin, Provenance, recorded_origins
+from dflash_core.pair.fields import ARCHITECTURES, FIELDS, SIZES, VARIANT_ARCHITECTURES, is_modelled_architecture
 from dflash_core.pair.guesses import guesses
 from dflash_core.pair.kind import Kind
 from dflash_core.pair.layout import with_values
@@ -28,25 +28,35 @@ def generate_config(pair: Pair, *, releases: tuple[Release, ...] | None = None) 
         )
     ranked = guesses(pair, releases)
     found: Sourced = {name: (best.value, Provenance(Origin.GUESS, best.reason)) for name, (best, *_) in ranked.items()}
-    found |= _from_layout(pair) | _from_target(pair) | _from_file(pair) | _from_weights(pair)
+    from_file = _from_file(pair)
+    found |= _from_layout(pair) | _from_target(pair) | from_file | _from_weights(pair)
     if unknown := [name for name in SIZES if name not in found]:
         source = "Its tensors do not show" if drafter.proof else "Its config does not state"
         raise InputError(f"{drafter.checkpoint.name} cannot be given a config. {source} {some(unknown, 6)}.")
     slides, source = SLIDING in found["layer_types"][0], found["layer_types"][1].origin
     found["use_sliding_window"] = (slides, Provenance(source, "follows layer_types"))
-    if found["sliding_window"][1].origin is Origin.GUESS:
+    if "sliding_window" not in from_file:
         window = next(guess for guess in ranked["sliding_window"] if (guess.value is not None) == slides)
         found["sliding_window"] = (window.value, Provenance(Origin.GUESS, window.reason))
     ordered = {name: found[name] for name in FIELDS if name in found}
-    document = with_values(drafter.stated.document if drafter.stated else {}, {n: v for n, (v, _) in ordered.items()})
+    values = dict.fromkeys(drafter.stated.nulls if drafter.stated else ()) | {n: v for n, (v, _) in ordered.items()}
+    document = with_values(drafter.stated.document if drafter.stated else {}, values)
     return Config(document, {name: provenance for name, (_, provenance) in ordered.items()})
+
+
+def known_values(pair: Pair) -> Sourced:
+    """Those that the weights or the target give."""
+    proof = pair.drafter.proof
+    proven = {n: (v, Provenance(Origin.WEIGHTS, proof.evidence[n])) for n, v in proof.values.items()} if proof else {}
+    return _from_target(pair) | proven
 
 
 def _from_layout(pair: Pair) -> Sourced:
     source = Origin.WEIGHTS if pair.drafter.proof else Origin.GUESS
-    name = ARCHITECTURES.get(pair.drafter.kind, ARCHITECTURES[Kind.DFLASH])[0]
+    kind = pair.drafter.kind
+    name = VARIANT_ARCHITECTURES.get(kind) or ARCHITECTURES.get(kind, ARCHITECTURES[Kind.DFLASH])[0]
     return {
-        "architectures": ([name], Provenance(Origin.GUESS, "the class that all three engines know")),
+        "architectures": ([name], Provenance(Origin.GUESS, f"the usual class of a {kind.label}")),
         "model_type": ("qwen3", Provenance(source, "layers with q_norm and k_norm are Qwen3's")),
         "tie_word_embeddings": (False, Provenance(source, "no tensor serves as both embedding and head")),
     }
@@ -74,19 +84,22 @@ def _from_file(pair: Pair) -> Sourced:
         raise InputError(f"In {file.name}, {message}")
     left_out = Provenance(Origin.FILE, f"{file.name} leaves it unset, which engines read as this")
     found = {name: (stated[name], left_out) for name in _MEANINGFUL_ABSENCE if "hidden_size" in stated.values}
-    return found | {name: (v, Provenance(Origin.FILE, f"stated in {file.name}")) for name, v in stated.values.items()}
+    found |= {name: (v, Provenance(Origin.FILE, f"stated in {file.name}")) for name, v in stated.values.items()}
+    recorded = recorded_origins(stated)  # A field that was cleared is guessed again.
+    return found | {name: (stated[name], recorded[name]) for name in recorded if name in (*found, *_MEANINGFUL_ABSENCE)}
 
 
 def _from_weights(pair: Pair) -> Sourced:
     proof, stated = pair.drafter.proof, pair.drafter.stated.values if pair.drafter.stated else {}
     if proof is None:
         return {}
-    fits = stated.get("architectures", [None])[0] in ARCHITECTURES.get(pair.drafter.kind, ())
+    named = stated.get("architectures", [""])[0]
+    is_kept = named in ARCHITECTURES.get(pair.drafter.kind, ()) or not is_modelled_architecture(named)
     proven = {}
     for name, value in proof.values.items():
         if stated.get(name, value) == value:
             proven[name] = (value, Provenance(Origin.WEIGHTS, proof.evidence[name]))
-        elif not (name == "dtype" or (name == "architectures" and fits)):  # In these a file may rightly differ.
+        elif not (name == "dtype" or (name == "architectures" and is_kept)):  # In these a file may rightly differ.
             evidence = f"{proof.evidence[name]}; the drafter's config says {shown(stated[name])}"
             proven[name] = (value, Provenance(Origin.WEIGHTS, evidence))
     return proven

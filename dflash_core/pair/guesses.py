@@ -29,6 +29,8 @@ def known_sizes(pair: Pair) -> tuple[dict[str, Any], int | None]:
 
 
 def releases_of(pair: Pair, releases: tuple[Release, ...] | None = None) -> list[Release]:
+    if not pair.drafter.kind.is_modelled:  # Every release is plain DFlash or DFlash2.
+        return []
     return matching(published_releases() if releases is None else releases, *known_sizes(pair), pair.target)
 
 
@@ -41,6 +43,8 @@ def guesses(pair: Pair, releases: tuple[Release, ...] | None = None) -> dict[str
         for name, value in release.settings.items()
     ]
     for name, guess in (*published, *_conventions(pair)):
+        if name == "mask_token_id" and pair.target.tokens.has_a_job(guess.value):
+            continue
         if all(guess.value != earlier.value for earlier in ranked.setdefault(name, [])):
             ranked[name].append(guess)
     return ranked
@@ -64,7 +68,7 @@ def layer_id_guesses(layers: int, taps: int, dflash2: bool) -> list[Guess]:
 
 
 def mask_token_guesses(target: Target) -> list[Guess]:
-    """Every guess is a row of the embedding."""
+    """Every guess is a row of the embedding, and none is known to be pad, BOS or EOS."""
     tokens, rows = target.tokens, target.vocab_size
     spare, end = tokens.spare(), max(tokens.added, default=0) + 1
     masks = [i for i, t in tokens.added.items() if tokens.roles.get(i) == "mask" or re.search(r"(?i)\Wmask\W", t.text)]
@@ -76,10 +80,10 @@ def mask_token_guesses(target: Target) -> list[Guess]:
         *(Guess(i, f"the first reserved token, {tokens.added[i].text}") for i in reserved[:1]),
         *(Guess(i, f"the first id past {what}") for i, what in ends if i > 0.9 * rows),
         *(Guess(i, f"an unused special token, {tokens.added[i].text}") for i in _likeliest_spares(target)),
-        Guess(rows - 1, "the embedding's last row, for want of an unused token in the tokenizer's files"),
     ]
-    inside = [guess for guess in found if 0 <= guess.value < rows]
-    return inside[:-1] or inside
+    last = next((i for i in reversed(range(rows)) if not tokens.has_a_job(i)), rows - 1)
+    fallback = Guess(last, "the embedding's last free row, for want of an unused token in the tokenizer's files")
+    return [guess for guess in found if 0 <= guess.value < rows and not tokens.has_a_job(guess.value)] or [fallback]
 
 
 def _likeliest_spares(target: Target) -> list[int]:

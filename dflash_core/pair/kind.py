@@ -88,7 +88,7 @@ def kind_of_config(document: dict[str, Any]) -> Kind:
     names = f"{document.get('architectures')} {document.get('speculators_model_type')}".lower()
     if "eagle3" in names:
         return Kind.EAGLE3
-    if "dflash" not in names and not any(key in document for key in _DRAFTER_KEYS):
+    if "dflash" not in names and "dspark" not in names and not any(key in document for key in _DRAFTER_KEYS):
         if "draft_vocab_size" in document:  # The EAGLE authors' own configs call themselves LlamaForCausalLM.
             return Kind.EAGLE3
         return Kind.TARGET if "architectures" in document or "model_type" in document else Kind.UNKNOWN

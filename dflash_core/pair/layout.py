@@ -5,8 +5,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from dflash_core.pair.dotted import drop, find, put
-from dflash_core.pair.fields import AUX_LAYER_IDS, FIELDS, D, Field
+from dflash_core.pair.dotted import drop, find, has, put
+from dflash_core.pair.fields import AUX_LAYER_IDS, FIELDS, NULLABLE, D, Field
 from dflash_core.pair.rope import scaling_of, with_scaling
 from dflash_core.pair.spec import FULL, SLIDING
 from dflash_core.pair.values import depth, is_mistyped, size, whole, whole_or_list
@@ -25,12 +25,19 @@ class Stated:
     values: dict[str, Any] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
     mistyped: dict[str, str] = field(default_factory=dict)
+    nulls: dict[str, str] = field(default_factory=dict)
+    """For each field that must not be null, the place where an engine finds it so."""
 
     def __getitem__(self, name: str) -> Any:
         """The stated value, or what engines assume without one."""
         if name == "layer_types" and name not in self.values:
             return [FULL] * int(self["num_hidden_layers"])
         return self.values.get(name, FIELDS[name].absent)
+
+    @property
+    def drafts(self) -> int:
+        """The anchor's slot drafts too in the anchor-first layout."""
+        return int(self["block_size"]) - (not self["sample_from_anchor"])
 
 
 def read_stated(document: dict[str, Any]) -> Stated:
@@ -39,6 +46,8 @@ def read_stated(document: dict[str, Any]) -> Stated:
         for place in setting.places:
             if (raw := find(document, place)) is not None:
                 _read_place(stated, setting, place, raw)
+            elif has(document, place) and setting.name not in NULLABLE and not _is_shadowed(stated, setting, place):
+                stated.nulls.setdefault(setting.name, place)
     stated.values.update({name: next(iter(places.values())) for name, places in stated.places.items()})
     stated.values.pop("rope_scaling", None)
     rope = document.get("rope_scaling") or document.get("rope_parameters") or {}
@@ -51,7 +60,19 @@ def read_stated(document: dict[str, Any]) -> Stated:
         if not isinstance(document.get(name), dict | None):
             stated.unreadable[name] = f"{name} is {shown(document[name])}, but must be an object, {{...}}."
     stated.values.update(_implied_masks(stated))
+    if is_dspark(document):
+        stated.values.setdefault("sample_from_anchor", True)
     return stated
+
+
+def is_dspark(document: dict[str, Any]) -> bool:
+    """Its class is anchor-first, unless sample_from_anchor is false at the top level."""
+    return "dspark" in f"{document.get('architectures')}".lower()
+
+
+def _is_shadowed(stated: Stated, setting: Field, place: str) -> bool:
+    """By a value in a stronger place. Not within rope_scaling, which replaces rope_parameters whole."""
+    return setting.name in stated.places and not place.startswith("rope_scaling.")
 
 
 def _read_place(stated: Stated, setting: Field, place: str, raw: Any) -> None:
@@ -90,6 +111,9 @@ def with_values(document: dict[str, Any], values: Mapping[str, Any]) -> dict[str
     for name, value in values.items():
         if name == "rope_scaling":
             changed["rope_parameters"] = with_scaling(changed.get("rope_parameters"), value)
+        elif name == "sample_from_anchor" and is_dspark(changed):
+            if value != read_stated(changed)[name]:
+                changed[name] = value is not False
         elif name in FIELDS:
             _write(changed, FIELDS[name], value)
         elif value is None:
@@ -103,9 +127,9 @@ def with_values(document: dict[str, Any], values: Mapping[str, Any]) -> dict[str
 
 def _write(document: dict[str, Any], setting: Field, value: Any) -> None:
     for place in setting.places:
-        if setting.optional and value in (None, setting.absent):
+        if (setting.optional and value in (None, setting.absent)) or (value is None and setting.name not in NULLABLE):
             drop(document, place)
-        elif place in setting.homes or find(document, place) is not None:
+        elif place in setting.homes or has(document, place):
             put(document, place, [i + 1 for i in value] if place == AUX_LAYER_IDS and value else deepcopy(value))
 
 

@@ -6,7 +6,7 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import part_of
 from dflash_core.pair.kind import Kind, kind_of
 from dflash_core.pair.proof import prove
-from dflash_core.pair.target import read_target
+from dflash_core.pair.target import Target, read_target
 from dflash_core.units import human_bytes, plural, some
 
 
@@ -29,7 +29,9 @@ def overview(checkpoint: Checkpoint) -> Overview:
     traits = sorted({f"quantised: {weight.quantisation}" for weight in checkpoint.weights if weight.quantisation})
     unmodelled: list[str] = []
     if kind is Kind.TARGET:
-        traits += _target_traits(checkpoint)
+        target = read_target(checkpoint)
+        traits += _target_traits(target)
+        warnings += filter(None, [target.missing_mtp])
     elif kind.is_drafter and checkpoint.headers:
         proof = prove(checkpoint, kind)
         unmodelled = [proof.weights[name].name for name in proof.unknown]
@@ -52,17 +54,17 @@ def _size(checkpoint: Checkpoint) -> str:
     return f"{plural(len(checkpoint.tensors), 'tensor')}, {parameters}, {human_bytes(checkpoint.size_bytes)}"
 
 
-def _target_traits(checkpoint: Checkpoint) -> list[str]:
-    target = read_target(checkpoint)
+def _target_traits(target: Target) -> list[str]:
+    checkpoint = target.checkpoint
     parts = {part_of(tensor.name) for tensor in checkpoint.tensors}
     traits = {
-        "hybrid": "linear_attention" in target.layer_types,
+        "hybrid": target.recurrent_layers,
         "sliding window": target.sliding_window,
         "mixture of experts": target.num_experts,
         "latent attention (MLA)": target.kv_lora_rank,
         "multimodal": "vision" in parts or "vision_config" in target.text_config,
         "tied embeddings": target.tie_word_embeddings,
-        "its own MTP head": "MTP" in parts or (target.mtp_layers and not parts),
+        "its own MTP head": "MTP" in parts or (target.mtp_layers and not target.missing_mtp),
         "quantised": target.quantization and not any(weight.quantisation for weight in checkpoint.weights),
     }
     return [trait for trait, holds in traits.items() if holds]

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import layer_of, part_of
 from dflash_core.pair.anatomy import Shape, expected_shapes
+from dflash_core.pair.config import Config, Origin, recorded_origins
 from dflash_core.pair.drafter import DrafterFiles
 from dflash_core.pair.fields import FIELDS, SIZES
-from dflash_core.pair.layout import Stated
 from dflash_core.pair.target import Target
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj")
@@ -29,10 +29,14 @@ class Profile:
     is_drafter: bool
     figures: dict[str, Any]
     """A figure that is not known is left out."""
+    unsure: dict[str, Origin] = field(default_factory=dict)
+    """The figures that are guesses or ties."""
 
 
-def drafter_profile(drafter: DrafterFiles, stated: Stated | None) -> Profile:
-    """Sizes come from the weights where there are any; settings come from `stated`."""
+def drafter_profile(drafter: DrafterFiles, config: Config | None = None) -> Profile:
+    """Sizes come from the weights where there are any; settings from `config`, or else from the drafter's own."""
+    stated = config.stated if config else drafter.stated
+    origins = config.origins if config else recorded_origins(stated) if stated else {}
     sizes = (stated.values if stated else {}) | (drafter.proof.values if drafter.proof else {})
     figures = {name: sizes[name] for name in (*SIZES, *DRAFTER_SETTINGS) if name in sizes}
     if stated:
@@ -43,7 +47,8 @@ def drafter_profile(drafter: DrafterFiles, stated: Stated | None) -> Profile:
     elif drafter.kind.is_modelled and all(name in sizes for name in (*SIZES, "target_layer_ids", "vocab_size")):
         shapes = expected_shapes(sizes, len(sizes["target_layer_ids"]))
         figures |= _from_shapes(shapes.items()) | {"parameters": sum(map(prod, shapes.values()))}
-    return Profile(drafter.checkpoint.name, True, figures)
+    unsure = {name: source.origin for name, source in origins.items() if source.origin.is_unsure}
+    return Profile(drafter.checkpoint.name, True, figures, unsure)
 
 
 def target_profile(target: Target) -> Profile:

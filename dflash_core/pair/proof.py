@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.quantised import Weight
+from dflash_core.checkpoint.quantised import Weight, is_companion
 from dflash_core.pair.anatomy import Shape, expected_shapes, plain_name
 from dflash_core.pair.fields import SIZES
 from dflash_core.pair.kind import Kind
 
 OWN_VOCABULARY = ("embed_tokens.weight", "lm_head.weight", "d2t", "t2d")
+_MAPS = ("d2t", "t2d")
 _DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 _LAYER = re.compile(r"(?:layers\.(\d{1,3})|midlayer)\.(.+)")
 
@@ -27,6 +28,8 @@ class Proof:
     unknown: tuple[str, ...]
     misshapen: dict[str, Shape]
     """Tensors that contradict the others, with the shape that they should have."""
+    unaccounted: tuple[str, ...]
+    """By stored name, every tensor that was not shown to be a part of the drafter with its right shape."""
 
 
 class _Prover:
@@ -63,18 +66,43 @@ def prove(checkpoint: Checkpoint, kind: Kind) -> Proof:
     for dtype, count in dtypes.most_common(1):
         prover.prove("dtype", _DTYPES[dtype], f"{count} of {len(weights)} weights are {dtype}")
     taps = prover.values.pop("taps", None)
-    if not kind.drafts_blocks or not all(name in prover.values for name in SIZES):
-        return Proof(weights, prover.values, prover.evidence, taps, (), (), {})
-    expected = expected_shapes({"vocab_size": 0} | prover.values, taps or 1)
+    if not kind.drafts_blocks:
+        return Proof(
+            weights, prover.values, prover.evidence, taps, (), (), {}, tuple(t.name for t in checkpoint.tensors)
+        )
+    expected = _expected(prover.values, taps)
+    required = [name for name in expected if name not in OWN_VOCABULARY]
+    shapes = {name: (weights[name].shape, shape) for name, shape in expected.items() if name in weights}
+    sound = [weights[name] for name, (found, shape) in shapes.items() if found and found == shape]
+    accounted = {w.stored.name for w in sound if w.stored.dtype in _DTYPES or w.quantisation or w.name[-3:] in _MAPS}
+    quantised = tuple(weight.name.removesuffix("weight") for weight in sound if weight.quantisation)
     return Proof(
         weights,
         prover.values,
         prover.evidence,
         taps,
-        missing=tuple(name for name in expected if name not in weights) if kind.is_modelled else (),
-        unknown=tuple(name for name in weights if name not in expected and name not in OWN_VOCABULARY),
-        misshapen={n: shape for n, shape in expected.items() if n in weights and weights[n].shape not in (shape, None)},
+        missing=tuple(name for name in required if name not in weights) if kind.is_modelled else (),
+        unknown=tuple(name for name in weights if name not in expected),
+        misshapen={name: shape for name, (found, shape) in shapes.items() if found and shape and found != shape},
+        unaccounted=tuple(
+            tensor.name
+            for tensor in checkpoint.tensors
+            if tensor.name not in accounted and not (is_companion(tensor.name) and tensor.name.startswith(quantised))
+        ),
     )
+
+
+def _expected(proven: dict[str, Any], taps: int | None) -> dict[str, Shape | None]:
+    """Every tensor that the drafter has or may have. None for a shape that depends on a size that is not proved."""
+
+    def shapes(stand_in: int) -> dict[str, Shape]:
+        sizes = dict.fromkeys((*SIZES, "vocab_size", "draft_vocab_size"), stand_in) | {"num_hidden_layers": 1} | proven
+        hidden, rows, own_rows = sizes["hidden_size"], sizes["vocab_size"], sizes["draft_vocab_size"]
+        own = dict(zip(OWN_VOCABULARY, [(rows, hidden), (own_rows, hidden), (own_rows,), (rows,)], strict=True))
+        return expected_shapes(sizes, taps or stand_in) | own
+
+    first, second = shapes(1), shapes(2)
+    return {name: shape if shape == second[name] else None for name, shape in first.items()}
 
 
 def _prove_sizes(prover: _Prover) -> None:

@@ -24,5 +24,8 @@ def save(selection: Selection, config: Config) -> Selection:
 
 def restore(config_id: str) -> tuple[Selection, Config]:
     saved = load_config(config_id)
-    origins = {name: Provenance(Origin(source["origin"]), source["evidence"]) for name, source in saved.origins.items()}
+    origins = {
+        name: Provenance(Origin(source["origin"]), source["evidence"], source.get("alternatives", []))
+        for name, source in saved.origins.items()
+    }
     return Selection(saved.drafter, saved.target, saved.bare, config_id), Config(saved.document, origins)

@@ -7,6 +7,7 @@ from typing import Any
 FULL = "full_attention"
 SLIDING = "sliding_attention"
 LINEAR = "linear_attention"
+MAMBA = "mamba"
 
 
 @dataclass(frozen=True)

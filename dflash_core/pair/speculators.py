@@ -1,10 +1,17 @@
-"""The speculators config format, to and from the authors' layout. Its layer ids are one higher."""
+"""Trainers' config formats, to and from the authors' layout. The speculators format's layer ids are one higher."""
 
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.pair.fields import AUX_LAYER_IDS, DFLASH2_SIZES, FIELDS
-from dflash_core.pair.layout import read_stated, with_values
+from dflash_core.pair.fields import (
+    AUX_LAYER_IDS,
+    DFLASH2_SIZES,
+    FIELDS,
+    ORIGINS_KEY,
+    VARIANT_ARCHITECTURES,
+    is_modelled_architecture,
+)
+from dflash_core.pair.layout import is_dspark, read_stated, with_values
 from dflash_core.pair.spec import FULL, SLIDING
 from dflash_core.pair.values import flag, mapping
 from dflash_core.units import shown
@@ -19,6 +26,8 @@ _TOP_LEVEL = (
     "architectures", "dtype", "tie_word_embeddings", "block_size", "mask_token_id", "sample_from_anchor",
     *DFLASH2_SIZES, "selector_top_k", "input_embedding_scale", "output_multiplier", "final_logit_softcapping",
 )  # fmt: skip
+_DSPARK_KEYS = ("markov_rank", "markov_head_type", "enable_confidence_head", "confidence_head_with_markov")
+_ARCHITECTURES = {"dflash": "DFlashDraftModel", "dflash2": "DFlash2DraftModel"} | VARIANT_ARCHITECTURES
 _NOT_IN_A_LAYER = ("dflash_config", "target_layer_ids", AUX_LAYER_IDS, "num_target_layers", "is_causal", "auto_map")
 
 
@@ -26,11 +35,25 @@ def is_speculators(document: dict[str, Any]) -> bool:
     return "transformer_layer_config" in document or "speculators_model_type" in document
 
 
+def is_torchspecs(document: dict[str, Any]) -> bool:
+    return "target_num_hidden_layers" in document
+
+
+def _from_torchspec(document: dict[str, Any]) -> dict[str, Any]:
+    """Its num_target_layers counts the taps, and its model type is the trainer's own."""
+    plain = {key: value for key, value in document.items() if key != "target_num_hidden_layers"}
+    model_type = {"model_type": "qwen3"} if document.get("model_type") == "dflash" else {}
+    return plain | model_type | {"num_target_layers": document["target_num_hidden_layers"]}
+
+
 def as_authors_layout(document: dict[str, Any]) -> dict[str, Any]:
     """Any config in the authors' layout. Keys that we do not know are kept."""
+    if is_torchspecs(document):
+        return _from_torchspec(document)
     if not is_speculators(document):
         return document
-    is_dflash2 = document.get("speculators_model_type") == "dflash2"
+    kind = str(document.get("speculators_model_type") or "dflash")
+    is_dflash2 = kind == "dflash2"
     layer = _read(document, "transformer_layer_config", mapping, None)
     non_causal = _read(document, "sliding_window_non_causal", flag, is_dflash2)
     ids = _read(document, "aux_hidden_state_layer_ids", FIELDS["target_layer_ids"].read, [])
@@ -38,10 +61,13 @@ def as_authors_layout(document: dict[str, Any]) -> dict[str, Any]:
     stated = read_stated(merged)
     values = {name: value for name, value in stated.values.items() if name not in stated.mistyped}
     values |= {
-        "architectures": ["DFlash2DraftModel" if is_dflash2 else "DFlashDraftModel"],
+        "architectures": [_ARCHITECTURES[kind]] if kind in _ARCHITECTURES else stated["architectures"] or [kind],
         "model_type": "qwen3",
         "is_causal": False if non_causal and SLIDING in stated["layer_types"] else None,
     }
+    values = {"architectures": values.pop("architectures")} | values  # What sample_from_anchor means depends on it.
+    values["sample_from_anchor"] = document.get("sample_from_anchor") is True
+    values |= {name: None for name in stated.nulls if name not in values}  # The format writes null for "not set".
     if "block_size" not in merged:
         values["block_size"] = DEFAULT_BLOCK_SIZE
     if "draft_vocab_size" not in merged:
@@ -65,11 +91,14 @@ def _read(document: dict[str, Any], key: str, read: Any, absent: Any) -> Any:
 def to_speculators(document: dict[str, Any], verifier: str, verifier_architectures: list[str]) -> dict[str, Any]:
     """A complete config in the authors' layout, as speculators and vLLM read it."""
     stated = read_stated(document)
-    kind = "dflash2" if stated["selector_rank"] else "dflash"
+    kind = "dspark" if is_dspark(document) else "dflash2" if stated["selector_rank"] else "dflash"
+    if kind != "dspark" and not all(map(is_modelled_architecture, stated["architectures"] or ())):
+        raise InputError(f"The speculators format would turn {shown(stated['architectures'])} into plain DFlash.")
+    outer = {key: document[key] for key in (*_DSPARK_KEYS, ORIGINS_KEY) if key in document}
     known = {place.removeprefix("dflash_config.") for setting in FIELDS.values() for place in setting.places}
     unknown = {key: value for key, value in (document.get("dflash_config") or {}).items() if key not in known}
-    layer = {k: v for k, v in document.items() if k not in (*_TOP_LEVEL, *_NOT_IN_A_LAYER, "draft_vocab_size")}
-    proposal = {"proposal_type": "greedy", "speculative_tokens": stated["block_size"] - 1}
+    layer = {k: v for k, v in document.items() if k not in (*_TOP_LEVEL, *_NOT_IN_A_LAYER, *outer, "draft_vocab_size")}
+    proposal = {"proposal_type": "greedy", "speculative_tokens": stated.drafts}
     return {
         **unknown,
         **{name: stated.values[name] for name in _TOP_LEVEL if name in stated.values},
@@ -84,6 +113,7 @@ def to_speculators(document: dict[str, Any], verifier: str, verifier_architectur
             "verifier": {"name_or_path": verifier, "architectures": verifier_architectures},
         },
         "transformer_layer_config": layer,
+        **outer,
     }
 
 

@@ -9,7 +9,7 @@ from dflash_core.checkpoint.table import layer_of, part_of
 from dflash_core.errors import InputError
 from dflash_core.pair.dotted import find
 from dflash_core.pair.rope import scaling_of
-from dflash_core.pair.spec import FULL, LINEAR, SLIDING
+from dflash_core.pair.spec import FULL, LINEAR, MAMBA, SLIDING
 from dflash_core.pair.tokens import Tokens, read_tokens
 from dflash_core.pair.values import Reader, depth, flag, list_of, positive, size, whole, word
 from dflash_core.units import shown
@@ -17,6 +17,7 @@ from dflash_core.units import shown
 _TEXT_CONFIGS = ("text_config", "thinker_config.text_config", "llm_config", "language_config")
 # Where older configs leave out layer_types, transformers makes every n-th layer a full one.
 _FULL_LAYER_EVERY = {"gemma2": 2, "gemma3_text": 6, "gpt_oss": 2, "cohere2": 4}
+_PATTERN_LETTERS = {"M": MAMBA, "*": FULL, "-": "mlp", "E": "moe"}  # Nemotron-H's.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,22 @@ class Target:
     moe_intermediate_size: int | None
     kv_lora_rank: int | None
     mtp_layers: int
+    """As the config declares them."""
+
+    @property
+    def recurrent_layers(self) -> int:
+        """With any, it is a hybrid: a rejected draft must be undone in their states."""
+        return sum(kind in (LINEAR, MAMBA) for kind in self.layer_types)
+
+    @cached_property
+    def missing_mtp(self) -> str | None:
+        """Converters often drop the head and keep its setting. Some models store it as layers past the last."""
+        names = [tensor.name for tensor in self.checkpoint.tensors] if self.mtp_layers else []
+        parts = {(part_of(name), layer_of(name)) for name in names}
+        is_past = any(part in ("attention", "MLP") and (layer or 0) >= self.num_hidden_layers for part, layer in parts)
+        if not names or is_past or any(part == "MTP" for part, _ in parts):
+            return None
+        return f"The config of {self.checkpoint.name} declares an MTP head, but no tensor holds it."
 
     @property
     def num_hidden_layers(self) -> int:
@@ -95,7 +112,9 @@ def read_target(checkpoint: Checkpoint) -> Target:
     hidden = get.required(size, "hidden_size", "n_embd", "d_model")
     heads = get(size, "num_attention_heads", "n_head", "n_heads")
     latent_head = (get(whole, "qk_nope_head_dim") or 0) + (get(whole, "qk_rope_head_dim") or 0)
-    layer_types = _layer_types(get, get.required(depth, "num_hidden_layers", "n_layer", "num_layers", "n_layers"))
+    listed = get(list_of(word), "layer_types", "layers_block_type") or get(_pattern, "hybrid_override_pattern") or []
+    names = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
+    layer_types = _layer_types(get, listed, get(depth, *names) or len(listed) or get.required(depth, *names))
     rope = "rope_parameters.full_attention" if find(text, "rope_parameters.full_attention") else "rope_parameters"
     return Target(
         checkpoint=checkpoint,
@@ -129,11 +148,17 @@ def _widest(raw: Any) -> int:
     return max(map(size, raw)) if isinstance(raw, list) and raw else size(raw)
 
 
-def _layer_types(get: _Settings, layers: int) -> tuple[str, ...]:
-    if stated := get(list_of(word), "layer_types", "layers_block_type"):
+def _pattern(raw: Any) -> list[str]:
+    if not isinstance(raw, str) or set(raw) - set(_PATTERN_LETTERS):
+        raise ValueError(f"a letter for each layer, out of {''.join(_PATTERN_LETTERS)}")
+    return [_PATTERN_LETTERS[letter] for letter in raw]
+
+
+def _layer_types(get: _Settings, stated: list[str], layers: int) -> tuple[str, ...]:
+    if stated:
         if len(stated) < layers:
             raise InputError(f"In {get.name}, layer_types has {len(stated)} entries for {layers} layers.")
-        return tuple({"attention": FULL, "mamba": LINEAR}.get(kind, kind.lower()) for kind in stated[:layers])
+        return tuple(FULL if kind == "attention" else kind.lower() for kind in stated[:layers])
     if every := get(size, "full_attention_interval"):
         return tuple(LINEAR if (i + 1) % every else FULL for i in range(layers))
     if get(size, "state_size") and not get(size, "num_attention_heads"):

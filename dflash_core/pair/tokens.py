@@ -9,6 +9,7 @@ from typing import Any
 from dflash_core.checkpoint.files import Files
 from dflash_core.checkpoint.jsonfile import MAX_JSON_BYTES
 from dflash_core.checkpoint.listing import read_json_file
+from dflash_core.errors import InputError
 
 ADDED_TOKENS_BYTES = 2_000_000  # tokenizer.json lists them first; parsing all of it would take 150 MB of memory.
 
@@ -27,6 +28,11 @@ class Tokens:
     in_template: frozenset[int]
     core_end: int | None
     """The first id past tokenizer.json's own tokens; tokenizer_config.json may add more."""
+    has_thinking_mode: bool
+    """Its chat template can switch thinking on and off."""
+
+    def has_a_job(self, token_id: int) -> bool:
+        return self.roles.get(token_id) in ("BOS", "EOS", "pad")
 
     def spare(self) -> list[int]:
         """Special tokens that chat never uses."""
@@ -44,14 +50,20 @@ def read_tokens(files: Files, config: dict[str, Any]) -> Tokens:
     added = core | _added(entries)
     ids = {token.text: i for i, token in added.items()}
     roles: dict[int, str] = {}
+    sources = [settings, config]
+    for name in ("generation_config.json", "special_tokens_map.json"):
+        with suppress(InputError):  # The engine that loads a faulty one reports it.
+            sources += [other.content] if (other := read_json_file(files, name)) else []
     for key, role in (("mask", "mask"), ("unk", "unknown"), ("pad", "pad"), ("bos", "BOS"), ("eos", "EOS")):
-        named, numbered = settings.get(f"{key}_token"), config.get(f"{key}_token_id")
-        text = named.get("content") if isinstance(named, dict) else named
-        found = [ids.get(str(text)), *(numbered if isinstance(numbered, list) else [numbered])]
+        found = []
+        for source in sources:
+            named, numbered = source.get(f"{key}_token"), source.get(f"{key}_token_id")
+            text = named.get("content") if isinstance(named, dict) else named
+            found += [ids.get(str(text)), *(numbered if isinstance(numbered, list) else [numbered])]
         roles |= {i: role for i in found if type(i) is int}
     template = str(settings.get("chat_template") or "") + _text(files, "chat_template.jinja", MAX_JSON_BYTES)
     in_template = frozenset(i for i, token in added.items() if token.text in template)
-    return Tokens(added, roles, in_template, max(core) + 1 if core else None)
+    return Tokens(added, roles, in_template, max(core) + 1 if core else None, "enable_thinking" in template)
 
 
 def ordinary_token(files: Files, token_id: int) -> str | None:

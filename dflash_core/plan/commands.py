@@ -5,7 +5,8 @@ import json
 from dflash_core.checkpoint.hub_id import parse_hub_id
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.measure.request import Engine, ServerOptions
-from dflash_core.pair.spec import LINEAR
+from dflash_core.pair.config import Config
+from dflash_core.pair.layout import is_dspark
 from dflash_core.pair.target import Target
 from dflash_core.plan.setting import Setting
 
@@ -29,6 +30,11 @@ def option_flags(engine: Engine, options: ServerOptions, dtype: str) -> list[str
     return [word for flag, value in named.items() for word in (flag, str(value))]
 
 
+def serving_method(config: Config) -> str:
+    """The method dflash would read each of an anchor-first DSpark drafter's drafts one position off."""
+    return "dspark" if is_dspark(config.document) else "dflash"
+
+
 def vllm_speculation(method: str, drafter_folder: str | None, drafts: int) -> list[str]:
     """vLLM counts drafts, which is one less than the block size."""
     settings = {
@@ -44,6 +50,8 @@ def sglang_speculation(method: str, drafter_folder: str | None, drafts: int) -> 
     flags = ["--speculative-algorithm", "NEXTN" if method == "mtp" else method.upper()]
     if drafter_folder:
         flags += ["--speculative-draft-model-path", drafter_folder]
+    if method == "dspark":  # It takes the block from the drafter's config.
+        return flags
     if method in ("mtp", "eagle3"):
         flags += ["--speculative-num-steps", str(drafts), "--speculative-eagle-topk", "1"]
     return [*flags, "--speculative-num-draft-tokens", str(drafts + 1)]
@@ -66,9 +74,9 @@ def serve_command(
     name, revision = served_name(target.checkpoint)
     flags = [*revision, "--host", "127.0.0.1", *(["--port", str(port)] if port else [])]
     flags += option_flags(engine, setting.model_copy(update={"max_sequences": setting.request_limit}), setting.dtype)
-    if LINEAR in target.layer_types:  # Prefix caching keeps more recurrent states than the plan counts.
+    if target.recurrent_layers:  # Prefix caching keeps more recurrent states than the plan counts.
         flags.append(NO_PREFIX_CACHING[engine])
     if engine is Engine.VLLM:
-        return ["vllm", "serve", name, *flags, *vllm_speculation("dflash", drafter_folder, setting.drafts)]
+        return ["vllm", "serve", name, *flags, *vllm_speculation(setting.method, drafter_folder, setting.drafts)]
     program = ["python", "-m", "sglang.launch_server", "--model-path", name]
-    return [*program, *flags, *sglang_speculation("dflash", drafter_folder, setting.drafts)]
+    return [*program, *flags, *sglang_speculation(setting.method, drafter_folder, setting.drafts)]

@@ -4,18 +4,19 @@ from typing import Any
 
 from dflash_core.checkpoint.hub_id import parse_hub_id
 from dflash_core.errors import InputError
-from dflash_core.limits import require_block_size
+from dflash_core.limits import MAX_DRAFTS, require_block_size
 from dflash_core.measure.request import Engine, validated
 from dflash_core.pair.config import Config
 from dflash_core.pair.generate import corrections
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.speculators import is_speculators
+from dflash_core.pair.speculators import as_authors_layout
 from dflash_core.plan.cards import Card
-from dflash_core.plan.commands import serve_command
+from dflash_core.plan.commands import serve_command, serving_method
 from dflash_core.plan.methods import dflash, parallel_sizes
 from dflash_core.plan.planner import ALLOCATORS, Plan
 from dflash_core.plan.setting import USUAL_CONTEXT_LENGTH, Setting
-from dflash_core.review.review import errors, review_config
+from dflash_core.review.review import review_config
+from dflash_core.review.verdict import errors
 
 EXPORTED = "EXPORTED_DRAFTER"
 """Stands in a command for a folder that is still to be written."""
@@ -34,7 +35,8 @@ def setting_for(pair: Pair, config: Config, **given: Any) -> Setting:
     longest, positions = longest_context(pair, config), pair.target.max_position_embeddings
     usual = {
         "context_length": min(USUAL_CONTEXT_LENGTH, longest or USUAL_CONTEXT_LENGTH),
-        "drafts": max(1, (config["block_size"] or 0) - 1),
+        "drafts": max(1, min(config.stated.drafts, MAX_DRAFTS)),
+        "method": serving_method(config),
     }
     setting = validated(Setting, **usual | {name: value for name, value in given.items() if value is not None})
     if positions and setting.context_length > positions:
@@ -58,7 +60,12 @@ def servable_name(pair: Pair, config: Config) -> str | None:
     has_others = {name for name in checkpoint.files.sizes if name.endswith(".safetensors")} != {
         *checkpoint.weight_files
     }
-    if has_others or is_speculators(file.content) or corrections(pair, config) or errors(review_config(pair)):
+    if (
+        has_others
+        or as_authors_layout(file.content) is not file.content
+        or corrections(pair, config)
+        or errors(review_config(pair))
+    ):
         return None
     if checkpoint.files.local_folder:
         return str(checkpoint.files.local_folder)

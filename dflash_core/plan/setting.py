@@ -31,6 +31,8 @@ class Setting(ServerOptions, frozen=True):
     drafts: int = Field(ge=1, le=MAX_DRAFTS)
     tree_budget: int = Field(default=0, ge=0, le=MAX_TREE_BUDGET)
     dtype: Dtype = "auto"
+    method: str = "dflash"
+    """As the servers name it."""
     request_tokens: int | None = None
     """What an average request holds, where the prompts are known. Otherwise each fills the context."""
     prompt_tokens: int | None = None

@@ -1,9 +1,12 @@
 """What a review reports."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
+
+from dflash_core.pair.config import Provenance
 
 AUTHORS, VLLM, SGLANG = "dflash", "vllm", "sglang"
 ALL = (AUTHORS, VLLM, SGLANG)
@@ -43,6 +46,14 @@ class Finding:
     """The engines that do not run at all with this."""
     gist: str = ""
     """What a verdict calls it, where the field's name would mislead."""
+    unknown_to: tuple[str, ...] = ()
+    """The engines of which we cannot tell whether they run rightly with this."""
+    tensors: tuple[str, ...] = ()
+    """Those that were not understood."""
+    accounts_for_weights: bool = False
+    """Every tensor is a part of the drafter, with its right shape. Without such a finding, nothing "Loads"."""
+    fix_origins: Mapping[str, Provenance] = dataclasses.field(default_factory=dict)
+    """Where each value that the fix changes comes from."""
 
     @property
     def suggested(self) -> Any:

@@ -6,7 +6,7 @@ from dflash_core.pair.config import Config
 from dflash_core.pair.fields import FIELDS
 from dflash_core.pair.pair import Pair
 from dflash_core.review.finding import Finding
-from dflash_core.review.review import errors
+from dflash_core.review.verdict import errors
 from dflash_core.units import some
 
 NOT_IMPLEMENTED = ("attention_sink_bias", "attention_value_scale", "is_neox_style")

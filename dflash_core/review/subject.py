@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from dflash_core.checkpoint.jsonfile import JsonFile
+from dflash_core.pair.config import Origin, Provenance, recorded_origins
 from dflash_core.pair.guesses import Guess, guesses, releases_of
 from dflash_core.pair.layout import Stated, read_stated
 from dflash_core.pair.pair import Pair
@@ -20,8 +21,15 @@ from dflash_core.review.finding import Finding
 class Subject:
     pair: Pair
     file: JsonFile
-    measured: frozenset[str]
-    """Fields that calibration settled. Convention does not argue with those."""
+
+    @cached_property
+    def origins(self) -> dict[str, Provenance]:
+        return recorded_origins(self.config)
+
+    @property
+    def measured(self) -> set[str]:
+        """Fields that calibration settled. Convention does not argue with those; a tie settles nothing."""
+        return {name for name, source in self.origins.items() if source.origin is Origin.MEASURED}
 
     @cached_property
     def config(self) -> Stated:
@@ -56,7 +64,7 @@ class Subject:
 
     def lacks(self, name: str) -> bool:
         """The key is absent, as opposed to present and unreadable, which is reported once, elsewhere."""
-        return name not in self.config.values and name not in self.config.unreadable
+        return name not in (*self.config.values, *self.config.unreadable, *self.config.nulls)
 
 
 Rule = Callable[[Subject], Iterable[Finding]]

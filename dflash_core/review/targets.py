@@ -1,7 +1,6 @@
 """Targets that the built-in engine would run wrongly, known from their headers."""
 
 from dflash_core.errors import InputError
-from dflash_core.pair.spec import LINEAR
 from dflash_core.pair.target import Target
 
 UNSTATED = "unstated"
@@ -49,12 +48,7 @@ def builtin_refusal(target: Target, rolls_back: bool) -> str | None:
         )
     if method and method not in TRANSFORMERS_METHODS:
         return f"The built-in engine cannot run {name}, which is quantised with {method}. {where_to_run(method)}"
-    if (
-        rolls_back
-        and LINEAR in target.layer_types
-        and target.model_type
-        and not target.model_type.startswith("qwen3_5")
-    ):
+    if rolls_back and target.recurrent_layers and target.model_type and not target.model_type.startswith("qwen3_5"):
         return (
             f"The built-in engine cannot run {target.model_type} targets: it cannot roll their state back after a "
             "rejected draft. Use vLLM or SGLang for them."

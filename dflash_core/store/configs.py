@@ -17,7 +17,7 @@ class SavedConfig:
     target: str
     bare: bool
     document: dict[str, Any]
-    origins: dict[str, dict[str, str]]
+    origins: dict[str, dict[str, Any]]
 
 
 def save_config(saved: SavedConfig) -> str:

@@ -15,7 +15,7 @@ import torch
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate import questions
-from dflash_core.calibrate.replay import acceptance_length
+from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Drafting, Scorer
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
@@ -54,9 +54,9 @@ def main(folder: Path) -> None:
         search.ask(question, sequences, thorough=False)
         if was_full:
             break
-    search.ask(questions.mask_question(target, lambda: embedding), sequences, thorough=False)
+    search.ask(questions.mask_question(target, spec, lambda: embedding), sequences, thorough=False)
     cut = [replace(each, tokens=each.tokens[: PROMPT_TOKENS + REPLAYED_TOKENS]) for each in sequences]
-    acceptance_length(Speculation(proposer, spec.drafts), shortlist, cut, REPLAYED_TOKENS)
+    step_counts(Speculation(proposer, spec.drafts), shortlist, cut, REPLAYED_TOKENS)
     print(f"Drafter, embedding and head: {loaded / 1e9:.2f} GB. Projections: {scorer.projection_bytes / 1e9:.2f} GB.")
     print(
         f"The search's peak beyond the drafter, embedding and head: {(resident_bytes('VmHWM') - loaded) / 1e9:.2f} GB"

@@ -122,6 +122,11 @@ def test_the_first_page_says_what_this_is_and_config_judges_for_the_users_engine
     expect(tab.get_by_test_id("stMain")).to_contain_text("DFlash Lens takes a speculative-decoding drafter")
     button(tab, "Qwen3.6-27B shapes").click()
     expect(sidebar(tab)).to_contain_text("Qwen3.6-27B drafter")
+    go_to(tab, "Compare")
+    expect(tab.get_by_role("row").filter(has_text="rope_theta")).to_contain_text("(guess)")
+    open_tab(tab, "With another drafter or config")
+    enter(tab, "Reference drafter or config", DEMO_DRAFTER)
+    expect(tab.get_by_role("row").filter(has_text="mask_token_id")).to_contain_text("248,070 (guess)")
     go_to(tab, "Config")
     cards = (
         tab.get_by_test_id("stColumn")

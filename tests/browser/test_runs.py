@@ -13,8 +13,9 @@ from dflash_core.measure.calibration import Calibration
 from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.records import Variant
 from dflash_core.measure.request import BenchRequest
+from dflash_core.measure.settings_found import Result
 from dflash_core.store import runs, traces
-from scripts.browser import button, downloaded, settle, visit
+from scripts.browser import button, downloaded, go_to, settle, visit
 from scripts.dashboard import eventually
 from tests.support.browsing import each_return, enter, pick, table_rows
 from tests.support.engine import running
@@ -103,8 +104,12 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
     pair = open_pair(str(drafter), str(target))
     request = calibration_request(pair, generate_config(pair), prompts=asking(*"abcd")).model_dump_json()
     lengths = {"before": Estimate(1.1, 0.1), "after": Estimate(3.5, 0.1)}
+    results = [
+        Result(field="block_size", value=6, certainty="recommended"),
+        Result(field="mask_token_id", value=990, certainty="tied", equals=[983]),
+    ]
     found = Calibration(
-        values={"block_size": 6}, results=[], by_block_size={}, held_out_prompts=[0, 1], is_estimate=False, **lengths
+        values={}, results=results, by_block_size={}, held_out_prompts=[0, 1], is_estimate=False, **lengths
     )
     for status, facts in ((runs.Status.FINISHED, {"calibration": found.model_dump()}), (runs.Status.STOPPED, {})):
         runs.set_facts(run_id := runs.create_run("calibration", str(drafter), str(target), request, []), facts)
@@ -121,11 +126,31 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
     tab.get_by_text("Cleared 1 trace file of 1 kB.").wait_for()
     assert traces.trace_files() == [new]
 
+    go_to(tab, "Config")
+    tab.get_by_role("tab", name="Edit", exact=True).click()
+    enter(tab, "mask_token_id", "983")
+    tab.get_by_text("Saved. This page").wait_for()
+    go_to(tab, "Calibrate")
+    expect(tab.get_by_text("another config than the present one")).to_contain_text("mask_token_id was 984")
+    expect(tab.get_by_text("Run 1, started 20")).to_be_visible()
+    tab.get_by_text("It changes block_size from 16 to 6.").wait_for()
     button(tab, "Apply to the config").click()
+    expect(tab.locator("h1")).to_have_text("Config")
+    expect(tab.locator(".st-key-applied_config")).to_contain_text('"mask_token_id": 983')
     expect(tab.locator(".st-key-applied_config")).to_contain_text('"block_size": 6')
     visit(tab, dashboard.link("runs", run=1))
     expect(table_rows(tab).nth(1).locator("td")).to_contain_text(["finished", "Calibration", "3.5"])
     tab.get_by_text("acceptance length goes from 1.10").wait_for()
+
+
+def test_the_tiles_and_the_row_lead_with_a_sweeps_best(tab, dashboard):
+    run_id = stored_run(runs.Status.QUEUED, variants=[Variant(method="dflash", drafts=1)])
+    runs.add_entry(run_id, "record", record(0, [4, 4, 4], variant=Variant(method="dflash", drafts=4)).model_dump_json())
+    runs.end_run(run_id, runs.Status.FINISHED)
+    visit(tab, dashboard.link("runs"))
+    expect(tab.get_by_test_id("stMetric").nth(1)).to_contain_text("5.00")
+    expect(tab.get_by_text("DFlash, 4 drafts, the best of 2")).to_contain_text("Thinking as the chat template has it")
+    expect(table_rows(tab).first.locator("td")).to_contain_text(["Benchmark", "5"])
 
 
 def test_many_series_look_different_keep_their_plot_and_read_well_in_the_report(tab, dashboard, tmp_path):

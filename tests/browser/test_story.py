@@ -62,9 +62,7 @@ def test_a_dead_worker_shows_its_cause_and_a_reload_finds_the_next_run_to_stop(t
     tab.get_by_text("Run 2 was stopped").wait_for()
 
 
-def test_calibration_fills_its_heatmap_live_and_apply_marks_fields_as_measured(
-    shared_traces, tab, dashboard, demo_target
-):
+def test_calibration_fills_its_heatmap_live_and_apply_marks_what_it_found(shared_traces, tab, dashboard, demo_target):
     visit(tab, dashboard.link(drafter=DEMO_DRAFTER, target=DEMO_TARGET))
     tab.get_by_text("Start from the bare file").click()
     tab.get_by_text("From the bare file", exact=True).wait_for()
@@ -75,4 +73,4 @@ def test_calibration_fills_its_heatmap_live_and_apply_marks_fields_as_measured(
     expect(button(tab, "Stop")).to_be_visible()
     button(tab, "Apply to the config").click()
     expect(tab.locator("h1")).to_have_text("Config")
-    expect(tab.get_by_role("row").filter(has_text="mask_token_id").first).to_contain_text("measured")
+    expect(tab.get_by_role("row").filter(has_text="mask_token_id").first).to_contain_text("tied")

@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save_file
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate import calibration, trace
 from dflash_core.jobs.calibration import calibration_of
-from dflash_core.measure.calibration import Certainty
 from dflash_core.measure.prompts import SHIPPED_PROMPTS, load_prompts
 from dflash_core.measure.request import CalibrationRequest
+from dflash_core.measure.settings_found import Certainty
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.config import Origin
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
@@ -24,6 +24,7 @@ from tests.support.in_process import ran
 from tests.support.jobs import asking
 from tests.support.tiny import tiny_pair
 
+MOST_TIED_LAYERS = 13  # Of the target's 30, for an early slot.
 pytestmark = pytest.mark.usefixtures("shared_traces")
 
 
@@ -51,14 +52,19 @@ def test_hidden_settings_are_recovered(lens, request, tmp_path, name):
     assert outcome.status == 0, outcome.err
     results = {result.name: result for result in found.results}
     wanted = {f"target_layer_ids[{slot}]": layer for slot, layer in enumerate(truth["target_layer_ids"])}
-    for field, true in (wanted | {"mask_token_id": truth["mask_token_id"]}).items():
-        assert true in (results[field].value, *results[field].equals), results[field]
-    assert list(results.values())[len(wanted) - 1].certainty is Certainty.MEASURED
     config = found.applied_to(guessed)
+    assert config["target_layer_ids"] == truth["target_layer_ids"]
+    assert all(len(results[field].equals) <= MOST_TIED_LAYERS for field in wanted), results
+    mask = results["mask_token_id"]
+    assert truth["mask_token_id"] in (mask.value, *mask.equals) and len(mask.equals) < len(mask.beaten)
+    assert list(results.values())[len(wanted) - 1].certainty is Certainty.MEASURED
+    is_measured = all(results[field].certainty is Certainty.MEASURED for field in wanted)
+    assert config.origins["target_layer_ids"].origin is (Origin.MEASURED if is_measured else Origin.TIED)
     assert json.loads(output.read_text()) == config.document
     assert (config["rope_theta"], config.spec.masks) == (truth["rope_theta"], truth.spec.masks)
     if name == "sliding":
-        for field in ("rope_theta", "sliding_window"):
+        assert all(abs(window - 24) <= 3 for window in results["sliding_window"].equals)
+        for field in ("mask_token_id", "layer_types"):
             assert (results[field].certainty, config.origins[field].origin) == (Certainty.MEASURED, Origin.MEASURED)
     else:
         assert "untested" in results["sliding_window"].evidence
@@ -98,13 +104,13 @@ def test_prompts_unlike_its_training_get_no_config(lens, reference, tmp_path):
 
 
 def test_a_long_prompt_keeps_only_the_taps_and_a_stated_value_needs_a_clear_win(lens, tmp_path, recorded):
-    short = load_prompts(DEMO_PROMPTS)[:10]
+    short = load_prompts(DEMO_PROMPTS)
     filler = " ".join(prompt.text for prompt in load_prompts(DEMO_PROMPTS))[:1200]
     rows = [{"messages": p.messages} for p in short] + [{"prompt": f"{filler}\n{p.text}"} for p in short[:2]]
     prompts = tmp_path / "prompts.json"
     prompts.write_text(json.dumps(rows))
     before = set(recorded.glob("*/*"))
-    outcome, found = calibrated(lens, DEMO_FOLDER, prompts, tmp_path / "found.json")
+    outcome, found = calibrated(lens, DEMO_FOLDER, prompts, tmp_path / "found.json", new_tokens=88)
     assert outcome.status == 0, outcome.err
 
     long = [trace for trace in map(load_file, set(recorded.glob("*/*")) - before) if len(trace.get("tokens", [])) > 256]

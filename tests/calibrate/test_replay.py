@@ -7,8 +7,10 @@ from safetensors.torch import load_file, save_file
 from dflash_core.api import InputError, generate_config, open_pair
 from dflash_core.calibrate import trace
 from dflash_core.decode.load_target import load_target
+from dflash_core.jobs import report
 from dflash_core.jobs.benchmark import start_benchmark
 from dflash_core.jobs.ranking import ranking_request
+from dflash_core.jobs.results import load_results
 from dflash_core.measure.prompts import Prompt, load_prompts
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from tests.support.in_process import ran, request_for
@@ -107,3 +109,36 @@ def test_weights_that_would_be_ignored_are_refused(hybrid, tmp_path, engine):
     save_file(random_weights(tiny_spec()) | {"layers.0.gate.weight": torch.ones(3)}, drafter)
     with pytest.raises(InputError, match="gate"):
         start_benchmark(request_for(open_pair(str(drafter), target), engine=engine, **TINY))
+
+
+def test_each_rival_runs_under_its_own_config_and_a_bare_one_says_that_it_borrows(tmp_path):
+    pair, first = tiny_pair(tmp_path, "qwen3"), tmp_path / "drafter.safetensors"
+    (own := tmp_path / "own").mkdir()
+    shutil.copy(first, own / "model.safetensors")
+    config = generate_config(pair).with_values({"block_size": 3, "mask_token_id": 5, "target_layer_ids": [0, 2]})
+    (own / "config.json").write_text(config.text)
+    options = {"engine": "replay", "prompts": asking("5 9 2 7", "1 8", "9 " * 300), "max_new_tokens": 30}
+    ranked = ran(pair, rivals=[str(own), shutil.copy(str(first), str(tmp_path / "bare.safetensors"))], **options)
+    alone = ran(open_pair(str(own), str(tmp_path / "target")), **options)
+
+    def steps(reporter, name):
+        return [(r.variant.drafts, r.acceptance) for r in reporter.records if r.variant.checkpoint == name]
+
+    assert steps(ranked, "own") == steps(alone, "") != steps(ranked, first.name) == steps(ranked, "bare.safetensors")
+    assert ranked.notes == [
+        "Having no config, these borrowed that of drafter.safetensors: bare.safetensors. Any other ran under its own."
+    ]
+
+
+def test_a_sweep_in_a_terminal_is_rows_names_its_best_and_suggests_the_other_thinking_mode(lens, tmp_path):
+    tiny_pair(tmp_path, "qwen3")
+    (tmp_path / "target" / "chat_template.jinja").write_text(
+        "{{ messages[0].content }}{% if enable_thinking %} 7{% endif %}"
+    )
+    command = [tmp_path / "drafter.safetensors", "--target", tmp_path / "target", "--limit", 6, "--max-new-tokens", 24]
+    outcome = lens("bench", *command, "--drafts", "1,2,3", "--tree-budget", "8,90", "--no-thinking")
+    assert max(map(len, outcome.out.splitlines())) <= 120 and outcome.out.count("\nDFlash, ") == 2 * 9
+    assert "Thinking off." in outcome.out and "Fastest: DFlash" in outcome.err and "with thinking on" in outcome.err
+    found = report.as_json(load_results(1), records=False)
+    speedups = [variant["speedup"]["value"] for variant in found["variants"][:9]]
+    assert (found["speedup"], found["best"]["speedup"], found["best"]["by"]) == (speedups[1], max(speedups), "speedup")

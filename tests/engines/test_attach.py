@@ -9,7 +9,7 @@ from dflash_core.jobs.benchmark import start_benchmark
 from dflash_core.measure.request import Sampling
 from dflash_core.store.runs import Status
 from scripts.dashboard import free_port
-from tests.support.engine import TEXT, running
+from tests.support.engine import TEXT, VLLM_FIGURES, running
 from tests.support.jobs import attached, measured
 
 
@@ -114,3 +114,25 @@ def test_a_shared_dashboard_reaches_only_the_allowed_servers(monkeypatch):
                 start_benchmark(attached(allowed, **changes))
         assert measured(attached(allowed)).run.status is Status.FINISHED
     assert not other.bodies
+
+
+def test_drafts_past_the_last_token_are_left_out():
+    def overshoot(handler, _):
+        figures = VLLM_FIGURES | {"per_step_accepted": [3, 1, 4]}  # Twelve tokens, of which ten were sent.
+        handler.answer(200), handler.event({"choices": [{"delta": {"content": "a"}}]})
+        handler.event(
+            {"usage": {"prompt_tokens": 7, "completion_tokens": 10}, "metrics": {"speculative_decoding": figures}}
+        )
+        return handler.event("[DONE]")
+
+    with running(fault=overshoot) as stub:
+        assert {tuple(record.acceptance.by_step) for record in measured(attached(stub)).records} == {(3, 1, 2)}
+
+
+def test_the_load_is_held_before_and_after_the_measured_requests_and_counted_as_ours():
+    with running(per_request=False, delay_s=0.05) as stub:
+        results = measured(attached(stub, 6, concurrencies=[4], max_new_tokens=40))
+    limits = [body["max_tokens"] for body in stub.bodies[4:]]
+    assert sorted(limits[:4]) == [10, 20, 30, 40] and len(limits) >= 4 + 6 + 2
+    assert (sorted(record.prompt for record in results.records), stub.most_open) == (list(range(6)), 4)
+    assert not any("Other clients" in remark or "drain" in remark for remark in results.remarks)

@@ -82,7 +82,7 @@ def test_calibrations_search_asks_every_question(models, tmp_path, record_proper
     shortlist = Shortlist(models.proposer, target.model.get_output_embeddings().weight, sequences)
     search = Search(Scorer(lambda: Drafting(models.proposer, models.fc, shortlist)), spec, (), MemoryReporter())
     asked = [
-        *([questions.mask_question(PAIR.target, lambda: target.embedding)] if models.plan else []),
+        *([questions.mask_question(PAIR.target, spec, lambda: target.embedding)] if models.plan else []),
         *questions.layer_questions(len(spec.target_layer_ids), layers),
         *questions.rope_questions(PAIR.target, spec),
         *questions.attention_questions(spec, len(sequences[0].tokens)),

@@ -5,7 +5,8 @@ import pytest
 from dflash_core.measure.intervals import percentile, ratio, student_t
 from dflash_core.measure.records import Variant
 from dflash_core.measure.series import MAX_POINTS, by_context_length, running_figures
-from dflash_core.measure.summary import Difference, by_category, key_figures, summarise
+from dflash_core.measure.summary import Difference, by_category, headline, key_figures, summarise
+from dflash_core.measure.sweep import best_of
 from tests.support.jobs import DFLASH, record
 
 RECORDS = [record(0, [3, 1, 2], 0.5), record(1, [0], 1.5, category="code"), record(0, seconds=2.0)]
@@ -28,10 +29,26 @@ def test_figures_by_hand():
     assert by_category(RECORDS)["code"][0].acceptance_length.value == 1
 
 
-def test_requests_that_overlap_share_their_time():
-    both = Variant(concurrency=2)
-    records = [record(prompt, seconds=2.0, variant=both, started_s=start) for prompt, start in enumerate([0, 1, 10])]
-    assert summarise(records)[0].tokens_per_s.value == 30 / 5
+def test_requests_that_are_open_together_share_their_time():
+    records = [record(prompt, seconds=2.0, variant=Variant(concurrency=2)) for prompt in range(3)]
+    assert summarise(records)[0].tokens_per_s.value == 2 * 30 / 6
+    assert running_figures(records)[Variant(concurrency=2)][-1].tokens_per_s == 10
+
+
+def test_an_interval_by_hand():
+    """With equal steps, a ratio's error is the mean's: t(3) × the deviation of 2, 3, 4, 3, 3 over √5."""
+    (summary,) = summarise([record(prompt, [accepted] * 2) for prompt, accepted in enumerate([1, 2, 3, 2, 2])])
+    assert summary.acceptance_length.margin == pytest.approx(3.182 * 0.5**0.5 / 5**0.5)
+    assert summarise([record(prompt, [prompt]) for prompt in range(4)])[0].acceptance_length.margin is None
+
+
+def test_the_released_keys_follow_the_first_tree_and_best_follows_the_figures():
+    variants = [
+        Variant(method="dflash", drafts=drafts, tree_budget=budget) for drafts, budget in [(1, 0), (1, 8), (4, 0)]
+    ]
+    records = [record(0, [n], None, variant) for n, variant in zip([0, 1, 4], variants, strict=True)]
+    summaries = summarise(records)
+    assert (headline(summaries).variant, best_of(summaries, records).summary.variant) == (variants[1], variants[2])
 
 
 def test_the_first_difference_is_located():

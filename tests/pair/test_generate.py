@@ -52,7 +52,7 @@ def test_the_weights_overrule_the_file_and_unknown_keys_stay(config, drafter, ta
     write_json(drafter.with_name("config.json"), own)
     pair = open_pair(str(drafter), str(target))
     mended = generate_config(pair)
-    assert (mended["head_dim"], mended["block_size"], mended.origins["block_size"].origin) == (16, 8, Origin.FILE)
+    assert (mended["head_dim"], mended["block_size"], mended.origins["block_size"].origin) == (16, 8, Origin.EDITED)
     assert (mended.document["trainer"], mended.document["dflash_config"]["mine"]) == ({"run": "a"}, 1)
     assert corrections(pair, mended) == ["head_dim is 16: q_norm [16]; the drafter's config says 32."]
     assert generate_config(open_pair(str(drafter), str(target), bare=True))["block_size"] == 16

@@ -67,7 +67,7 @@ def test_the_flagship_pair_from_its_bare_file(published):
     assert target.checkpoint.parameters == 27_781_427_952
     assert (target.layer_types.count(FULL), target.layer_types.count(LINEAR)) == (16, 48)
     assert config.document["rope_parameters"] == {"rope_type": "default", "rope_theta": 10_000_000}
-    assert "partial_rotary" not in config.text
+    assert "partial_rotary" not in str(config.settings)
     hidden = {"target_layer_ids": [1, 16, 31, 46, 61], "mask_token_id": 248070, "layer_types": [SLIDING] * 4 + [FULL]}
     for name, value in hidden.items():
         assert (config[name], name in config.guessed) == (value, True)

@@ -7,7 +7,8 @@ from dflash_core.checkpoint.jsonfile import JsonFile
 from dflash_core.pair.config import Origin, Provenance, config_of_file
 from dflash_core.pair.dotted import drop, put
 from dflash_core.pair.spec import FULL, SLIDING
-from dflash_core.review.review import fixed, for_engine, verdicts
+from dflash_core.review.review import fixed
+from dflash_core.review.verdict import for_engine, verdicts
 from tests.support import files
 from tests.support.files import drafter_shapes, make_drafter, make_target, target_shapes, write_json
 

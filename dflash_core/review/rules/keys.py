@@ -5,8 +5,10 @@ from difflib import get_close_matches
 
 from dflash_core.pair.dotted import find
 from dflash_core.pair.fields import AUX_LAYER_IDS, DFLASH2_SIZES, FIELDS, D
+from dflash_core.pair.generate import known_values
 from dflash_core.pair.kind import Kind
-from dflash_core.pair.speculators import speculators_mask_warning
+from dflash_core.pair.layout import is_dspark
+from dflash_core.pair.speculators import is_torchspecs, speculators_mask_warning
 from dflash_core.review.finding import (
     ALL,
     AUTHORS,
@@ -56,6 +58,11 @@ def values_have_their_types(s: Subject) -> Iterator[Finding]:
         if s.proof and name in s.proof.values:
             fix = {name: s.proof.values[name]}
         yield Finding(ERROR, name, message, NO_LOAD, fix, refused_by=ALL)
+    for name, place in s.config.nulls.items():
+        fix = s.best(name) if name in s.guesses else {name: s.config.values.get(name)}
+        fix = {name: known[name][0]} if name in (known := known_values(s.pair)) else fix
+        consequence = "Engines take null for the value, not for their default, and fail on it."
+        yield Finding(ERROR, name, f"{place} is null.", consequence, fix, refused_by=ALL)
     for name, message in s.config.mistyped.items():
         consequence = "Engines do not convert types: they fail on it, or misread it."
         yield Finding(ERROR, name, message, consequence, {name: s.config[name]}, refused_by=ALL)
@@ -80,6 +87,10 @@ def every_engine_finds_it(s: Subject) -> Iterator[Finding]:
             message = f"The config has {some(list(places))}, but not {FIELDS[name].homes[0]}, where every engine looks."
             consequence = "Engines that do not look there use their default."
             yield Finding(WARNING, name, message, consequence, {name: s.config[name]}, blind)
+    if list(s.config.places.get("block_size", ())) == [D + "block_size"]:
+        consequence = "These engines find it, but tools that look only at the top level assume 16."
+        message, same = "block_size stands only inside dflash_config.", {"block_size": s.config["block_size"]}
+        yield Finding(NOTE, "block_size", message, consequence, same)
     if "num_target_layers" not in s.config.document and not s.is_speculators:
         fix = {"num_target_layers": s.target.num_hidden_layers}
         message = "There is no num_target_layers at the top level."
@@ -120,13 +131,21 @@ def every_engine_implements_it(s: Subject) -> Iterator[Finding]:
 
 @rule
 def anchor_first(s: Subject) -> Iterator[Finding]:
-    if s.config["sample_from_anchor"]:
+    if s.config["sample_from_anchor"] and not is_dspark(s.config.document):
         size = s.config["block_size"]
         message = (
             f"Anchor-first layout: each slot predicts the next position, so a block of {size} gives {size} drafts."
         )
         consequence = "vLLM refuses it. The others read every draft one position off: acceptance length is about 1."
         yield Finding(WARNING, "sample_from_anchor", message, consequence, refused_by=(VLLM,))
+
+
+@rule
+def torchspec_format(s: Subject) -> Iterator[Finding]:
+    if is_torchspecs(s.file.content) and s.file.content.get("model_type") == "dflash":
+        message = "This is TorchSpec's training config: its model type is its own, and num_target_layers counts taps."
+        consequence = "No engine can parse the file. The config that DFlash Lens writes translates it."
+        yield Finding(ERROR, "config.json", message, consequence, {}, refused_by=ALL)
 
 
 @rule

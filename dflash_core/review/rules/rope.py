@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from dflash_core.review.finding import (
+    ALL,
     ERROR,
+    NO_LOAD,
     NOTE,
     SERVERS,
     SGLANG,
@@ -11,7 +13,14 @@ from dflash_core.review.finding import (
     Finding,
 )
 from dflash_core.review.subject import Subject, rule
+from dflash_core.units import shown, some
 
+SCALING_KEYS = {
+    "linear": ("factor",),
+    "dynamic": ("factor",),
+    "yarn": ("factor",),
+    "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
+}
 LONG_CONTEXT = "If training used another value, acceptance falls, most of all at long context."
 
 
@@ -40,6 +49,28 @@ def theta_like_the_target(s: Subject) -> Iterator[Finding]:
             yield Finding(NOTE, "rope_theta", message, "The published release of these shapes differs in the same way.")
         else:
             yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, s.best("rope_theta"))
+
+
+@rule
+def scaling_is_whole(s: Subject) -> Iterator[Finding]:
+    name, scaling = "rope_scaling", s.config["rope_scaling"]
+    if not scaling:
+        return
+    kind = scaling["rope_type"]
+    if (needed := SCALING_KEYS.get(str(kind))) is None:
+        message = f"RoPE of type {shown(kind)} is not one that these rules know."
+        yield Finding(WARNING, name, message, "An engine may refuse it.", gist=f"RoPE of type {kind}", unknown_to=ALL)
+    elif lacking := [key for key in needed if type(scaling.get(key)) not in (int, float) or scaling[key] <= 0]:
+        message = f"RoPE of type {kind} needs a number above 0 for {some(lacking)}."
+        yield Finding(ERROR, name, message, NO_LOAD, s.best(name), refused_by=ALL)
+
+
+@rule
+def yarn_like_the_target(s: Subject) -> Iterator[Finding]:
+    if (s.target.rope_scaling or {}).get("rope_type") == "yarn" and not s.config["rope_scaling"]:
+        message = "The target stretches its context with YaRN, and the drafter does not."
+        consequence = "That is right if it was trained so. Past its trained length, expect fewer accepted drafts."
+        yield Finding(NOTE, "rope_scaling", message, consequence)
 
 
 @rule

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from dflash_core.limits import MAX_BLOCK_SIZE
-from dflash_core.pair.fields import ARCHITECTURES, DFLASH2_SIZES, SIZES
+from dflash_core.pair.fields import ARCHITECTURES, DFLASH2_SIZES, SIZES, is_modelled_architecture
 from dflash_core.pair.kind import Kind
+from dflash_core.pair.layout import is_dspark
 from dflash_core.pair.releases import published_releases
 from dflash_core.review.finding import (
     ALL,
@@ -19,7 +20,7 @@ from dflash_core.review.finding import (
     Finding,
 )
 from dflash_core.review.subject import Subject, rule
-from dflash_core.units import shown
+from dflash_core.units import plural, shown
 
 HEADS = ("num_attention_heads", "num_key_value_heads", "head_dim")
 ACTIVATIONS = ("silu", "swish", "gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "relu2")
@@ -43,7 +44,7 @@ def sizes_match_shapes(s: Subject) -> Iterator[Finding]:
         return
     for name, proven in s.proof.values.items():
         stated = s.config["vocab_size"] if name == "draft_vocab_size" and s.lacks(name) else s.config[name]
-        if name in ("architectures", "dtype") or name in s.config.unreadable or stated == proven:
+        if name in ("architectures", "dtype", *s.config.unreadable, *s.config.nulls) or stated == proven:
             continue
         says = (
             "leaves it out" + (f", which means {shown(stated)}" if stated else "")
@@ -100,7 +101,19 @@ def heads_divide(s: Subject) -> Iterator[Finding]:
 @rule
 def architecture(s: Subject) -> Iterator[Finding]:
     kind, stated = s.pair.drafter.kind, s.config["architectures"] or []
-    if not kind.is_modelled or "architectures" in s.config.unreadable:
+    if "architectures" in s.config.unreadable:
+        return
+    if is_dspark(s.config.document):
+        anchor_first = "anchor-first, " * s.config["sample_from_anchor"]
+        message = f"This is a DSpark drafter: {anchor_first}with {plural(s.config.drafts, 'draft')} a step."
+        consequence = "The servers run it by the method dspark, whose own settings are not reviewed here."
+        yield Finding(NOTE, "architectures", message, consequence, None, ALL, (AUTHORS,), "a DSpark drafter", SERVERS)
+        return
+    if not kind.is_modelled or not all(map(is_modelled_architecture, stated)):
+        name = shown(stated[0]) if kind.is_modelled else f"a {kind.label}"
+        message = f"DFlash Lens does not model {name}, so its architecture is left as it is."
+        consequence = "Whether an engine knows it, and what else it needs, is not reviewed here."
+        yield Finding(WARNING, "architectures", message, consequence, gist=f"{name} is not modelled", unknown_to=ALL)
         return
     fitting = ARCHITECTURES[kind]
     if not stated or stated[0] not in fitting:
@@ -112,6 +125,20 @@ def architecture(s: Subject) -> Iterator[Finding]:
         else:
             consequence = "The servers choose the model class by this name, and vLLM knows no such drafter."
             yield Finding(WARNING, "architectures", message, consequence, fix, SERVERS, refused_by=(VLLM,))
+
+
+@rule
+def model_type(s: Subject) -> Iterator[Finding]:
+    name, fix = s.config["model_type"], {"model_type": "qwen3"}
+    if s.lacks("model_type"):
+        consequence = "transformers picks the config's class by it, and every engine reads the file through that."
+        yield Finding(ERROR, "model_type", "The config has no model_type.", consequence, fix, refused_by=ALL)
+    elif name not in (None, "qwen3"):
+        unknown_to = (AUTHORS,) if name == "muse_glimmer_assistant" else ALL  # Both servers bring a class for that.
+        message = f"model_type is {shown(name)}, and these rules know only the class and the defaults of qwen3."
+        consequence = "An engine may not know that type, or may read other keys."
+        gist = f"model_type {shown(name)}"
+        yield Finding(WARNING, "model_type", message, consequence, None, unknown_to, (), gist, unknown_to)
 
 
 @rule
@@ -146,7 +173,7 @@ def block_has_drafts(s: Subject) -> Iterator[Finding]:
         message = f"A block of {s.config['block_size']:,} is beyond the limit of {MAX_BLOCK_SIZE}."
         consequence = "Each step drafts and verifies the whole block, which takes memory and gains nothing."
         yield Finding(ERROR, "block_size", message, consequence, s.best("block_size"))
-    elif s.config["block_size"] in (7, 9, 15) and not s.releases:
+    elif s.config["block_size"] in (7, 9, 15) and not s.releases and not s.config["sample_from_anchor"]:
         size = s.config["block_size"]
         message = f"A block of {size} gives {size - 1} drafts. Was {size} meant as the number of drafts?"
         yield Finding(NOTE, "block_size", message, "One draft fewer a step than trained.", {"block_size": size + 1})

@@ -14,6 +14,7 @@ from dflash_core.review.finding import (
     Finding,
 )
 from dflash_core.review.subject import Subject, rule
+from dflash_core.units import plural
 
 PADDING_ROWS = 4096
 ROTATIONS = ("quarot", "spinquant", "hadamard", "is_rot_used")
@@ -88,8 +89,16 @@ def rotated_states(s: Subject) -> Iterator[Finding]:
 
 
 @rule
+def mtp_head(s: Subject) -> Iterator[Finding]:
+    if message := s.target.missing_mtp:
+        consequence = "DFlash does not need it, but this target cannot run its MTP head for a comparison."
+        yield Finding(NOTE, "mtp_num_hidden_layers", message, consequence)
+
+
+@rule
 def hybrid(s: Subject) -> Iterator[Finding]:
-    if count := s.target.layer_types.count(LINEAR):
-        message = f"The target is a hybrid, with {count} linear-attention layers."
+    if count := s.target.recurrent_layers:
+        kind = "linear-attention layer" if LINEAR in s.target.layer_types else "Mamba layer"
+        message = f"The target is a hybrid, with {plural(count, kind)}."
         consequence = "The authors' PyTorch path cannot roll these back. The servers can."
         yield Finding(NOTE, "layer_types", message, consequence, None, (AUTHORS,), (AUTHORS,), gist="a hybrid target")

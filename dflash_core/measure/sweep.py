@@ -1,0 +1,40 @@
+"""The best of several ways of speculating, and whether it clearly beats the next on the same prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dflash_core.measure.intervals import Estimate, ratio_of_ratios
+from dflash_core.measure.records import Record
+from dflash_core.measure.summary import Summary, by_variant, lengths, on_common_prompts, timings
+
+FIGURES = {"speedup": "speed-up", "tokens_per_s": "tokens/s", "acceptance_length": "acceptance length"}
+"""A sweep is judged by the first of these that it measured."""
+
+
+@dataclass(frozen=True)
+class Best:
+    summary: Summary
+    by: str | None
+    """One of FIGURES."""
+    runner_up: Summary | None
+    """Among those with as many requests at once."""
+    lead: Estimate | None
+    """The best's figure over the runner-up's, paired by prompt."""
+
+    @property
+    def is_clear(self) -> bool:
+        return self.lead is not None and self.lead.low > 1
+
+
+def best_of(summaries: Sequence[Summary], records: Sequence[Record]) -> Best | None:
+    speculating = [summary for summary in summaries if not summary.variant.is_baseline]
+    by = next((name for name in FIGURES if any(getattr(summary, name) for summary in speculating)), None)
+    if by is None:
+        return Best(speculating[0], None, None, None) if speculating else None
+    best, *others = sorted((s for s in speculating if getattr(s, by)), key=lambda summary: -getattr(summary, by).value)
+    runner_up = next((other for other in others if other.variant.concurrency == best.variant.concurrency), None)
+    if runner_up is None:
+        return Best(best, by, None, None)
+    groups, columns = by_variant(records), lengths if by == "acceptance_length" else timings
+    first, second = on_common_prompts(groups[best.variant], groups[runner_up.variant])
+    return Best(best, by, runner_up, ratio_of_ratios(columns(first), columns(second)))

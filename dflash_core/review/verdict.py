@@ -1,0 +1,64 @@
+"""What a review's findings mean for each engine. It fails closed: what is not shown to load is unknown."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from dflash_core.review.finding import ALL, ENGINE_LABELS, ERROR, WARNING, Finding, Severity
+from dflash_core.units import plural, some
+
+
+class State(StrEnum):
+    LOADS = "loads"
+    FAILS = "fails"
+    """It does not run, or runs wrongly."""
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    engine: str
+    state: State
+    severity: Severity | None
+    summary: str
+    not_understood: tuple[str, ...] = ()
+    """Tensors, by their stored names."""
+
+    @property
+    def label(self) -> str:
+        return ENGINE_LABELS[self.engine]
+
+
+def worst_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))
+
+
+def errors(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity is ERROR]
+
+
+def for_engine(findings: list[Finding], engine: str) -> list[Finding]:
+    """The findings that concern one engine. Whatever stops it from running is an error."""
+    concerning = [finding for finding in findings if engine in finding.engines]
+    return worst_first([replace(f, severity=ERROR) if engine in f.refused_by else f for f in concerning])
+
+
+def verdicts(findings: list[Finding]) -> list[Verdict]:
+    return [_verdict(engine, for_engine(findings, engine)) for engine in ALL]
+
+
+def _verdict(engine: str, findings: list[Finding]) -> Verdict:
+    def named(chosen: list[Finding]) -> str:
+        return some(list(dict.fromkeys(finding.gist or finding.field for finding in chosen)), 3)
+
+    tensors = tuple(name for finding in findings for name in finding.tensors)
+    if refusals := [finding for finding in findings if engine in finding.refused_by]:
+        return Verdict(engine, State.FAILS, ERROR, f"Does not run: {named(refusals)}", tensors)
+    if wrong := errors(findings):
+        return Verdict(engine, State.FAILS, ERROR, f"Runs wrongly: {named(wrong)}", tensors)
+    unknowns = [finding for finding in findings if engine in finding.unknown_to]
+    if unknowns or not any(finding.accounts_for_weights for finding in findings):
+        reason = named(unknowns) or "the weights were not accounted for"
+        return Verdict(engine, State.UNKNOWN, WARNING, f"Unknown: {reason}", tensors)
+    if doubts := [finding for finding in findings if finding.severity is WARNING]:
+        return Verdict(engine, State.LOADS, WARNING, f"Loads, with {plural(len(doubts), 'warning')}")
+    return Verdict(engine, State.LOADS, None, "Loads")
