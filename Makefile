@@ -8,9 +8,10 @@ PIP := $(BIN)/python -m pip install --quiet
 run: $(VENV)/.installed
 	$(BIN)/dflash-lens serve --open $(ARGS)
 
-# A file's tests stay in one process, where they share their fixtures. ARGS="-n 0" runs all in one.
+# A file's tests stay in one process, where they share their fixtures, and the slow files come first by their names.
+# ARGS="-n 0" runs all in one.
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Against a real vLLM and the speculators package, which go into an environment of their own.
 ENGINES ?= $(CURDIR)/.venv-test-engines

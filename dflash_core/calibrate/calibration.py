@@ -16,7 +16,7 @@ from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.packed import fast_linear
 from dflash_core.errors import InputError
-from dflash_core.measure.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration
+from dflash_core.measure.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration, surplus_over_useful
 from dflash_core.measure.intervals import MIN_TERMS, Column, Estimate, difference_of_ratios, ratio
 from dflash_core.measure.reporter import Reporter
 from dflash_core.measure.request import MIN_CALIBRATION_PROMPTS, CalibrationRequest
@@ -57,6 +57,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
             before=_length(before),
             after=_length(after),
             change=difference_of_ratios(after, before),
+            useful_surplus=surplus_over_useful(*after),
             held_out_prompts=sorted(each.index for each in held_out),
             is_estimate=request.estimate,
             **found,

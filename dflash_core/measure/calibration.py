@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dflash_core.measure.intervals import MIN_TERMS, Estimate
+from dflash_core.measure.intervals import MIN_TERMS, Column, Estimate, mean
 from dflash_core.measure.settings_found import Result, applied
 from dflash_core.pair.config import Config
 from dflash_core.units import plural
@@ -17,6 +17,15 @@ TOLERATED_LOSS = 0.1
 """The share of the starting acceptance length that the interval of the change may reach below it."""
 HELD_OUT_SHARE = 1 / 3
 MOST_PROMPTS = 64
+
+
+def surplus_over_useful(tokens: Column, steps: Column) -> Estimate:
+    """Tokens per prompt beyond what its steps would give at USEFUL_LENGTH. It is positive if the length is above that.
+
+    One long, hard answer can widen the interval of the length itself far more than it widens this one.
+    """
+    surplus = mean([own - USEFUL_LENGTH * count for own, count in zip(tokens, steps, strict=True)])
+    return surplus if len(tokens) >= MIN_TERMS else Estimate(surplus.value, None)
 
 
 class Outcome(StrEnum):
@@ -39,6 +48,8 @@ class Calibration(BaseModel, frozen=True):
     """`after` less `before`, paired by prompt."""
     score_gain: Estimate | None = None
     """The same for the log-likelihood, which is far less noisy."""
+    useful_surplus: Estimate | None = None
+    """What `surplus_over_useful` gives for the winner."""
     by_block_size: dict[int, Estimate]
     held_out_prompts: list[int]
     is_estimate: bool
@@ -58,12 +69,11 @@ class Calibration(BaseModel, frozen=True):
             return Outcome.WORSE
         scores_better = self.gain.value >= 0 and self.score_gain is not None and self.score_gain.low > 0
         is_no_loss = scores_better or self.gain.low >= -TOLERATED_LOSS * self.before.value
-        return Outcome.TRUSTED if self._least_length >= USEFUL_LENGTH and is_no_loss else Outcome.INCONCLUSIVE
+        return Outcome.TRUSTED if self._is_shown_useful and is_no_loss else Outcome.INCONCLUSIVE
 
     @property
-    def _least_length(self) -> float:
-        """The interval's end for steps a token, turned over. The length's own margin is mostly its upper tail."""
-        return self.after.value**2 / self.after.high
+    def _is_shown_useful(self) -> bool:
+        return self.useful_surplus.low > 0 if self.useful_surplus else self.after.low >= USEFUL_LENGTH
 
     @property
     def is_trusted(self) -> bool:
@@ -97,14 +107,11 @@ class Calibration(BaseModel, frozen=True):
             return (
                 f"An interval needs {2 * MIN_TERMS} prompts, of which {MIN_TERMS} are held out. 24 or more settle most."
             )
-        rooms = (
-            self.after.value**2 / USEFUL_LENGTH - self.after.value,
-            self.gain.value + TOLERATED_LOSS * self.before.value,
+        must_be_positive = (
+            self.useful_surplus or Estimate(self.after.value - USEFUL_LENGTH, self.after.margin),
+            Estimate(self.gain.value + TOLERATED_LOSS * self.before.value, self.gain.margin),
         )
-        shrink = max(
-            margin / max(abs(room), 1e-9)
-            for margin, room in zip((self.after.margin, self.gain.margin), rooms, strict=True)
-        )
+        shrink = max((each.margin or 0) / max(abs(each.value), 1e-9) for each in must_be_positive)
         needed = math.ceil(max(held + 1, held * shrink**2) / HELD_OUT_SHARE)
         more = (
             f"About {needed} such prompts" if needed <= MOST_PROMPTS else f"{MOST_PROMPTS} prompts with longer answers"

@@ -88,6 +88,26 @@ def _read(document: dict[str, Any], key: str, read: Any, absent: Any) -> Any:
         raise InputError(f"In this speculators config, {key} is {found}, but must be {expected}.") from None
 
 
+def speculators_faults(document: dict[str, Any]) -> list[str]:
+    """What `as_authors_layout` reads past, but the format's own parsers fail on."""
+    layer = document["transformer_layer_config"]
+    outer, inner = read_stated(document), read_stated(layer)
+    required = {"mask_token_id": document, "speculators_config": document, "model_type": layer}
+    return [
+        *(f"It has no {key} where the format keeps it." for key, part in required.items() if part.get(key) is None),
+        *(f"{name} is null." for name in outer.nulls if name in ("block_size", "tie_word_embeddings")),
+        *(f"transformer_layer_config.{place} is null." for place in inner.nulls.values()),
+        *(message for part in (outer, inner) for message in (part.unreadable | part.mistyped).values()),
+    ]
+
+
+def misplaced_layer_settings(document: dict[str, Any]) -> list[str]:
+    """Top-level settings that differ from those in transformer_layer_config, which are the ones that vLLM runs."""
+    outer, inner = read_stated(document), read_stated(document["transformer_layer_config"])
+    harmless = (*_TOP_LEVEL, "draft_vocab_size", "num_target_layers", "bos_token_id", "eos_token_id", "pad_token_id")
+    return [name for name in outer.values if name not in (*harmless, "model_type") and outer[name] != inner[name]]
+
+
 def to_speculators(document: dict[str, Any], verifier: str, verifier_architectures: list[str]) -> dict[str, Any]:
     """A complete config in the authors' layout, as speculators and vLLM read it."""
     stated = read_stated(document)

@@ -7,7 +7,7 @@ import pytest
 
 from dflash_core.calibrate.questions import simple
 from dflash_core.calibrate.search import Search
-from dflash_core.measure.calibration import Calibration, Outcome
+from dflash_core.measure.calibration import Calibration, Outcome, surplus_over_useful
 from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.settings_found import Certainty
 from scripts.reporter import MemoryReporter
@@ -87,6 +87,7 @@ def test_a_stated_value_far_down_the_field_must_lose_on_the_held_out_prompts_too
     ("before", "after", "change", "outcome", "words"),
     [
         ((1.39, 1.94), (1.54, 3.18), None, Outcome.INCONCLUSIVE, "64 prompts with longer answers may settle that"),
+        ((1.1, 0.1), (1.7, 0.4), (0.6, 0.3), Outcome.INCONCLUSIVE, "shown to reach 1.5"),
         ((3.0, 0.1), (1.6, 0.05), (-1.4, 0.1), Outcome.WORSE, "keep that one"),
         ((3.0, 0.5), (2.9, 0.5), (-0.1, 0.25), Outcome.INCONCLUSIVE, "About 29 such prompts"),
         ((1.1, None), (3.0, None), (1.9, None), Outcome.INCONCLUSIVE, "An interval needs 10 prompts"),
@@ -107,3 +108,16 @@ def test_a_noisy_change_needs_a_clearly_better_likelihood(change, score, is_trus
     lengths = {"before": Estimate(3, 1), "after": Estimate(3 + change, 1), "change": Estimate(change, 0.8)}
     rest = {"held_out_prompts": [], "is_estimate": False, "values": {}, "results": [], "by_block_size": {}}
     assert Calibration(score_gain=Estimate(score, 0.1), **lengths, **rest).is_trusted == is_trusted
+
+
+def test_a_setting_with_one_candidate_is_not_determined():
+    assert searched({2: -1.0})[0].certainty is Certainty.UNDETERMINED
+
+
+@pytest.mark.parametrize(("length", "least_share", "most_share"), [(1.5, 0, 0.05), (3.0, 0.95, 1)])
+def test_a_drafter_at_the_useful_length_is_seldom_shown_to_be_above_it(length, least_share, most_share):
+    chance, above = random.Random(0), 0
+    for _ in range(1000):
+        steps = [chance.randint(4, 40) for _ in range(8)]
+        above += surplus_over_useful([n * length * chance.uniform(0.7, 1.3) for n in steps], steps).low > 0
+    assert least_share <= above / 1000 <= most_share

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from dflash_core.api import generate_config, open_pair, review_config
+from dflash_core.pair.dotted import put
 from dflash_core.pair.guesses import guesses
 from dflash_core.pair.pair import open_model
 from dflash_core.pair.target import read_target
@@ -211,3 +212,20 @@ def test_yarn_on_the_target_alone_and_a_block_size_that_is_only_nested_are_noted
     assert (
         "note: rope_scaling: The target stretches" in out and "note: block_size: block_size stands only inside" in out
     )
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "state"),
+    [
+        ("speculators_version", "0.5.0", LOADS),
+        ("block_size", None, FAILS),
+        ("architectures", [0], FAILS),
+        ("transformer_layer_config.model_type", None, FAILS),
+        ("transformer_layer_config.tie_word_embeddings", None, FAILS),
+        ("rope_scaling", {"rope_type": "yarn", "factor": 2.0}, UNKNOWN),
+    ],
+)
+def test_a_speculators_file_is_judged_as_it_stands(checked, lens, drafter, target, place, value, state):
+    document = lens("config", drafter, "--target", target, "--format", "speculators").json
+    put(document, place, value)
+    assert checked(config=document)[1]["engines"]["vllm"]["state"] == state

@@ -1,10 +1,14 @@
 """What several browser tests do."""
 
+from contextlib import suppress
+
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from dflash_core.checkpoint.header import TensorInfo
 from scripts.benchmarks.upload import write_random
 from scripts.browser import go_to, settle
+from scripts.dashboard import eventually
 from tests.support.files import drafter_shapes
 
 
@@ -32,8 +36,17 @@ def field(tab, label):
 
 
 def pick(tab, label, option):
-    tab.get_by_role("combobox", name=label).click()
-    tab.get_by_role("option", name=option).first.click()
+    """A rerun that ends just after the click closes the list, and then it is opened again."""
+
+    def is_picked():
+        with suppress(PlaywrightTimeout):
+            tab.get_by_role("combobox", name=label).click(timeout=15_000)
+            tab.get_by_role("option", name=option).first.click(timeout=15_000)
+            return True
+        tab.keyboard.press("Escape")
+        return False
+
+    eventually(is_picked)
     settle(tab)
 
 

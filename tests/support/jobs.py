@@ -50,6 +50,7 @@ def measured(request, key=""):
 
 
 def worker_of(run_id):
+    eventually(lambda: any(run.id == run_id for run in runs.recent_runs()))
     return psutil.Process(int(eventually(lambda: runs.load_run(run_id).processes[1:])[0][0]))
 
 

@@ -8,7 +8,12 @@ from dflash_core.pair.fields import AUX_LAYER_IDS, DFLASH2_SIZES, FIELDS, D
 from dflash_core.pair.generate import known_values
 from dflash_core.pair.kind import Kind
 from dflash_core.pair.layout import is_dspark
-from dflash_core.pair.speculators import is_torchspecs, speculators_mask_warning
+from dflash_core.pair.speculators import (
+    is_torchspecs,
+    misplaced_layer_settings,
+    speculators_faults,
+    speculators_mask_warning,
+)
 from dflash_core.review.finding import (
     ALL,
     AUTHORS,
@@ -156,5 +161,12 @@ def speculators_format(s: Subject) -> Iterator[Finding]:
     message = "This is the speculators format. Its ids are one higher than the target_layer_ids shown here."
     consequence = "Only vLLM reads it. The config that DFlash Lens writes serves all three."
     yield Finding(NOTE, "speculators_model_type", message, consequence, {}, others, refused_by=others)
+    if faults := speculators_faults(s.file.content):
+        consequence = "vLLM cannot parse the file. The config that DFlash Lens writes is clean."
+        yield Finding(ERROR, "config.json", " ".join(faults), consequence, {}, (VLLM,), (VLLM,))
+    if misplaced := misplaced_layer_settings(s.file.content):
+        message = f"These stand at the top level, not in transformer_layer_config: {some(misplaced)}."
+        consequence = "vLLM ignores them there, or fails on them."
+        yield Finding(WARNING, misplaced[0], message, consequence, {}, (VLLM,), unknown_to=(VLLM,))
     if warning := speculators_mask_warning(s.config.document):
         yield Finding(WARNING, "sliding_window_non_causal", warning, SILENT, {}, (VLLM,))
