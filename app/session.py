@@ -9,20 +9,20 @@ from typing import Any
 import streamlit as st
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.local import pasted_path
+from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.checkpoint.table import Row, tensor_rows
+from dflash_core.config import saved
+from dflash_core.config.config import Config
+from dflash_core.config.saved import Selection
+from dflash_core.describe.labels import labels
+from dflash_core.describe.overview import Overview, overview
+from dflash_core.describe.profile import Profile, target_profile
 from dflash_core.errors import InputError, LensError
-from dflash_core.pair import saved
-from dflash_core.pair.config import Config
-from dflash_core.pair.drafter import require_drafters_config
+from dflash_core.families.dflash.drafter import require_drafters_config
 from dflash_core.pair.generate import generate_config
-from dflash_core.pair.labels import labels
-from dflash_core.pair.overview import Overview, overview
 from dflash_core.pair.pair import Pair, open_model, pair_of
-from dflash_core.pair.profile import Profile, target_profile
-from dflash_core.pair.saved import Selection
-from dflash_core.pair.target import Target, read_target
 from dflash_core.store import library, uploads
+from dflash_core.target.target import Target, read_target
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import TOP, this_tab
 

@@ -13,10 +13,10 @@ from typing import Any, Literal, TypedDict
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from dflash_core.config import saved
+from dflash_core.config.saved import Selection
 from dflash_core.errors import InputError
-from dflash_core.pair import saved
-from dflash_core.pair.saved import Selection
-from dflash_core.store.drafts import keep_draft, load_draft
+from dflash_core.store.tab_state import keep_draft, load_draft
 
 TOP = "top"
 """The place above a page's title."""

@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from dflash_core.checkpoint.header import MAX_HEADER_BYTES
-from dflash_core.checkpoint.offers import Offer, checkpoints_in
+from dflash_core.checkpoint.formats.safetensors import MAX_HEADER_BYTES
+from dflash_core.checkpoint.sources.offers import Offer, checkpoints_in
 from dflash_core.errors import LensError
 from dflash_core.pair import arrivals
 from dflash_core.store import uploads

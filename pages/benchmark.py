@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from dflash_core.jobs.benchmark import BENCHMARK, start_benchmark
+from dflash_core.jobs.kinds.benchmark import BENCHMARK, start_benchmark
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.widgets.bench_form import IncompleteError, bench_form

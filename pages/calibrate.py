@@ -5,18 +5,13 @@ from functools import partial
 import streamlit as st
 
 from dflash_core.errors import InputError
-from dflash_core.jobs.calibration import (
-    CALIBRATION,
-    calibration_request,
-    start_calibration,
-    starting_point,
-)
-from dflash_core.measure.request import DEFAULT_NEW_TOKENS
+from dflash_core.formatting import human_bytes
+from dflash_core.jobs.kinds.calibration import CALIBRATION, calibration_request, start_calibration, starting_point
 from dflash_core.review.runnable import require_modelled, require_weights
 from dflash_core.settings import trace_cap_bytes
 from dflash_core.store.runs import Status, latest_run
 from dflash_core.store.traces import clear_traces, describe_traces, trace_files, traces_size_bytes
-from dflash_core.units import human_bytes
+from dflash_core.workload.request import DEFAULT_NEW_TOKENS
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.actions import destructive, notice

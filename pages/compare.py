@@ -3,12 +3,12 @@
 import streamlit as st
 
 from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
-from dflash_core.pair.compare import MUST_MATCH, Comparison, compare, figure_text, likeness, profile_of
-from dflash_core.pair.drafter import read_drafter
+from dflash_core.describe.compare import MUST_MATCH, Comparison, compare, figure_text, likeness, profile_of
+from dflash_core.describe.profile import drafter_profile
+from dflash_core.families.dflash.drafter import read_drafter
+from dflash_core.formatting import shown, some
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.profile import drafter_profile
 from dflash_core.store import library
-from dflash_core.units import shown, some
 from dflash_lens.app import session
 from dflash_lens.app.charts.models import layer_stack, side_by_side
 from dflash_lens.app.navigation import link_to

@@ -2,8 +2,8 @@
 
 import streamlit as st
 
+from dflash_core.config.config import config_of_file
 from dflash_core.errors import InputError
-from dflash_core.pair.config import config_of_file
 from dflash_core.review.review import review_config
 from dflash_core.review.verdict import for_engine
 from dflash_lens.app import session

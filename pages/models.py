@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import streamlit as st
 
+from dflash_core.config.saved import Selection
 from dflash_core.pair import examples
 from dflash_core.pair.pair import Pair, SwappedError
-from dflash_core.pair.saved import Selection
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.widgets.left_behind import left_behind_notice

@@ -6,12 +6,12 @@ from functools import partial
 import streamlit as st
 
 from dflash_core.errors import InputError
+from dflash_core.formatting import some
 from dflash_core.jobs import report
-from dflash_core.jobs.benchmark import BENCHMARK
+from dflash_core.jobs.kinds.benchmark import BENCHMARK
 from dflash_core.jobs.results import Results, load_results
 from dflash_core.review.markdown import literal
 from dflash_core.store import runs
-from dflash_core.units import some
 from dflash_lens.app import session
 from dflash_lens.app.charts.overlay import overlay_charts
 from dflash_lens.app.html_report import html_report

@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from dflash_core.checkpoint.table import Row
-from dflash_core.units import human_bytes, plural
+from dflash_core.formatting import human_bytes, plural
 from dflash_lens.app import session
 from dflash_lens.app.charts.models import parameter_treemap
 from dflash_lens.app.charts.style import DRAFTER, TARGET

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from dflash_core.checkpoint.header import TensorInfo
+from dflash_core.checkpoint.tensors import TensorInfo
 
 
 def write_listing(path: Path, tensors: Iterable[TensorInfo], metadata: dict[str, str] | None = None) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dflash_core.measure.records import Record
+from dflash_core.workload.records import Record
 
 
 @dataclass

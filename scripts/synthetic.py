@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dflash_core.calibrate.trace import Traced
 from dflash_core.decode.drafter import Drafter
-from dflash_core.pair.spec import DrafterSpec
+from dflash_core.families.dflash.spec import DrafterSpec
 
 PROMPT_TOKENS, ANSWER_TOKENS = 72, 128
 

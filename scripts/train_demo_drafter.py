@@ -21,10 +21,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Cache
 from dflash_core.decode.buffers import PreallocatedLayer
 from dflash_core.decode.drafter import Drafter
 from dflash_core.decode.packed import pack_linears, packable
+from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_TARGET
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import open_pair
-from dflash_core.pair.spec import FULL, DrafterSpec
+from dflash_core.target.layer_types import FULL
 from scripts.demo_prompts import SEED, split
 
 SPEC = DrafterSpec(

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import plotly.graph_objects as go
 
+from dflash_core.intervals import Estimate
 from dflash_core.measure.gpus import Gpu
-from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.series import Point, thinned
 from dflash_core.measure.summary import Summary
 from dflash_core.measure.telemetry import Sample

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import plotly.graph_objects as go
 
-from dflash_core.measure.intervals import Estimate
+from dflash_core.intervals import Estimate
 from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, figure
 
 # Gaps run from a thousandth of a nat to several, so the colours crowd towards zero.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 
 from dflash_core.checkpoint.table import Row
-from dflash_core.pair.compare import Comparison
-from dflash_core.pair.spec import FULL, LINEAR, MAMBA, SLIDING
-from dflash_core.units import human_count
+from dflash_core.describe.compare import Comparison
+from dflash_core.formatting import human_count
+from dflash_core.target.layer_types import FULL, LINEAR, MAMBA, SLIDING
 from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label
 
 MAX_TILES = 300

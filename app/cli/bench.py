@@ -63,12 +63,12 @@ def bench(
 ) -> None:
     """Measure acceptance and speed beside plain decoding. The run is stored, and shows in the dashboard."""
     from dflash_core.jobs import report
-    from dflash_core.jobs.benchmark import start_benchmark
     from dflash_core.jobs.diagnosis import replay_beside
+    from dflash_core.jobs.kinds.benchmark import start_benchmark
     from dflash_core.jobs.results import load_results
     from dflash_core.measure.advice import THINKING
-    from dflash_core.measure.request import DEFAULT_NEW_TOKENS, BenchRequest, validated
     from dflash_core.measure.telemetry import busy_warning
+    from dflash_core.workload.request import DEFAULT_NEW_TOKENS, BenchRequest, validated
     from dflash_lens.app.cli.following import follow, require_finished
 
     options.allow_remote_code(trust_remote_code)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from dflash_core.checkpoint.local import pasted_path
+from dflash_core.checkpoint.sources.local import pasted_path
+from dflash_core.config.config_file import require_replaceable, write_config
 from dflash_core.errors import InputError
-from dflash_core.pair.config_file import require_replaceable, write_config
-from dflash_core.units import human_bytes, shown
+from dflash_core.formatting import human_bytes, shown
 from dflash_lens.app.cli import options
 from dflash_lens.app.cli.options import Bare, ConfigFile, Drafter, Settings, Target, TrustRemoteCode, numbers
 from dflash_lens.app.cli.output import say, show, table
@@ -31,8 +31,13 @@ def calibrate(
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Recover hidden settings by measurement. Exits with 1, and gives no config, unless a winner is shown to hold."""
-    from dflash_core.jobs.calibration import calibration_of, calibration_request, start_calibration, starting_point
-    from dflash_core.measure.request import DEFAULT_NEW_TOKENS
+    from dflash_core.jobs.kinds.calibration import (
+        calibration_of,
+        calibration_request,
+        start_calibration,
+        starting_point,
+    )
+    from dflash_core.workload.request import DEFAULT_NEW_TOKENS
     from dflash_lens.app.cli.following import follow, require_finished
 
     options.allow_remote_code(trust_remote_code)

@@ -6,15 +6,15 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from dflash_core.checkpoint.local import pasted_path
-from dflash_core.pair.config import Config
-from dflash_core.pair.export import Format, destination_for, formatted, write_export
-from dflash_core.pair.speculators import speculators_mask_warning
-from dflash_core.review.finding import ALL, ERROR, NOTE, Finding
+from dflash_core.checkpoint.sources.local import pasted_path
+from dflash_core.config.config import Config
+from dflash_core.families.dflash.speculators import speculators_mask_warning
+from dflash_core.finding import ALL, ERROR, NOTE, Finding
+from dflash_core.formatting import plural, shown
+from dflash_core.pair.export.export import Format, destination_for, formatted, write_export
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
 from dflash_core.review.verdict import errors, for_engine, verdicts
-from dflash_core.units import plural, shown
 from dflash_lens.app.cli.options import (
     Bare,
     Concurrency,

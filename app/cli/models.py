@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Argument
 
 from dflash_core.checkpoint.table import tensor_rows
-from dflash_core.pair import compare as comparing
-from dflash_core.pair.labels import told_apart
-from dflash_core.pair.overview import overview
+from dflash_core.describe import compare as comparing
+from dflash_core.describe.labels import told_apart
+from dflash_core.describe.overview import overview
+from dflash_core.formatting import human_bytes
 from dflash_core.pair.pair import open_model
-from dflash_core.units import human_bytes
 from dflash_lens.app.cli.options import Json
 from dflash_lens.app.cli.output import say, show, show_json, table
 

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dflash_core.checkpoint.files import reading
-from dflash_core.checkpoint.jsonfile import MAX_JSON_BYTES, JsonFile, parse_json, read_json
-from dflash_core.checkpoint.local import pasted_path
+from dflash_core.checkpoint.sources.local import pasted_path
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.pair.config import Config
+from dflash_core.formatting import shown
 from dflash_core.pair.generate import corrections, generate_config
 from dflash_core.pair.pair import Pair, open_pair
-from dflash_core.pair.values import whole_numbers
+from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, JsonFile, parse_json, read_json
+from dflash_core.parsing.values import whole_numbers
 from dflash_core.settings import TRUST_REMOTE_CODE
-from dflash_core.units import shown
 from dflash_lens.app.cli.output import say
 
 if TYPE_CHECKING:
-    from dflash_core.measure.prompts import Prompt
+    from dflash_core.workload.prompts import Prompt
 
 Drafter = Annotated[str, Argument(metavar="DRAFTER", help="A file, a folder or a Hub id.")]
 Target = Annotated[str, Option("--target", metavar="TARGET", help="The model that it drafts for.")]
@@ -71,8 +71,8 @@ def load_config(pair: Pair, settings: list[str] | None) -> Config:
 
 
 def load_prompts_or_default(file: str | None, pair: Pair | None, limit: int | None) -> "list[Prompt]":
-    from dflash_core.jobs.benchmark import default_prompts
-    from dflash_core.measure.prompts import load_prompts
+    from dflash_core.jobs.kinds.benchmark import default_prompts
+    from dflash_core.workload.prompts import load_prompts
 
     return (load_prompts(pasted_path(file)) if file else default_prompts(pair))[:limit]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from dflash_core.errors import InputError
-from dflash_core.units import human_bytes, plural
+from dflash_core.formatting import human_bytes, plural
 from dflash_lens.app.cli import options
 from dflash_lens.app.cli.options import Bare, ConfigFile, Drafter, Json, Settings, Target
 from dflash_lens.app.cli.output import say, show, show_json, table

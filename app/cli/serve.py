@@ -12,7 +12,7 @@ from typing import Annotated
 from typer import Option
 
 from dflash_core import settings
-from dflash_core.checkpoint.local import pasted_path
+from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.errors import InputError
 from dflash_core.hosts import is_loopback
 from dflash_lens.app.cli.options import TrustRemoteCode, allow_remote_code
@@ -40,8 +40,8 @@ def serve(
     open_browser: Annotated[bool, Option("--open", help="Open it in the browser.")] = False,
 ) -> None:
     """Serve the dashboard."""
-    from dflash_core.store.drafts import expire_drafts
     from dflash_core.store.runs import active_runs
+    from dflash_core.store.tab_state import expire_drafts
     from dflash_core.store.uploads import expire_parts
     from dflash_lens.app.gate import Access
     from dflash_lens.app.server import run_server

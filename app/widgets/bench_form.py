@@ -7,11 +7,11 @@ import streamlit as st
 from dflash_core.engines.dialects import DIALECTS
 from dflash_core.errors import InputError
 from dflash_core.limits import MAX_NEW_TOKENS
-from dflash_core.measure.records import METHOD_LABELS
-from dflash_core.measure.request import DEFAULT_NEW_TOKENS, BenchRequest, Engine, KvDtype, Method, validated
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.values import whole_numbers
+from dflash_core.parsing.values import whole_numbers
 from dflash_core.review.runnable import require_weights
+from dflash_core.workload.records import METHOD_LABELS
+from dflash_core.workload.request import DEFAULT_NEW_TOKENS, BenchRequest, Engine, KvDtype, Method, validated
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input

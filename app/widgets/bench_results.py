@@ -9,10 +9,10 @@ from html import escape
 import plotly.graph_objects as go
 import streamlit as st
 
+from dflash_core.intervals import Estimate
 from dflash_core.jobs import report
 from dflash_core.jobs.results import Results, load_results
 from dflash_core.measure.advice import THINKING
-from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.series import by_context_length, running_figures
 from dflash_core.measure.summary import by_variant
 from dflash_core.store.runs import Run

@@ -2,13 +2,13 @@
 
 import streamlit as st
 
-from dflash_core.jobs.calibration import calibration_of, starting_config
-from dflash_core.measure.calibration import Calibration, Outcome
-from dflash_core.measure.settings_found import IDS, SEARCHED_FIELDS, Certainty
-from dflash_core.pair.config import Config
+from dflash_core.config.config import Config
+from dflash_core.formatting import shown
+from dflash_core.jobs.kinds.calibration import calibration_of, starting_config
 from dflash_core.review.markdown import literal
 from dflash_core.store.runs import Run
-from dflash_core.units import shown
+from dflash_core.workload.calibration import Calibration, Outcome
+from dflash_core.workload.settings_found import IDS, SEARCHED_FIELDS, Certainty
 from dflash_lens.app import session
 from dflash_lens.app.charts.calibration import by_block_size, slot_heatmap
 from dflash_lens.app.navigation import switch_to

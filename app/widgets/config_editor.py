@@ -7,14 +7,15 @@ from typing import Any
 
 import streamlit as st
 
-from dflash_core.checkpoint.jsonfile import JsonFile, read_json, to_text
-from dflash_core.pair.config import Config, Origin, Provenance, config_of_file
-from dflash_core.pair.dotted import with_edits
-from dflash_core.pair.fields import FIELDS, SIZES
-from dflash_core.pair.guesses import Guess, guesses
+from dflash_core.config.config import Config, config_of_file
+from dflash_core.families.dflash.fields import FIELDS, SIZES
+from dflash_core.families.dflash.guesses import Guess, guesses
+from dflash_core.formatting import shown
+from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.spec import FULL, SLIDING
-from dflash_core.units import shown
+from dflash_core.parsing.dotted import with_edits
+from dflash_core.parsing.jsonfile import JsonFile, read_json, to_text
+from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_lens.app import session
 from dflash_lens.app.tab import TOP
 from dflash_lens.app.widgets.actions import acting

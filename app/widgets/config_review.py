@@ -2,13 +2,14 @@
 
 import streamlit as st
 
-from dflash_core.pair.config import Config, Origin, config_of_file
+from dflash_core.config.config import Config, config_of_file
+from dflash_core.finding import ALL, AUTHORS, ENGINE_LABELS, ERROR, NOTE, SGLANG, VLLM, WARNING, Finding
+from dflash_core.formatting import plural, shown, some
+from dflash_core.origins import Origin
 from dflash_core.pair.pair import Pair
-from dflash_core.review.finding import ALL, AUTHORS, ENGINE_LABELS, ERROR, NOTE, SGLANG, VLLM, WARNING, Finding
 from dflash_core.review.markdown import literal
 from dflash_core.review.review import UNPROVABLE, fixed, review_config
 from dflash_core.review.verdict import State, errors, verdicts
-from dflash_core.units import plural, shown, some
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import TOP, remembered

@@ -4,15 +4,15 @@ from typing import Any, get_args
 
 import streamlit as st
 
-from dflash_core.jobs.benchmark import default_prompts
+from dflash_core.formatting import plural
+from dflash_core.jobs.kinds.benchmark import default_prompts
 from dflash_core.measure.gpus import visible_gpus
-from dflash_core.measure.prompts import Prompt, read_prompts
-from dflash_core.measure.request import Dtype
 from dflash_core.measure.telemetry import busy_warning
 from dflash_core.pair.examples import DEMO_CAVEAT, is_demo
 from dflash_core.pair.pair import Pair
-from dflash_core.store.drafts import keep_draft, load_draft
-from dflash_core.units import plural
+from dflash_core.store.tab_state import keep_draft, load_draft
+from dflash_core.workload.prompts import Prompt, read_prompts
+from dflash_core.workload.request import Dtype
 from dflash_lens.app.tab import remembered, this_tab
 from dflash_lens.app.widgets.text import caption, caution
 

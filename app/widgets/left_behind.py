@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from dflash_core.pair import saved
-from dflash_core.pair.config import Config
-from dflash_core.pair.saved import Selection
+from dflash_core.config import saved
+from dflash_core.config.config import Config
+from dflash_core.config.saved import Selection
 from dflash_lens.app import session
 from dflash_lens.app.tab import TOP, this_tab
 from dflash_lens.app.widgets.actions import acting

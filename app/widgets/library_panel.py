@@ -4,10 +4,10 @@ import streamlit as st
 
 from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
 from dflash_core.errors import LensError
-from dflash_core.pair.kind import Kind
+from dflash_core.families.kind import Kind
+from dflash_core.formatting import human_bytes, some
 from dflash_core.store import library, uploads
 from dflash_core.store.library import Entry
-from dflash_core.units import human_bytes, some
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered, set_widget, this_tab
 from dflash_lens.app.widgets.actions import acting, destructive, notice

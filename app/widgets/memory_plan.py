@@ -5,19 +5,19 @@ from typing import TypeVar, get_args
 
 import streamlit as st
 
+from dflash_core.config.config import Config
+from dflash_core.formatting import plural
 from dflash_core.jobs.fit import demand_of
 from dflash_core.limits import MAX_DRAFTS
 from dflash_core.measure.gpus import visible_gpus
-from dflash_core.measure.request import Engine, JobRequest, KvDtype
-from dflash_core.pair.config import Config
-from dflash_core.pair.export import Format
+from dflash_core.pair.export.export import Format
 from dflash_core.pair.pair import Pair
 from dflash_core.plan.cards import CARDS_MIB, LARGEST_CARD_GB, Card, cards_of, copies, named_card, sized_card
 from dflash_core.plan.planner import ARITHMETIC, Plan
 from dflash_core.plan.serving import command_of, plan_engines, setting_for
 from dflash_core.plan.setting import MOST_REQUESTS
 from dflash_core.review.markdown import literal
-from dflash_core.units import plural
+from dflash_core.workload.request import Engine, JobRequest, KvDtype
 from dflash_lens.app import session
 from dflash_lens.app.charts.memory import needs
 from dflash_lens.app.tab import remembered

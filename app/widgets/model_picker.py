@@ -6,9 +6,9 @@ import streamlit as st
 
 from dflash_core.checkpoint.files import reading
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.local import subfolders
-from dflash_core.checkpoint.reach import require_reach, within_reach
 from dflash_core.checkpoint.shards import natural_order
+from dflash_core.checkpoint.sources.allowed_paths import require_reach, within_reach
+from dflash_core.checkpoint.sources.local import subfolders
 from dflash_core.review.markdown import literal
 from dflash_core.settings import allowed_folders
 from dflash_lens.app import session

@@ -2,14 +2,14 @@
 
 import streamlit as st
 
-from dflash_core.engines.subject import open_subject
-from dflash_core.jobs.benchmark import BENCHMARK, start_benchmark
+from dflash_core.formatting import plural
 from dflash_core.jobs.diagnosis import comparable, replay_beside
+from dflash_core.jobs.drafters import open_subject
+from dflash_core.jobs.kinds.benchmark import BENCHMARK, start_benchmark
 from dflash_core.jobs.ranking import alike_in_library, ranking_request
 from dflash_core.jobs.results import Results
-from dflash_core.measure.request import BenchRequest
 from dflash_core.pair.pair import Pair
-from dflash_core.units import plural
+from dflash_core.workload.request import BenchRequest
 from dflash_lens.app import session
 from dflash_lens.app.navigation import switch_to
 from dflash_lens.app.widgets.job_status import start_and_watch

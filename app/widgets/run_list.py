@@ -5,8 +5,8 @@ from typing import Any
 
 import streamlit as st
 
-from dflash_core.jobs.benchmark import BENCHMARK
-from dflash_core.jobs.calibration import calibration_of
+from dflash_core.jobs.kinds.benchmark import BENCHMARK
+from dflash_core.jobs.kinds.calibration import calibration_of
 from dflash_core.jobs.results import load_results
 from dflash_core.store.runs import Run
 from dflash_lens.app import session

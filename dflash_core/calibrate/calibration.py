@@ -5,25 +5,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dflash_core.calibrate import questions
-from dflash_core.calibrate.race import gap
+from dflash_core.calibrate import dimensions as questions
+from dflash_core.calibrate.elimination import gap
 from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import Drafting, Scorer
 from dflash_core.calibrate.search import PHASES, Search
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, Traced
+from dflash_core.config.config import Config
 from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.packed import fast_linear
 from dflash_core.errors import InputError
-from dflash_core.measure.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration, surplus_over_useful
-from dflash_core.measure.intervals import MIN_TERMS, Column, Estimate, difference_of_ratios, ratio
-from dflash_core.measure.reporter import Reporter
-from dflash_core.measure.request import MIN_CALIBRATION_PROMPTS, CalibrationRequest
-from dflash_core.measure.settings_found import SEARCHED_FIELDS, Certainty, Result, applied
-from dflash_core.pair.config import Config, Origin, Provenance
+from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.intervals import MIN_TERMS, Column, Estimate, difference_of_ratios, ratio
+from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.spec import SLIDING, DrafterSpec
+from dflash_core.target.layer_types import SLIDING
+from dflash_core.workload.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration, surplus_over_useful
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import MIN_CALIBRATION_PROMPTS, CalibrationRequest
+from dflash_core.workload.settings_found import SEARCHED_FIELDS, Certainty, Result, applied
 
 LONG_PROMPTS_TO_HOLD_OUT = 4
 SEARCH_BLOCK_SIZES = (8, 10, 16)

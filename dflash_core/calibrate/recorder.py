@@ -13,8 +13,8 @@ from dflash_core.decode.load_target import Chat
 from dflash_core.decode.target import TargetModel
 from dflash_core.errors import RunError
 from dflash_core.limits import require_context
-from dflash_core.measure.request import JobRequest
 from dflash_core.plan.builtin import TRACE_BATCH_TOKENS
+from dflash_core.workload.request import JobRequest
 
 HEAD_ROWS_AT_ONCE = 512
 

@@ -11,7 +11,7 @@ from dflash_core.calibrate.trace import Traced
 from dflash_core.decode.drafter import Context
 from dflash_core.decode.generate import Speculation, Step, non_finite
 from dflash_core.errors import RunError
-from dflash_core.measure.intervals import Column
+from dflash_core.intervals import Column
 
 BATCH_SEQUENCES = 32
 BATCH_TOKENS = 8192

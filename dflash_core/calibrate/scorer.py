@@ -17,7 +17,7 @@ from torch.nn.functional import linear
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import Traced
 from dflash_core.decode.proposer import Proposer
-from dflash_core.pair.spec import DrafterSpec
+from dflash_core.families.dflash.spec import DrafterSpec
 
 ANCHOR_STRIDE = 8
 MAX_ANCHORS = 11

@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
-from dflash_core.calibrate.questions import Question
-from dflash_core.calibrate.race import Standing, gap, is_clear, race
+from dflash_core.calibrate.dimensions import Question
+from dflash_core.calibrate.elimination import Standing, gap, is_clear, race
 from dflash_core.calibrate.scorer import Scorer
 from dflash_core.calibrate.trace import Traced
-from dflash_core.measure.intervals import Estimate
-from dflash_core.measure.reporter import Reporter
-from dflash_core.measure.settings_found import Certainty, Result
-from dflash_core.pair.spec import DrafterSpec
+from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.intervals import Estimate
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.settings_found import Certainty, Result
 
 MAX_QUICK_ROUNDS = 6
 MAX_THOROUGH_ROUNDS = 3

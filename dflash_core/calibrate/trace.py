@@ -22,12 +22,12 @@ from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.decode.load_target import choose_dtype, load_target, refuse_early
 from dflash_core.decode.machine import compute_device, report_kernels
-from dflash_core.measure.calibration import MOST_PROMPTS
-from dflash_core.measure.reporter import Reporter
-from dflash_core.measure.request import JobRequest
-from dflash_core.pair.target import Target
+from dflash_core.formatting import plural
 from dflash_core.store.traces import make_room, trace_folder
-from dflash_core.units import plural
+from dflash_core.target.target import Target
+from dflash_core.workload.calibration import MOST_PROMPTS
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import JobRequest
 
 FORMAT = 1
 SHORT_PROMPT_TOKENS = 256

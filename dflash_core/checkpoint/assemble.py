@@ -1,11 +1,11 @@
 """From a set of files, wherever they are, to a checkpoint."""
 
 from dflash_core.checkpoint.files import Files
-from dflash_core.checkpoint.header import Header
 from dflash_core.checkpoint.listing import Checkpoint, read_json_file
 from dflash_core.checkpoint.shards import entry_points, read_headers, unnumbered_shards, why_no_weights
+from dflash_core.checkpoint.tensors import Header
 from dflash_core.errors import InputError
-from dflash_core.units import some
+from dflash_core.formatting import some
 
 
 def assemble(files: Files, location: str, name: str, entry: str | None = None) -> Checkpoint:

@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from dflash_core.checkpoint.files import Files, Progress
-from dflash_core.checkpoint.header import Header, TensorInfo
-from dflash_core.checkpoint.jsonfile import MAX_JSON_BYTES, JsonFile, read_json
 from dflash_core.checkpoint.quantised import Weight, logical_weights
+from dflash_core.checkpoint.tensors import Header, TensorInfo
 from dflash_core.errors import InputError
+from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, JsonFile, read_json
 
 MASK_EMBEDDING_FILE = "mask_embedding.pt"
 SIDE_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")

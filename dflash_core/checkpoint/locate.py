@@ -2,10 +2,10 @@
 
 import os
 
-from dflash_core.checkpoint.hub_id import parse_hub_id
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.local import open_path, pasted_path, unquoted
-from dflash_core.checkpoint.reach import within_reach
+from dflash_core.checkpoint.sources.allowed_paths import within_reach
+from dflash_core.checkpoint.sources.hub_id import parse_hub_id
+from dflash_core.checkpoint.sources.local import open_path, pasted_path, unquoted
 from dflash_core.errors import InputError
 
 
@@ -15,14 +15,14 @@ def open_checkpoint(location: str) -> Checkpoint:
     if not plain or not plain.isprintable():
         raise InputError("Give the path of a file or folder, or a Hub id such as owner/name.")
     if plain.startswith("upload:"):
-        from dflash_core.checkpoint.uploaded import open_upload
+        from dflash_core.checkpoint.sources.uploaded import open_upload
 
         upload_id, _, file = plain.removeprefix("upload:").partition("/")
         return open_upload(upload_id, file or None)
     path = pasted_path(location)
     if not (within_reach(path) and os.path.lexists(path)):
         if hub_id := parse_hub_id(plain):
-            from dflash_core.checkpoint.hub import open_hub  # Its imports would double a local command's time.
+            from dflash_core.checkpoint.sources.hub import open_hub  # Its imports would double a local command's time.
 
             return open_hub(hub_id)
         if plain.startswith(("http://", "https://")):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dflash_core.checkpoint.header import TensorInfo
+from dflash_core.checkpoint.tensors import TensorInfo
 
 _COMPANIONS = (
     ".weight_scale", ".weight_scale_2", ".weight_scale_inv", ".weight_global_scale", ".weight_shape",

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from dflash_core.checkpoint.files import Files
-from dflash_core.checkpoint.foreign import GGUF, PICKLE, PICKLE_SUFFIXES
-from dflash_core.checkpoint.header import MAX_TENSORS, Header, read_header
+from dflash_core.checkpoint.formats.safetensors import MAX_TENSORS, read_header
 from dflash_core.checkpoint.listing import read_json_file
+from dflash_core.checkpoint.tensors import Header
 from dflash_core.errors import InputError
-from dflash_core.units import shown, some
+from dflash_core.formatting import shown, some
+from dflash_core.parsing.foreign import GGUF, PICKLE, PICKLE_SUFFIXES
 
 INDEX_SUFFIX = ".safetensors.index.json"
 _SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,5})-of-(?P<count>\d{1,5})\.safetensors")

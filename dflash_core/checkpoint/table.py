@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import groupby, pairwise
 
-from dflash_core.checkpoint.header import TensorInfo
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.tensors import TensorInfo
 
 _INDEX = re.compile(r"(?<![^.])\d{1,9}(?![^.])")
 _SIZES = r"\d+(?:\s*[,x×]\s*\d+)"

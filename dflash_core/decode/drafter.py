@@ -15,7 +15,7 @@ from transformers.activations import ACT2FN
 from dflash_core.decode.attention import grouped_attention
 from dflash_core.decode.dflash2 import BlockConvolution, Selector, convolve
 from dflash_core.decode.rotary import Rotary, Rotation
-from dflash_core.pair.spec import DrafterSpec, LayerMask
+from dflash_core.families.dflash.spec import DrafterSpec, LayerMask
 
 EVERY_SLOT = slice(None)
 

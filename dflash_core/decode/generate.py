@@ -12,7 +12,7 @@ from dflash_core.decode.sampling import Chooser
 from dflash_core.decode.target import TargetModel, TargetState
 from dflash_core.decode.tree import Tree, chain
 from dflash_core.errors import RunError
-from dflash_core.measure.request import Sampling
+from dflash_core.workload.request import Sampling
 
 
 class Step(NamedTuple):

@@ -10,9 +10,9 @@ from dflash_core.checkpoint.files import Progress
 from dflash_core.decode.drafter import Drafter
 from dflash_core.decode.packed import fast_linear, pack_linears
 from dflash_core.decode.proposer import Proposer
-from dflash_core.pair.anatomy import plain_name
-from dflash_core.pair.drafter import DrafterFiles
-from dflash_core.pair.spec import DrafterSpec
+from dflash_core.families.dflash.drafter import DrafterFiles
+from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.families.tensor_names import plain_name
 
 
 def read_weights(files: DrafterFiles, like: Tensor, progress: Progress) -> dict[str, Tensor]:

@@ -15,19 +15,19 @@ from transformers.utils import logging
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.model_folder import stage
 from dflash_core.checkpoint.quantised import is_companion
-from dflash_core.checkpoint.staging import stage
 from dflash_core.checkpoint.table import part_of
 from dflash_core.decode.machine import compute_device
 from dflash_core.decode.packed import pack_linears
 from dflash_core.decode.placement import device_map, memory_limits
 from dflash_core.decode.target import HYBRIDS, TargetModel, check_rollback
 from dflash_core.errors import InputError
-from dflash_core.measure.prompts import Prompt
-from dflash_core.pair.target import read_target
-from dflash_core.review.targets import quantisation_of, require_runnable_target, where_to_run
+from dflash_core.formatting import some
 from dflash_core.settings import trusts_remote_code
-from dflash_core.units import some
+from dflash_core.target.quantisation import quantisation_of, require_runnable_target, where_to_run
+from dflash_core.target.target import read_target
+from dflash_core.workload.prompts import Prompt
 
 
 def choose_dtype(name: str) -> torch.dtype:

@@ -7,7 +7,7 @@ import torch
 
 from dflash_core.decode.delta_rule import FusedChain, chain_rule
 from dflash_core.decode.target import TargetModel
-from dflash_core.measure.reporter import Reporter
+from dflash_core.workload.reporter import Reporter
 
 SLOW_PATH_WARNING = (
     "flash-linear-attention is not installed, so this hybrid's linear-attention layers run as plain PyTorch, which is "

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dflash_core.decode.drafter import Context, Drafter
 from dflash_core.decode.tree import Tree, best_tree, chain
-from dflash_core.pair.spec import DrafterSpec
+from dflash_core.families.dflash.spec import DrafterSpec
 
 
 @dataclass(frozen=True)

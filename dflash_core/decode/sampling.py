@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dflash_core.measure.request import Sampling
+from dflash_core.workload.request import Sampling
 
 
 def probabilities(logits: Tensor, sampling: Sampling) -> Tensor:  # [tokens, vocabulary]

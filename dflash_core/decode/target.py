@@ -15,7 +15,7 @@ from dflash_core.decode.buffers import PreallocatedLayer
 from dflash_core.decode.hybrid import RecurrentLayers, take_over
 from dflash_core.decode.tree import Tree
 from dflash_core.errors import InputError
-from dflash_core.pair.spec import FULL, LINEAR, SLIDING
+from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
 
 # The hybrids whose linear-attention layers hybrid.py can stand in for.
 HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text")

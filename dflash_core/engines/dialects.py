@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dflash_core.errors import InputError
-from dflash_core.measure.records import Acceptance
-from dflash_core.measure.request import BenchRequest, Engine
 from dflash_core.plan.commands import NO_PREFIX_CACHING, option_flags, sglang_speculation, vllm_speculation
 from dflash_core.settings import trusts_remote_code, words
+from dflash_core.workload.records import Acceptance
+from dflash_core.workload.request import BenchRequest, Engine
 
 Counters = Mapping[tuple[str, int | None], float]
 """Prometheus counters by name and, where they have one, draft position."""

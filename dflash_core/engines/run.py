@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Protocol, cast
 
-from dflash_core.measure.records import Record
-from dflash_core.measure.reporter import Reporter
-from dflash_core.measure.request import BenchRequest, Engine
+from dflash_core.workload.records import Record
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import BenchRequest, Engine
 
 # Imported by name when needed, so that a server run does not load torch.
-MODULES = {Engine.TORCH: "builtin", Engine.REPLAY: "replay", Engine.VLLM: "server", Engine.SGLANG: "server"}
+MODULES = {
+    Engine.TORCH: "decode.benchmark",
+    Engine.REPLAY: "calibrate.replay_benchmark",
+    Engine.VLLM: "engines.server.benchmark",
+    Engine.SGLANG: "engines.server.benchmark",
+}
 
 
 class EngineModule(Protocol):
@@ -17,6 +22,6 @@ class EngineModule(Protocol):
 
 
 def run_benchmark(request: BenchRequest, reporter: Reporter) -> None:
-    engine = cast(EngineModule, import_module(f"dflash_core.engines.{MODULES[request.engine]}"))
+    engine = cast(EngineModule, import_module(f"dflash_core.{MODULES[request.engine]}"))
     for record in engine.records(request, reporter):
         reporter.record(record)

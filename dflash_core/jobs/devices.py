@@ -6,9 +6,9 @@ from typing import TypeVar
 from dflash_core.errors import InputError
 from dflash_core.jobs.fit import demand_of
 from dflash_core.measure.gpus import Gpu, chosen_gpus, environment_for
-from dflash_core.measure.reporter import Reporter
-from dflash_core.measure.request import BenchRequest, JobRequest, ServerOptions
 from dflash_core.plan.cards import this_cpu
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import BenchRequest, JobRequest, ServerOptions
 
 Request = TypeVar("Request", bound=JobRequest)
 

@@ -1,15 +1,15 @@
 """Is it the config or the engine? Replay gives what the config should accept on a server run's own prompts."""
 
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.jobs.benchmark import BENCHMARK
+from dflash_core.intervals import difference_of_ratios
+from dflash_core.jobs.kinds.benchmark import BENCHMARK
 from dflash_core.jobs.results import Results, load_results
 from dflash_core.measure.advice import config_or_engine
-from dflash_core.measure.intervals import difference_of_ratios
-from dflash_core.measure.request import BenchRequest, Engine, Method, validated
 from dflash_core.measure.summary import Summary, lengths, on_common_prompts
-from dflash_core.pair.config import Config
 from dflash_core.pair.pair import Pair
 from dflash_core.store import runs
+from dflash_core.workload.request import BenchRequest, Engine, Method, validated
 
 
 def comparable(served: Results) -> Summary | None:

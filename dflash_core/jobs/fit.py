@@ -7,14 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
+from dflash_core.families.dflash.drafter import read_drafter
 from dflash_core.limits import require_block_size, require_context
 from dflash_core.measure.gpus import Gpu, chosen_gpus
-from dflash_core.measure.request import BenchRequest, Engine, JobRequest, Method
-from dflash_core.pair.config import Config
-from dflash_core.pair.drafter import read_drafter
 from dflash_core.pair.pair import Pair, open_model
-from dflash_core.pair.target import Target, read_target
 from dflash_core.plan.builtin import TRACE_BATCH_TOKENS
 from dflash_core.plan.cards import Card, cards_of, this_cpu
 from dflash_core.plan.methods import Speculator, dflash, other_method
@@ -23,6 +21,8 @@ from dflash_core.plan.prompts import least_lengths, prompt_lengths
 from dflash_core.plan.setting import Setting
 from dflash_core.settings import words
 from dflash_core.store import runs, traces
+from dflash_core.target.target import Target, read_target
+from dflash_core.workload.request import BenchRequest, Engine, JobRequest, Method
 
 TEMPLATE_TOKENS = 1024
 """Room in a server's context for what the chat template adds, such as a default system prompt."""

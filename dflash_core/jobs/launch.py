@@ -14,11 +14,11 @@ from dflash_core.checkpoint.stamps import Stamps, first_change, weight_stamps
 from dflash_core.errors import InputError
 from dflash_core.hosts import is_loopback
 from dflash_core.measure.gpus import visible_gpus
-from dflash_core.measure.request import JobRequest
 from dflash_core.pair.pair import open_model
 from dflash_core.settings import API_KEY
 from dflash_core.store import runs, traces
 from dflash_core.store.home import data_folder
+from dflash_core.workload.request import JobRequest
 
 DEVICE = "device:"
 LOG_TAIL_BYTES = 20_000

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from dflash_core.engines.subject import open_rival
+from dflash_core.config.config import Config, config_of_document
 from dflash_core.errors import LensError
-from dflash_core.jobs.benchmark import BENCHMARK, default_prompts
-from dflash_core.measure.request import BenchRequest, Engine
-from dflash_core.pair.config import Config, config_of_document
+from dflash_core.jobs.drafters import open_rival
+from dflash_core.jobs.kinds.benchmark import BENCHMARK, default_prompts
 from dflash_core.pair.pair import Pair
 from dflash_core.store import library, runs
+from dflash_core.workload.request import BenchRequest, Engine
 
 SIZE_TOLERANCE = 0.01
 

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from dflash_core.checkpoint.jsonfile import to_text
-from dflash_core.measure.request import BenchRequest, Sampling, ServerOptions
+from dflash_core.parsing.jsonfile import to_text
+from dflash_core.workload.request import BenchRequest, Sampling, ServerOptions
 
 _RENAMED = {
     "draft_lengths": "drafts",

@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
+from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.families.dflash.layout import read_stated
+from dflash_core.formatting import plural, shown
+from dflash_core.intervals import Estimate
 from dflash_core.jobs.results import Results
 from dflash_core.measure.advice import THINKING
-from dflash_core.measure.intervals import Estimate
 from dflash_core.measure.summary import Latency, Summary, by_category, key_figures
-from dflash_core.pair.fields import FIELDS
-from dflash_core.pair.layout import read_stated
-from dflash_core.units import plural, shown
 
 NOT_MEASURED = "–"
 _FACTS = (

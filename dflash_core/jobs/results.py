@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dflash_core.families.dflash.layout import read_stated
+from dflash_core.formatting import plural
 from dflash_core.jobs.store_reporter import RECORD, SAMPLE
 from dflash_core.measure.advice import explain, other_thinking_mode
-from dflash_core.measure.records import Acceptance, Failures, Record, Variant
-from dflash_core.measure.request import BenchRequest
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise
 from dflash_core.measure.sweep import Best, best_of
 from dflash_core.measure.telemetry import Sample
-from dflash_core.pair.layout import read_stated
 from dflash_core.store import runs
-from dflash_core.units import plural
+from dflash_core.workload.records import Acceptance, Failures, Record, Variant
+from dflash_core.workload.request import BenchRequest
 
 
 @dataclass(frozen=True, eq=False)

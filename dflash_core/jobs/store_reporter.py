@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dflash_core.checkpoint.stamps import Stamps, require_unchanged
-from dflash_core.measure.records import Record
 from dflash_core.store import runs
+from dflash_core.workload.records import Record
 
 RECORD, SAMPLE = "record", "sample"
 PROGRESS_INTERVAL_S = 0.2

@@ -14,24 +14,24 @@ from typing import NoReturn
 import psutil
 
 from dflash_core.checkpoint.stamps import Stamps, first_change, require_unchanged
-from dflash_core.engines.launcher import MEMORY_FAILURE
 from dflash_core.engines.run import run_benchmark
-from dflash_core.engines.subject import open_subject
+from dflash_core.engines.server.launcher import MEMORY_FAILURE
 from dflash_core.errors import InputError, LensError
-from dflash_core.jobs.benchmark import BENCHMARK
 from dflash_core.jobs.devices import claim
 from dflash_core.jobs.diagnosis import diagnosis
+from dflash_core.jobs.drafters import open_subject
+from dflash_core.jobs.kinds.benchmark import BENCHMARK
 from dflash_core.jobs.launch import COULD_NOT_WRITE, DEVICE
 from dflash_core.jobs.repeat import repeating_command
 from dflash_core.jobs.results import load_results
 from dflash_core.jobs.store_reporter import SAMPLE, StoreReporter
 from dflash_core.measure.gpus import Gpu, describe_hardware
-from dflash_core.measure.request import BenchRequest, CalibrationRequest
 from dflash_core.measure.telemetry import samples
 from dflash_core.store import runs
 from dflash_core.store.database import StoreError, database
 from dflash_core.store.processes import kill_all
 from dflash_core.store.runs import Status
+from dflash_core.workload.request import BenchRequest, CalibrationRequest
 
 POLL_S = 0.3
 OUT_OF_MEMORY = "It ran out of memory. Use shorter prompts or answers, a smaller tree, or more GPUs."

@@ -1,1 +1,1 @@
-"""Prompts, one raw record a request, and the statistics derived from them."""
+"""Statistics and advice from a run's records, and this machine's GPUs and telemetry."""

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from dflash_core.measure.intervals import MIN_TERMS, Estimate, mean
-from dflash_core.measure.records import Record
+from dflash_core.formatting import plural
+from dflash_core.intervals import MIN_TERMS, Estimate, mean
 from dflash_core.measure.summary import Summary, summarise
 from dflash_core.measure.sweep import FIGURES, Best, best_of
-from dflash_core.units import plural
+from dflash_core.workload.records import Record
 
 USELESS_LENGTH = 1.4
 MIN_STEPS = 50

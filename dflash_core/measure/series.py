@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from dflash_core.measure.records import Record, Variant
 from dflash_core.measure.summary import by_variant
+from dflash_core.workload.records import Record, Variant
 
 MAX_POINTS = 200
 Item = TypeVar("Item")

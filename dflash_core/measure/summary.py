@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from dflash_core.measure.intervals import Column, Estimate, percentile, ratio, ratio_of_ratios
-from dflash_core.measure.records import Acceptance, Record, Variant
+from dflash_core.intervals import Column, Estimate, percentile, ratio, ratio_of_ratios
+from dflash_core.workload.records import Acceptance, Record, Variant
 
 
 @dataclass(frozen=True)

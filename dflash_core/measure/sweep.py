@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dflash_core.measure.intervals import Estimate, ratio_of_ratios
-from dflash_core.measure.records import Record
+from dflash_core.intervals import Estimate, ratio_of_ratios
 from dflash_core.measure.summary import Summary, by_variant, lengths, on_common_prompts, timings
+from dflash_core.workload.records import Record
 
 FIGURES = {"speedup": "speed-up", "tokens_per_s": "tokens/s", "acceptance_length": "acceptance length"}
 """A sweep is judged by the first of these that it measured."""

@@ -1,1 +1,1 @@
-"""From listings to meaning: the drafter, the target and the config between them."""
+"""A drafter beside its target: opening the two, generating the config, and exporting."""

@@ -1,14 +1,14 @@
 """What becomes of an upload in the library: its entry, a config that joins its weights, and a second copy."""
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.uploaded import open_upload
+from dflash_core.checkpoint.sources.uploaded import open_upload
 from dflash_core.errors import InputError
-from dflash_core.pair.destination import CONFIG
-from dflash_core.pair.drafter import require_drafters_config
-from dflash_core.pair.kind import Kind, is_language_models_config, kind_of
+from dflash_core.families.dflash.drafter import require_drafters_config
+from dflash_core.families.kind import Kind, is_language_models_config, kind_of
+from dflash_core.formatting import some
+from dflash_core.pair.export.destination import CONFIG
 from dflash_core.store import library, uploads
 from dflash_core.store.uploads import Upload
-from dflash_core.units import some
 
 TOKENIZER_FILES = ("tokenizer", "chat_template", "generation_config", "special_tokens", "vocab.", "merges.")
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from dflash_core.checkpoint.assemble import assemble
 from dflash_core.checkpoint.files import LocalFiles, Progress
-from dflash_core.checkpoint.header import Header, TensorInfo
-from dflash_core.checkpoint.jsonfile import JsonFile
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.tensors import Header, TensorInfo
 from dflash_core.errors import InputError
-from dflash_core.pair.anatomy import Shape, expected_shapes
-from dflash_core.pair.spec import FULL, LINEAR
+from dflash_core.families.dflash.tensors import Shape, expected_shapes
+from dflash_core.parsing.jsonfile import JsonFile
+from dflash_core.target.layer_types import FULL, LINEAR
 
 DEMO_FOLDER = Path(__file__).parent / "demo"
 DEMO_PROMPTS = DEMO_FOLDER / "prompts.jsonl"

@@ -2,16 +2,23 @@
 
 from typing import Any
 
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.pair.config import Config, Origin, Provenance, recorded_origins
-from dflash_core.pair.fields import ARCHITECTURES, FIELDS, SIZES, VARIANT_ARCHITECTURES, is_modelled_architecture
-from dflash_core.pair.guesses import guesses
-from dflash_core.pair.kind import Kind
-from dflash_core.pair.layout import with_values
+from dflash_core.families.dflash.fields import (
+    ARCHITECTURES,
+    FIELDS,
+    SIZES,
+    VARIANT_ARCHITECTURES,
+    is_modelled_architecture,
+)
+from dflash_core.families.dflash.guesses import guesses
+from dflash_core.families.dflash.layout import recorded_origins, with_values
+from dflash_core.families.dflash.releases import Release
+from dflash_core.families.kind import Kind
+from dflash_core.formatting import shown, some
+from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.releases import Release
-from dflash_core.pair.spec import SLIDING
-from dflash_core.units import shown, some
+from dflash_core.target.layer_types import SLIDING
 
 Sourced = dict[str, tuple[Any, Provenance]]
 

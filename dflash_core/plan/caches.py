@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from dflash_core.pair.spec import FULL, LINEAR, SLIDING
-from dflash_core.pair.target import Target
 from dflash_core.plan.weights import stated_size
+from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
+from dflash_core.target.target import Target
 
 # Keys of configs whose layers keep something that the arithmetic here does not model.
 _OTHER_STATE = re.compile(

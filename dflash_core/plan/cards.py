@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import psutil
 
 from dflash_core.errors import InputError
+from dflash_core.formatting import shown
 from dflash_core.measure.gpus import Gpu
-from dflash_core.units import shown
 
 MIB, GIB = 2**20, 2**30
 LARGEST_CARD_GB = 10_000

@@ -2,13 +2,13 @@
 
 import json
 
-from dflash_core.checkpoint.hub_id import parse_hub_id
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.measure.request import Engine, ServerOptions
-from dflash_core.pair.config import Config
-from dflash_core.pair.layout import is_dspark
-from dflash_core.pair.target import Target
+from dflash_core.checkpoint.sources.hub_id import parse_hub_id
+from dflash_core.config.config import Config
+from dflash_core.families.dflash.layout import is_dspark
 from dflash_core.plan.setting import Setting
+from dflash_core.target.target import Target
+from dflash_core.workload.request import Engine, ServerOptions
 
 # For each setting, vLLM's flag and SGLang's.
 FLAGS = {

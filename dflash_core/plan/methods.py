@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from math import prod
 
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.measure.request import Method
-from dflash_core.pair.anatomy import expected_shapes
-from dflash_core.pair.config import Config
-from dflash_core.pair.fields import SIZES
+from dflash_core.families.dflash.fields import SIZES
+from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.spec import FULL, SLIDING
-from dflash_core.pair.target import Target
 from dflash_core.plan.caches import AttentionCache, layer_cache
 from dflash_core.plan.weights import loaded_bytes, stated_size
+from dflash_core.target.layer_types import FULL, SLIDING
+from dflash_core.target.target import Target
+from dflash_core.workload.request import Method
 
 LARGEST_PARALLEL_SIZE = 16
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from dflash_core.measure.request import Engine
-from dflash_core.pair.target import Target
+from dflash_core.formatting import human_bytes, plural
 from dflash_core.plan import servers
 from dflash_core.plan.builtin import builtin
 from dflash_core.plan.caches import AttentionCache, target_caches
@@ -14,8 +13,9 @@ from dflash_core.plan.cards import Card, describe_cards
 from dflash_core.plan.methods import Speculator
 from dflash_core.plan.setting import MOST_REQUESTS, Allocation, Models, Setting
 from dflash_core.plan.weights import target_weights
-from dflash_core.review.targets import builtin_refusal, quantisation_of
-from dflash_core.units import human_bytes, plural
+from dflash_core.target.quantisation import builtin_refusal, quantisation_of
+from dflash_core.target.target import Target
+from dflash_core.workload.request import Engine
 
 ALLOCATORS: dict[Engine, Callable[[Models, Setting, list[Card]], Allocation]] = {
     Engine.TORCH: builtin,

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from tokenizers import Tokenizer
 
-from dflash_core.checkpoint.jsonfile import MAX_JSON_BYTES
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.measure.prompts import Prompt
+from dflash_core.parsing.jsonfile import MAX_JSON_BYTES
+from dflash_core.workload.prompts import Prompt
 
 TOKENS_AROUND_A_TURN = 16
 

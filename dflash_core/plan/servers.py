@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from dflash_core.measure.request import Method
 from dflash_core.plan.caches import AttentionCache, LayerCache, RecurrentCache
 from dflash_core.plan.cards import GIB, Card, orders_of_preference
 from dflash_core.plan.setting import (
@@ -17,6 +16,7 @@ from dflash_core.plan.setting import (
     Models,
     Setting,
 )
+from dflash_core.workload.request import Method
 
 CUDA_CONTEXT_BYTES = 1_000_000_000
 

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from dflash_core.checkpoint.hub_id import parse_hub_id
+from dflash_core.checkpoint.sources.hub_id import parse_hub_id
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
+from dflash_core.families.dflash.speculators import as_authors_layout
 from dflash_core.limits import MAX_DRAFTS, require_block_size
-from dflash_core.measure.request import Engine, validated
-from dflash_core.pair.config import Config
 from dflash_core.pair.generate import corrections
 from dflash_core.pair.pair import Pair
-from dflash_core.pair.speculators import as_authors_layout
 from dflash_core.plan.cards import Card
 from dflash_core.plan.commands import serve_command, serving_method
 from dflash_core.plan.methods import dflash, parallel_sizes
@@ -17,6 +16,7 @@ from dflash_core.plan.planner import ALLOCATORS, Plan
 from dflash_core.plan.setting import USUAL_CONTEXT_LENGTH, Setting
 from dflash_core.review.review import review_config
 from dflash_core.review.verdict import errors
+from dflash_core.workload.request import Engine, validated
 
 EXPORTED = "EXPORTED_DRAFTER"
 """Stands in a command for a folder that is still to be written."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from dflash_core.limits import MAX_DRAFTS, MAX_TREE_BUDGET
-from dflash_core.measure.request import Dtype, ServerOptions
-from dflash_core.pair.target import Target
 from dflash_core.plan.caches import LayerCache
 from dflash_core.plan.cards import Card
 from dflash_core.plan.methods import Speculator
 from dflash_core.plan.weights import TargetWeights
+from dflash_core.target.target import Target
+from dflash_core.workload.request import Dtype, ServerOptions
 
 USUAL_CONTEXT_LENGTH = 4096
 MOST_REQUESTS = 100_000

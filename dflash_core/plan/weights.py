@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
-from dflash_core.checkpoint.header import TensorInfo
 from dflash_core.checkpoint.table import layer_of, part_of
-from dflash_core.pair.dotted import find
-from dflash_core.pair.spec import FULL, LINEAR
-from dflash_core.pair.target import Target
-from dflash_core.pair.values import size
+from dflash_core.checkpoint.tensors import TensorInfo
+from dflash_core.parsing.dotted import find
+from dflash_core.parsing.values import size
+from dflash_core.target.layer_types import FULL, LINEAR
+from dflash_core.target.target import Target
 
 CAST_ON_LOAD = ("F64", "F32", "F16", "BF16")
 GATED_ATTENTION = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")

@@ -2,12 +2,12 @@
 
 import re
 
-from dflash_core.pair.config import Config
+from dflash_core.config.config import Config
+from dflash_core.finding import Finding
+from dflash_core.formatting import shown
 from dflash_core.pair.pair import Pair
-from dflash_core.review.finding import Finding
 from dflash_core.review.review import UNPROVABLE
 from dflash_core.review.verdict import verdicts
-from dflash_core.units import shown
 
 # Renderers turn these into links, emoji or arrows even when escaped, so such words become code spans.
 _ACTIVE = re.compile(r"://|www\.|\w@\w|:[\w/+-]+:|^(<?-+>?|[<>~]=)$", re.IGNORECASE)

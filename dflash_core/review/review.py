@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 
-from dflash_core.checkpoint.jsonfile import JsonFile
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.pair.config import Config, Origin, Provenance
-from dflash_core.pair.fields import FIELDS
+from dflash_core.families.dflash import rules  # noqa: F401
+from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.families.dflash.rule_input import RULES, Subject
+from dflash_core.finding import ALL, ERROR, NOTE, WARNING, Finding
+from dflash_core.formatting import some
+from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.generate import generate_config, known_values
 from dflash_core.pair.pair import Pair
-from dflash_core.review import rules  # noqa: F401
-from dflash_core.review.finding import ALL, ERROR, NOTE, WARNING, Finding
-from dflash_core.review.subject import RULES, Subject
+from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.review.verdict import errors, worst_first
-from dflash_core.units import some
 
 UNPROVABLE = (
     "No file proves which layers the drafter reads, its mask token, RoPE base, window or causality. "

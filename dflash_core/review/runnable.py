@@ -1,13 +1,13 @@
 """Whether a job may start on a pair, decided from headers before any weight is loaded."""
 
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError, LensError
-from dflash_core.pair.config import Config
-from dflash_core.pair.fields import FIELDS
+from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.finding import Finding
+from dflash_core.formatting import some
 from dflash_core.pair.pair import Pair
-from dflash_core.review.finding import Finding
 from dflash_core.review.verdict import errors
-from dflash_core.units import some
 
 NOT_IMPLEMENTED = ("attention_sink_bias", "attention_value_scale", "is_neox_style")
 

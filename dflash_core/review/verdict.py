@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from dflash_core.review.finding import ALL, ENGINE_LABELS, ERROR, WARNING, Finding, Severity
-from dflash_core.units import plural, some
+from dflash_core.finding import ALL, ENGINE_LABELS, ERROR, WARNING, Finding, Severity
+from dflash_core.formatting import plural, some
 
 
 class State(StrEnum):

@@ -7,8 +7,8 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 from dflash_core.errors import InputError
+from dflash_core.formatting import shown
 from dflash_core.store.database import database
-from dflash_core.units import shown
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from dflash_core.errors import InputError
+from dflash_core.formatting import some
 from dflash_core.store.database import StoreError, database, keep_reserve, with_reserve
 from dflash_core.store.home import data_folder
 from dflash_core.store.processes import kill_owned, lives, own_identity
-from dflash_core.units import some
 
 _UNFINISHED = "status IN ('queued', 'running')"
 _COLUMNS = "id, created, kind, status, drafter, target, holds, processes, stop_requested, progress, facts, error, name"

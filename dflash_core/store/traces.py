@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from dflash_core.errors import InputError
+from dflash_core.formatting import human_bytes, plural
 from dflash_core.settings import TRACE_CAP_GB, trace_cap_bytes
 from dflash_core.store import runs
 from dflash_core.store.database import StoreError
 from dflash_core.store.home import data_folder
-from dflash_core.units import human_bytes, plural
 
 HOLD = "traces"
 

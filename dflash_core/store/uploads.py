@@ -27,10 +27,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from dflash_core.errors import InputError
+from dflash_core.formatting import human_bytes
 from dflash_core.settings import UPLOAD_QUOTA_GB, upload_quota_bytes
 from dflash_core.store.digests import file_digest, remember_digest
 from dflash_core.store.home import data_folder
-from dflash_core.units import human_bytes
 
 SCHEME = "upload:"
 CHUNK_BYTES = 8 * 2**20

@@ -13,12 +13,12 @@ from pathlib import Path
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate.trace import Trace
 from dflash_core.engines.run import run_benchmark
-from dflash_core.jobs.calibration import calibration_of
-from dflash_core.measure.prompts import load_prompts
-from dflash_core.measure.request import BenchRequest, Engine
+from dflash_core.jobs.kinds.calibration import calibration_of
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
+from dflash_core.workload.prompts import load_prompts
+from dflash_core.workload.request import BenchRequest, Engine
 from scripts.dashboard import LENS
 from scripts.reporter import MemoryReporter
 

@@ -24,9 +24,9 @@ from dflash_core.decode.load_target import choose_dtype, load_target
 from dflash_core.decode.machine import used_gpu_names
 from dflash_core.decode.target import TargetModel
 from dflash_core.measure.gpus import describe_hardware
-from dflash_core.measure.prompts import load_prompts
-from dflash_core.measure.request import Sampling
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
+from dflash_core.workload.prompts import load_prompts
+from dflash_core.workload.request import Sampling
 from scripts.reporter import MemoryReporter
 
 Span = tuple[float, float]

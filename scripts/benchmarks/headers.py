@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from dflash_core.checkpoint.header import TensorInfo
+from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET, open_example
 from scripts.dashboard import LENS
 from scripts.listings import write_listing

@@ -12,9 +12,9 @@ from dflash_core.calibrate.trace import Trace
 from dflash_core.decode.generate import Decoder, Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import load_target
-from dflash_core.measure.prompts import load_prompts
-from dflash_core.measure.request import JobRequest, Sampling
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_PROMPTS, DEMO_TARGET
+from dflash_core.workload.prompts import load_prompts
+from dflash_core.workload.request import JobRequest, Sampling
 from scripts.reporter import MemoryReporter
 
 NEW_TOKENS = 88

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.calibrate import questions
+from dflash_core.calibrate import dimensions as questions
 from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Drafting, Scorer
 from dflash_core.calibrate.search import Search
@@ -22,9 +22,9 @@ from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.packed import fast_linear
+from dflash_core.families.dflash.guesses import spaced
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
-from dflash_core.pair.guesses import spaced
-from dflash_core.pair.spec import FULL
+from dflash_core.target.layer_types import FULL
 from scripts.reporter import MemoryReporter
 from scripts.synthetic import PROMPT_TOKENS, random_trace, random_weights
 

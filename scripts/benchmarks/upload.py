@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Page, expect
 
-from dflash_core.checkpoint.header import TensorInfo
+from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.pair.examples import SHAPES_DRAFTER, open_example
 from scripts.browser import PLAIN_HOST, chromium, laptop, settle, upload, visit
 from scripts.dashboard import Dashboard, eventually

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.report import request_rows
 from dflash_core.jobs.results import load_results
-from dflash_core.measure.prompts import Prompt
 from dflash_core.pair import examples
 from dflash_core.spreadsheet import to_csv
+from dflash_core.workload.prompts import Prompt
 from dflash_lens.app.html_report import html_report
 from dflash_lens.app.navigation import ICONS
 from tests.conftest import ROOT

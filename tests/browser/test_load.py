@@ -4,7 +4,7 @@ import threading
 
 from playwright.sync_api import expect
 
-from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.launch import stop_job
 from dflash_core.measure.series import MAX_POINTS
 from scripts.benchmarks.headers import write_target

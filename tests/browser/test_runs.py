@@ -7,14 +7,14 @@ import pytest
 from playwright.sync_api import expect
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.jobs.benchmark import start_benchmark
-from dflash_core.jobs.calibration import calibration_request
-from dflash_core.measure.calibration import Calibration
-from dflash_core.measure.intervals import Estimate
-from dflash_core.measure.records import Variant
-from dflash_core.measure.request import BenchRequest
-from dflash_core.measure.settings_found import Result
+from dflash_core.intervals import Estimate
+from dflash_core.jobs.kinds.benchmark import start_benchmark
+from dflash_core.jobs.kinds.calibration import calibration_request
 from dflash_core.store import runs, traces
+from dflash_core.workload.calibration import Calibration
+from dflash_core.workload.records import Variant
+from dflash_core.workload.request import BenchRequest
+from dflash_core.workload.settings_found import Result
 from scripts.browser import button, downloaded, go_to, settle, visit
 from scripts.dashboard import eventually
 from tests.support.browsing import each_return, enter, pick, table_rows

@@ -11,14 +11,14 @@ from safetensors.torch import load_file, save_file
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate import calibration, trace
-from dflash_core.jobs.calibration import calibration_of
-from dflash_core.measure.prompts import SHIPPED_PROMPTS, load_prompts
-from dflash_core.measure.request import CalibrationRequest
-from dflash_core.measure.settings_found import Certainty
+from dflash_core.jobs.kinds.calibration import calibration_of
 from dflash_core.measure.summary import summarise
-from dflash_core.pair.config import Origin
+from dflash_core.origins import Origin
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
+from dflash_core.workload.prompts import SHIPPED_PROMPTS, load_prompts
+from dflash_core.workload.request import CalibrationRequest
+from dflash_core.workload.settings_found import Certainty
 from scripts.reporter import MemoryReporter
 from tests.support.in_process import ran
 from tests.support.jobs import asking

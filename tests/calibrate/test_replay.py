@@ -8,11 +8,11 @@ from dflash_core.api import InputError, generate_config, open_pair
 from dflash_core.calibrate import trace
 from dflash_core.decode.load_target import load_target
 from dflash_core.jobs import report
-from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.ranking import ranking_request
 from dflash_core.jobs.results import load_results
-from dflash_core.measure.prompts import Prompt, load_prompts
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
+from dflash_core.workload.prompts import Prompt, load_prompts
 from tests.support.in_process import ran, request_for
 from tests.support.jobs import asking, steps_of
 from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_pair, tiny_spec

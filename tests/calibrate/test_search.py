@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from dflash_core.calibrate.questions import simple
+from dflash_core.calibrate.dimensions import simple
 from dflash_core.calibrate.search import Search
-from dflash_core.measure.calibration import Calibration, Outcome, surplus_over_useful
-from dflash_core.measure.intervals import Estimate
-from dflash_core.measure.settings_found import Certainty
+from dflash_core.intervals import Estimate
+from dflash_core.workload.calibration import Calibration, Outcome, surplus_over_useful
+from dflash_core.workload.settings_found import Certainty
 from scripts.reporter import MemoryReporter
 from tests.support.tiny import tiny_spec
 

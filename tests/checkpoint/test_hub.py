@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dflash_core.checkpoint.hub_id import HubId, parse_hub_id
+from dflash_core.checkpoint.sources.hub_id import HubId, parse_hub_id
 from tests.support.files import drafter_shapes, make_drafter, write_shards
 from tests.support.hub import COMMIT, TOKEN, hub_handler
 from tests.support.local import run_lens, serving

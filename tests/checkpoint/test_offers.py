@@ -1,6 +1,6 @@
 import pytest
 
-from dflash_core.checkpoint.offers import Offer, checkpoints_in
+from dflash_core.checkpoint.sources.offers import Offer, checkpoints_in
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
 from tests.support.files import make_drafter

@@ -15,7 +15,7 @@ from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.proposer import DraftState
 from dflash_core.decode.rotary import Rotary
 from dflash_core.pair.examples import DEMO_DRAFTER
-from dflash_core.pair.spec import FULL, SLIDING
+from dflash_core.target.layer_types import FULL, SLIDING
 from tests.support.tiny import HIDDEN, VOCABULARY, random_weights, tiny_model, tiny_spec
 
 SECOND = {"conv_kernel_size": 2, "conv_group_size": 8, "selector_rank": 6, "selector_top_k": 4}

@@ -8,8 +8,8 @@ from dflash_core.api import InputError
 from dflash_core.decode import load_target as loading
 from dflash_core.decode.generate import Speculation
 from dflash_core.pair.pair import open_model
-from dflash_core.review.targets import TRANSFORMERS_METHODS
 from dflash_core.store import runs
+from dflash_core.target.quantisation import TRANSFORMERS_METHODS
 from tests.support.files import write_json
 from tests.support.tiny import (
     BLOCK_FP8,

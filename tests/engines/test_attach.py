@@ -5,9 +5,9 @@ import time
 import pytest
 
 from dflash_core.errors import InputError
-from dflash_core.jobs.benchmark import start_benchmark
-from dflash_core.measure.request import Sampling
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.store.runs import Status
+from dflash_core.workload.request import Sampling
 from scripts.dashboard import free_port
 from tests.support.engine import TEXT, VLLM_FIGURES, running
 from tests.support.jobs import attached, measured

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from dflash_core.engines.dialects import DIALECTS
-from dflash_core.pair.export import Format
-from dflash_core.pair.fields import ORIGINS_KEY
+from dflash_core.families.dflash.fields import ORIGINS_KEY
+from dflash_core.pair.export.export import Format
 from dflash_core.review.verdict import State
 from tests.conftest import ROOT
 from tests.support.changed_drafters import changed_drafters

@@ -8,9 +8,9 @@ from email.utils import formatdate
 
 import pytest
 
-from dflash_core.engines.retries import TryAgainError
+from dflash_core.engines.server.retries import TryAgainError
 from dflash_core.jobs import report
-from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.launch import stop_job
 from dflash_core.jobs.results import load_results
 from dflash_core.spreadsheet import to_csv

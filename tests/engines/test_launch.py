@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dflash_core.engines.launcher import cause_in
+from dflash_core.engines.server.launcher import cause_in
 from dflash_core.jobs.launch import log_tail
 from dflash_core.store import runs
 from scripts.dashboard import LENS, eventually

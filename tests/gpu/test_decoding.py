@@ -8,7 +8,7 @@ from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.machine import kernels
 from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import chain
-from dflash_core.measure.request import Sampling
+from dflash_core.workload.request import Sampling
 from scripts.lines import largest_error, random_tree
 from scripts.synthetic import random_weights
 from tests.support.tiny import GREEDY, VOCABULARY, decoded, tiny_model, tiny_spec

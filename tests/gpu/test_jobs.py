@@ -5,8 +5,8 @@ import torch
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.decode.machine import SLOW_PATH_WARNING
-from dflash_core.jobs.benchmark import start_benchmark
-from dflash_core.jobs.calibration import calibration_of, calibration_request, start_calibration
+from dflash_core.jobs.kinds.benchmark import start_benchmark
+from dflash_core.jobs.kinds.calibration import calibration_of, calibration_request, start_calibration
 from dflash_core.jobs.results import load_results
 from dflash_core.measure.gpus import visible_gpus
 from tests.support.in_process import ran, request_for

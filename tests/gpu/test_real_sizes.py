@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from dflash_core.calibrate import questions
+from dflash_core.calibrate import dimensions as questions
 from dflash_core.calibrate.scorer import Drafting, Scorer
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist

@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from dflash_core.api import export_drafter, generate_config, open_pair
-from dflash_core.jobs.benchmark import default_prompts
+from dflash_core.jobs.kinds.benchmark import default_prompts
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.examples import DEMO_TARGET

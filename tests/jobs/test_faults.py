@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from dflash_core.errors import InputError, RunError
-from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.results import load_results
 from dflash_core.store import runs, traces
 from dflash_core.store.digests import file_digest, known_digest

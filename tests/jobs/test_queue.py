@@ -7,13 +7,13 @@ import pytest
 
 from dflash_core.errors import InputError
 from dflash_core.jobs import report
-from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.launch import stop_job
 from dflash_core.jobs.results import load_results
-from dflash_core.measure.request import Sampling
 from dflash_core.store import runs
 from dflash_core.store.database import database
 from dflash_core.store.runs import Status
+from dflash_core.workload.request import Sampling
 from scripts.dashboard import LENS, eventually
 from tests.support.engine import running
 from tests.support.jobs import attached, ended, worker_of

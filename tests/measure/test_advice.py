@@ -1,9 +1,9 @@
 import pytest
 
+from dflash_core.intervals import Estimate
 from dflash_core.measure.advice import config_or_engine, explain
-from dflash_core.measure.intervals import Estimate
-from dflash_core.measure.records import Variant
 from dflash_core.measure.summary import summarise
+from dflash_core.workload.records import Variant
 from tests.support.jobs import record
 
 HEALTHY = [4, 4, 3, 2, 1, 0] * 10

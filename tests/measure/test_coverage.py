@@ -6,11 +6,11 @@ from statistics import fmean
 
 import pytest
 
+from dflash_core.intervals import difference_of_ratios
 from dflash_core.measure.advice import explain
-from dflash_core.measure.intervals import difference_of_ratios
-from dflash_core.measure.records import Acceptance, Record, Variant
 from dflash_core.measure.summary import lengths, summarise
 from dflash_core.measure.sweep import best_of
+from dflash_core.workload.records import Acceptance, Record, Variant
 
 TRIALS, DRAFTS = 1000, 7
 STEP_S, PLAIN_STEP_S = 0.03, 0.02

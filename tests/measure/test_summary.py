@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from dflash_core.measure.intervals import percentile, ratio, student_t
-from dflash_core.measure.records import Variant
+from dflash_core.intervals import percentile, ratio, student_t
 from dflash_core.measure.series import MAX_POINTS, by_context_length, running_figures
 from dflash_core.measure.summary import Difference, by_category, headline, key_figures, summarise
 from dflash_core.measure.sweep import best_of
+from dflash_core.workload.records import Variant
 from tests.support.jobs import DFLASH, record
 
 RECORDS = [record(0, [3, 1, 2], 0.5), record(1, [0], 1.5, category="code"), record(0, seconds=2.0)]

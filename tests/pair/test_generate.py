@@ -4,11 +4,11 @@ import pytest
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.errors import InputError
+from dflash_core.families.dflash.guesses import guesses, releases_of
+from dflash_core.origins import Origin
 from dflash_core.pair import examples
-from dflash_core.pair.config import Origin
 from dflash_core.pair.generate import corrections
-from dflash_core.pair.guesses import guesses, releases_of
-from dflash_core.pair.spec import FULL, SLIDING
+from dflash_core.target.layer_types import FULL, SLIDING
 from tests.support.files import PADDING_ROW, VOCABULARY, make_target, write_json
 
 

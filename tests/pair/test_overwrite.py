@@ -11,9 +11,9 @@ import pytest
 from filelock import FileLock
 
 from dflash_core.api import InputError, LensError, export_drafter, generate_config, open_pair
-from dflash_core.pair import merged_weights
-from dflash_core.pair.config_file import write_config
-from dflash_core.pair.export import Format, destination_for, write_export
+from dflash_core.config.config_file import write_config
+from dflash_core.pair.export import merged_weights
+from dflash_core.pair.export.export import Format, destination_for, write_export
 from tests.support.files import (
     contents,
     drafter_shapes,
@@ -120,7 +120,7 @@ def test_a_reflink_is_taken_where_there_is_one(pair, tmp_path, monkeypatch):
 def test_a_killed_exports_leftovers_go_with_the_next_but_a_running_one_is_left_alone(export, drafter, target, tmp_path):
     program = """import os, pathlib, sys
 from dflash_core.api import *
-from dflash_core.pair import export
+from dflash_core.pair.export import export
 export.Mark.write = lambda *_: os.kill(os.getpid(), 9)
 pair = open_pair(*sys.argv[1:3])
 export_drafter(pair, generate_config(pair), pathlib.Path(sys.argv[3]))"""

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.pair.fields import DFLASH2_SIZES, SIZES
-from dflash_core.pair.layout import read_stated
+from dflash_core.families.dflash.fields import DFLASH2_SIZES, SIZES
+from dflash_core.families.dflash.layout import read_stated
 from dflash_core.pair.pair import open_model
-from dflash_core.pair.spec import FULL, LINEAR, SLIDING
-from dflash_core.pair.target import read_target
+from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
+from dflash_core.target.target import read_target
 
 DRAFTERS = {
     "qwen3.6-27b": ("dflash", 58, 1_730_213_120),

@@ -6,11 +6,11 @@ import shlex
 import pytest
 
 from dflash_core.api import generate_config, open_pair, review_config
-from dflash_core.pair.dotted import put
-from dflash_core.pair.guesses import guesses
+from dflash_core.families.dflash.guesses import guesses
 from dflash_core.pair.pair import open_model
-from dflash_core.pair.target import read_target
+from dflash_core.parsing.dotted import put
 from dflash_core.review.verdict import State, verdicts
+from dflash_core.target.target import read_target
 from tests.support import files
 from tests.support.files import drafter_shapes, make_drafter, make_target, target_config, target_shapes, write_json
 

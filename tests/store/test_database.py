@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from dflash_core.config import saved
 from dflash_core.errors import InputError
 from dflash_core.jobs.results import load_results
-from dflash_core.pair import saved
-from dflash_core.pair.config import Origin
+from dflash_core.origins import Origin
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import open_pair
 from dflash_core.store import database, library, runs

@@ -5,7 +5,7 @@ from contextlib import suppress
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from dflash_core.checkpoint.header import TensorInfo
+from dflash_core.checkpoint.tensors import TensorInfo
 from scripts.benchmarks.upload import write_random
 from scripts.browser import go_to, settle
 from scripts.dashboard import eventually

@@ -6,11 +6,11 @@ from copy import deepcopy
 from safetensors.torch import save_file
 
 from dflash_core.api import InputError, generate_config, open_pair, review_config
-from dflash_core.pair.dotted import drop, find, put
-from dflash_core.pair.export import Format, formatted
-from dflash_core.pair.fields import FIELDS
-from dflash_core.pair.spec import FULL, SLIDING
+from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.pair.export.export import Format, formatted
+from dflash_core.parsing.dotted import drop, find, put
 from dflash_core.review.verdict import verdicts
+from dflash_core.target.layer_types import FULL, SLIDING
 from tests.support.files import write_json
 from tests.support.tiny import random_weights, tiny_spec
 

@@ -3,7 +3,7 @@
 import json
 import os
 
-from dflash_core.checkpoint.header import TensorInfo
+from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.pair.examples import open_example
 from scripts.listings import write_listing
 

@@ -2,7 +2,7 @@
 
 from dflash_core.api import generate_config
 from dflash_core.engines.run import run_benchmark
-from dflash_core.measure.request import BenchRequest
+from dflash_core.workload.request import BenchRequest
 from scripts.reporter import MemoryReporter
 
 

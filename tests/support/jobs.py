@@ -2,12 +2,12 @@
 
 import psutil
 
-from dflash_core.jobs.benchmark import start_benchmark
+from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.results import load_results
-from dflash_core.measure.prompts import Prompt
-from dflash_core.measure.records import Acceptance, Record, Variant
-from dflash_core.measure.request import BenchRequest
 from dflash_core.store import runs
+from dflash_core.workload.prompts import Prompt
+from dflash_core.workload.records import Acceptance, Record, Variant
+from dflash_core.workload.request import BenchRequest
 from scripts.dashboard import eventually
 
 DFLASH = Variant(method="dflash", drafts=4)

@@ -19,10 +19,10 @@ pretend.install()
 
 from dflash_core.api import generate_config  # noqa: E402
 from dflash_core.calibrate import calibration, trace  # noqa: E402
-from dflash_core.calibrate.race import race  # noqa: E402
+from dflash_core.calibrate.elimination import race  # noqa: E402
 from dflash_core.decode import generate, hybrid, load_target, machine  # noqa: E402
 from dflash_core.decode.generate import Decoder  # noqa: E402
-from dflash_core.measure.request import CalibrationRequest  # noqa: E402
+from dflash_core.workload.request import CalibrationRequest  # noqa: E402
 from scripts.reporter import MemoryReporter  # noqa: E402
 from tests.support.in_process import ran  # noqa: E402
 from tests.support.jobs import asking  # noqa: E402
@@ -117,7 +117,7 @@ def main(folder):
     with ExitStack() as stack:
         for module in (load_target, machine, trace):
             stack.enter_context(patch.object(module, "compute_device", lambda: first))
-        stack.enter_context(patch("dflash_core.engines.builtin.WARM_UP_TOKENS", 1))
+        stack.enter_context(patch("dflash_core.decode.benchmark.WARM_UP_TOKENS", 1))
         stack.enter_context(pretend.Factories())
         print(json.dumps({name: outcome(case) for name, case in cases.items()}))
 

@@ -11,8 +11,9 @@ from dflash_core.api import open_pair
 from dflash_core.decode.drafter import Drafter
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
-from dflash_core.measure.request import Sampling
-from dflash_core.pair.spec import FULL, LINEAR, SLIDING, DrafterSpec
+from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
+from dflash_core.workload.request import Sampling
 from tests.support.files import write_json
 
 HIDDEN, VOCABULARY, WINDOW, BLOCK = 32, 97, 6, 5

@@ -1,0 +1,172 @@
+"""Checkpoints on the Hugging Face Hub. Only headers and small files move until a job needs the weights."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import httpx2
+from huggingface_hub import (
+    HfApi,
+    RepoFile,
+    errors,
+    get_hf_file_metadata,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, tqdm  # type: ignore[attr-defined]
+
+from dflash_core.checkpoint.assemble import assemble
+from dflash_core.checkpoint.files import LocalFiles, Progress
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.sources.hub_id import HubId
+from dflash_core.errors import InputError
+from dflash_core.formatting import human_bytes
+
+TIMEOUT_S = 30
+
+
+class HubUnreachableError(InputError):
+    """No answer from the Hub, as opposed to a refusal."""
+
+
+@contextmanager
+def _asking(hub_id: HubId) -> Iterator[None]:
+    """Our own words only: the library's messages can quote request headers, and so the token."""
+    repo = hub_id.repo
+    try:
+        yield
+    except errors.GatedRepoError:
+        message = f"{repo} is gated. Accept its terms on huggingface.co, and set HF_TOKEN where DFlash Lens starts."
+        raise InputError(message) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{repo} has no branch, tag or commit named {hub_id.revision}.") from None
+    except errors.RemoteEntryNotFoundError:
+        raise InputError(f"{repo} has no file or folder named {hub_id.path}.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise InputError(
+            f"{repo} is neither a path on this machine nor a model on the Hub. Check the spelling; "
+            "if the model is private, set HF_TOKEN where DFlash Lens starts."
+        ) from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status in (401, 403, 404):
+            raise InputError(
+                f"{repo} is not a path on this machine, and the Hub refused it (HTTP {status}). "
+                "Check the spelling, and that HF_TOKEN may read it."
+            ) from None
+        raise HubUnreachableError(f"The Hub answered HTTP {status} for {repo}. Try again later.") from None
+    except (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, httpx2.HTTPError):
+        raise HubUnreachableError(
+            f"{repo} is not a path on this machine, and the Hub cannot be reached: this machine is offline, or "
+            "HF_HUB_OFFLINE is set. Download the model elsewhere and point at its folder."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{repo} cannot be saved to the Hub cache: {error.strerror}.") from None
+
+
+class HubFiles:
+    """One folder of a repository, at one commit: a push meanwhile cannot mix old files with new ones."""
+
+    local_folder = None
+
+    def __init__(self, hub_id: HubId, folder: PurePosixPath) -> None:
+        self.hub_id, self.folder, self.revision = hub_id, folder, hub_id.revision
+        with _asking(hub_id):
+            self._sizes = self._listing()
+            if self._sizes:
+                self.revision = get_hf_file_metadata(self._url(min(self._sizes))).commit_hash or self.revision
+                self._sizes = self._listing()
+
+    def _listing(self) -> dict[str, int]:
+        inside = str(self.folder) if self.folder.parts else None
+        entries = HfApi().list_repo_tree(self.hub_id.repo, inside, revision=self.revision)
+        return {PurePosixPath(entry.path).name: entry.size for entry in entries if isinstance(entry, RepoFile)}
+
+    def _url(self, name: str) -> str:
+        return hf_hub_url(self.hub_id.repo, str(self.folder / name), revision=self.revision)
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return self._sizes
+
+    def read(self, name: str, start: int, length: int) -> bytes:
+        if not length:
+            return b""
+        url = self._url(name)
+        headers = {**build_hf_headers(), "Range": f"bytes={start}-{start + length - 1}"}
+        with (
+            _asking(self.hub_id),
+            get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_S) as response,
+        ):
+            hf_raise_for_status(response)
+            skip = 0 if response.status_code == 206 else start  # A mirror may ignore the range.
+            data = bytearray()
+            for piece in response.iter_bytes():
+                data += piece
+                if len(data) >= skip + length:
+                    break
+        return bytes(data[skip : skip + length])
+
+    def unavailable(self, names: list[str]) -> str | None:
+        return None
+
+    def fetch(self, names: list[str], progress: Progress) -> Path:
+        total, finished, shown = sum(self._sizes[name] for name in names), 0, 0
+        label = f"Downloading {self.hub_id.repo} ({human_bytes(total)})"
+
+        class Bar(tqdm):
+            """One file may have several, such as Xet's for transfer and for writing, or a new one after a retry."""
+
+            def __init__(self, *args: Any, **options: Any) -> None:
+                self.received = options.get("initial", 0)
+                super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+            def update(self, n: float | None = 1) -> None:
+                nonlocal shown
+                self.received += n or 0
+                shown = max(shown, finished + min(self.received, size))
+                progress(label, shown / max(1, total))
+
+        for name in names:
+            size = self._sizes[name]
+            with _asking(self.hub_id):
+                path = hf_hub_download(
+                    self.hub_id.repo, str(self.folder / name), revision=self.revision, tqdm_class=Bar
+                )
+            finished += size
+        self._remember_branch(Path(path).parents[len(self.folder.parts)])
+        return Path(path).parent
+
+    def _remember_branch(self, snapshot: Path) -> None:
+        """The cache finds a model offline by its branch, which a download by commit does not record."""
+        branch = self.hub_id.revision or "main"
+        if branch != snapshot.name and ".." not in branch:
+            with suppress(OSError):  # A cache may be read-only.
+                (ref := snapshot.parent.with_name("refs") / branch.lstrip("/")).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                if not ref.is_file() or ref.read_text() != snapshot.name:
+                    ref.write_text(snapshot.name)
+
+
+def open_hub(hub_id: HubId) -> Checkpoint:
+    path = PurePosixPath(hub_id.path)
+    entry = path.name if path.suffix in (".safetensors", ".json") else None
+    folder = path.parent if entry else path
+    try:
+        files = HubFiles(hub_id, folder)
+    except HubUnreachableError:
+        cached = try_to_load_from_cache(hub_id.repo, str(folder / (entry or "config.json")), revision=hub_id.revision)
+        if not isinstance(cached, str):
+            raise
+        checkpoint = assemble(LocalFiles(Path(cached).parent), str(hub_id), str(hub_id), entry)
+        return replace(checkpoint, notes=("The Hub cannot be reached, so this is the copy in its local cache.",))
+    if entry and entry not in files.sizes:
+        raise InputError(f"{hub_id.repo} has no file named {path}.")
+    checkpoint = assemble(files, str(hub_id), str(hub_id), entry)
+    siblings = [replace(hub_id, path=str(folder / other.rpartition("/")[2])) for other in checkpoint.siblings]
+    return replace(checkpoint, siblings=tuple(map(str, siblings)))

@@ -1,0 +1,104 @@
+"""Checkpoints on this machine, by paths as people paste them."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from dflash_core.checkpoint.assemble import assemble
+from dflash_core.checkpoint.files import LocalFiles, reading
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.shards import entry_points, is_training_step, natural_order
+from dflash_core.checkpoint.sources.allowed_paths import require_reach, within_reach
+from dflash_core.errors import InputError
+
+SEARCH_DEPTH = 2
+MAX_SEARCHED_FOLDERS = 2000
+_QUOTES = "\"'`“”‘’"
+
+
+def unquoted(text: str) -> str:
+    return text.strip().strip("\u200b\u202a\u202c\ufeff").strip(_QUOTES).strip()
+
+
+def pasted_path(text: str) -> Path:
+    """The first reading of `text` that exists: as it is, without quotes, or without a shell's escapes."""
+    if not (plain := unquoted(text)):
+        raise InputError("The name of a file or folder is empty. Give a path; the working directory is `.`")
+    if "\0" in plain:
+        raise InputError("A path cannot hold a NUL character.")
+    if plain.startswith("file://"):
+        plain = unquote(urlsplit(plain).path)
+    readings = [os.path.abspath(os.path.expanduser(r)) for r in (text, plain, re.sub(r"\\(.)", r"\1", plain))]  # noqa: PTH100, PTH111
+    return Path(next((reading for reading in readings if os.path.lexists(reading)), readings[1]))
+
+
+def open_path(path: Path) -> Checkpoint:
+    require_reach(path)
+    if not os.path.lexists(path):
+        nearest = next(parent for parent in path.parents if os.path.lexists(parent))
+        raise InputError(f"{path} does not exist: there is no {path.relative_to(nearest).parts[0]} in {nearest}.")
+    with reading(path):
+        if path.is_dir():
+            return _open_folder(path)
+    files = _reachable_files(path.parent)
+    if path.name not in files.sizes:
+        raise InputError(f"{path} is not a regular file or a folder.")
+    return assemble(files, str(path), name_of(path), path.name)
+
+
+def name_of(path: Path) -> str:
+    """A file whose name says nothing goes with its folder's."""
+    is_usual = path.name.startswith(("model", "config.")) and path.suffix in (".safetensors", ".json")
+    return f"{_folder_name(path.parent)}/{path.name}" if is_usual else _folder_name(path)
+
+
+def _reachable_files(folder: Path) -> LocalFiles:
+    """Engines read a whole folder, so none of its files may be a link that leads out of reach."""
+    files = LocalFiles(folder)
+    for name in files.sizes:
+        require_reach(folder / name)
+    return files
+
+
+def _open_folder(folder: Path) -> Checkpoint:
+    main = folder / "refs" / "main"
+    if within_reach(main) and main.is_file() and (folder / "snapshots").is_dir():  # A repository in the Hub's cache.
+        return open_path(folder / "snapshots" / Path(main.read_text(errors="replace").strip()).name)
+    files = _reachable_files(folder)
+    has_own = bool(entry_points(files.sizes))
+    inner = [child for child in _inner_checkpoints(folder) if is_training_step(child.name) or not has_own]
+    if has_own or not inner:
+        own = assemble(files, str(folder), _folder_name(folder))
+        return replace(own, siblings=(*map(str, inner), *(own.siblings or [own.location]))) if inner else own
+    latest = _open_folder(inner[-1])
+    if len(inner) == 1:
+        return latest
+    note = f"{folder.name} holds {len(inner)} checkpoints; opened the last by name, {inner[-1].relative_to(folder)}."
+    return replace(latest, notes=(note, *latest.notes), siblings=tuple(map(str, inner)))
+
+
+def _inner_checkpoints(folder: Path) -> list[Path]:
+    """The nearest folders below that hold weights, as a trainer leaves them."""
+    level = [folder]
+    for _ in range(SEARCH_DEPTH):
+        level = [child for parent in level for child in subfolders(parent)][:MAX_SEARCHED_FOLDERS]
+        if found := [child for child in level if entry_points(entry.name for entry in child.iterdir())]:
+            return found
+    return []
+
+
+def subfolders(folder: Path) -> list[Path]:
+    children = (child for child in folder.iterdir() if not child.name.startswith(".") and os.access(child, os.R_OK))
+    return sorted(
+        (child for child in children if child.is_dir() and within_reach(child)),
+        key=lambda child: natural_order(child.name),
+    )
+
+
+def _folder_name(folder: Path) -> str:
+    repository = folder.parent.parent.name
+    if folder.parent.name == "snapshots" and repository.startswith("models--"):
+        return repository.removeprefix("models--").replace("--", "/")
+    return folder.name

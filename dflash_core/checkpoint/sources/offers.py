@@ -1,0 +1,114 @@
+"""The files that a browser offers, sorted into checkpoints. Each becomes an upload of its own."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from pydantic import BaseModel, Field
+
+from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, SIDE_SUFFIXES
+from dflash_core.checkpoint.shards import (
+    INDEX_SUFFIX,
+    entry_points,
+    holds_weights,
+    is_training_step,
+    natural_order,
+    shard_family,
+    why_no_weights,
+)
+from dflash_core.errors import InputError
+from dflash_core.formatting import human_bytes, some
+from dflash_core.parsing.jsonfile import MAX_JSON_BYTES
+from dflash_core.store.uploads import UploadedFile
+
+MAX_NAME_LENGTH = 120
+MAX_CHECKPOINTS = 500
+
+
+class Offer(BaseModel):
+    path: str = Field(min_length=1, max_length=4096)
+    size: int = Field(ge=0, lt=2**53)
+    fingerprint: str = Field(max_length=200)
+    tensors: list[str] = []
+    """A sample of its tensors' names, which tells shards of one checkpoint from several checkpoints."""
+
+
+@dataclass(frozen=True)
+class Offered:
+    """One checkpoint."""
+
+    name: str
+    files: dict[int, UploadedFile]
+    """By their place among the offers."""
+
+
+def checkpoints_in(offers: Sequence[Offer]) -> tuple[list[Offered], list[str]]:
+    """The checkpoints, with the one to open last, and the folders with weights that are left out. No code is taken."""
+    folders: dict[PurePosixPath, dict[int, str]] = defaultdict(dict)
+    for place, offer in enumerate(offers):
+        path = PurePosixPath(offer.path.replace("\\", "/"))
+        folders[path.parent][place] = path.name
+    holders = [folder for folder, names in folders.items() if any(map(holds_weights, names.values()))]
+    ordered = sorted(holders or folders, key=lambda folder: (-len(folder.parts), natural_order(str(folder))))
+    # Inside a model's own folder, only a trainer's steps are checkpoints of their own.
+    left_out = [f for f in holders if not set(holders).isdisjoint(f.parents) and not is_training_step(f.name)]
+    taken = [folder for folder in ordered if folder not in left_out] if holders else ordered[-1:]
+    found = [each for folder in taken for each in _in_folder(folder, folders[folder], offers)]
+    if len(found) > MAX_CHECKPOINTS:
+        raise InputError(f"These are {len(found):,} checkpoints; the limit is {MAX_CHECKPOINTS} at a time.")
+    return found, [_printable(str(folder)) for folder in left_out]
+
+
+def _in_folder(folder: PurePosixPath, names: dict[int, str], offers: Sequence[Offer]) -> list[Offered]:
+    files = _wanted_files(names, offers)
+    small = {place: file for place, file in files.items() if not file.is_weights}
+    groups = _weights_by_checkpoint(files, offers)
+    found = []
+    for group in groups:
+        own = dict(sorted((small | {place: files[place] for place in group}).items()))
+        own_names = [file.name for file in own.values()]
+        entry = (entry_points(own_names) or own_names)[-1]
+        parts = folder.parts[-2:] if folder.parts and len(groups) == 1 else (*folder.parts[-1:], entry)
+        found.append(Offered(_printable("/".join(parts)), own))
+    return found
+
+
+def _wanted_files(names: dict[int, str], offers: Sequence[Offer]) -> dict[int, UploadedFile]:
+    safe = {place: _safe_name(name) for place, name in names.items()}
+    if len(safe) > 1 and not entry_points(safe.values()) and (cause := why_no_weights(safe.values())):
+        raise InputError(cause)
+    files = {}
+    for place, name in safe.items():
+        size_bytes = offers[place].size
+        is_small = (name.lower().endswith(SIDE_SUFFIXES) and not name.endswith(".py")) or name == MASK_EMBEDDING_FILE
+        if is_small and size_bytes > MAX_JSON_BYTES and len(safe) == 1:
+            raise InputError(f"{name} is {human_bytes(size_bytes)}; a config may have {human_bytes(MAX_JSON_BYTES)}.")
+        if len(safe) == 1 or (size_bytes <= MAX_JSON_BYTES if is_small else holds_weights(names[place])):
+            files[place] = UploadedFile(name, size_bytes, offers[place].fingerprint, is_weights=not is_small)
+    if not files:
+        raise InputError(f"None of these is a safetensors file or a config: {some(list(safe.values()))}.")
+    if len({file.name.lower() for file in files.values()}) < len(files):
+        raise InputError("Two of these files have the same name. Upload them one at a time, or in their folders.")
+    return files
+
+
+def _weights_by_checkpoint(files: dict[int, UploadedFile], offers: Sequence[Offer]) -> list[list[int]]:
+    """As in a folder on this machine, files belong together by an index, their numbers, or sharing no tensor."""
+    weights = {file.name: place for place, file in files.items() if file.is_weights}
+    entries = entry_points(file.name for file in files.values())
+    tensors = [name for place in weights.values() for name in offers[place].tensors]
+    are_parts = all(offers[place].tensors for place in weights.values()) and len(set(tensors)) == len(tensors)
+    if len(entries) < 2 or entries[-1].endswith(INDEX_SUFFIX) or are_parts:
+        return [list(weights.values())]
+    return [[weights[name] for name in weights if shard_family(name) == shard_family(entry)] for entry in entries]
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()[:MAX_NAME_LENGTH]
+
+
+def _safe_name(name: str) -> str:
+    """Only a plain name, inside a folder of the server's choosing."""
+    return re.sub(r"^[. ]|[^\w .()+,=@-]", "_", name.encode()[-MAX_NAME_LENGTH:].decode(errors="ignore")) or "_"

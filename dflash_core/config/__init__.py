@@ -1,0 +1,1 @@
+"""A drafter's config with the origin of each value, and the places where it is kept."""

@@ -1,0 +1,108 @@
+"""A drafter's config.json together with where each of its values came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from dflash_core.errors import InputError
+from dflash_core.families.dflash.fields import FIELDS, ORIGINS_KEY
+from dflash_core.families.dflash.layout import Stated, read_stated, recorded_origins, with_values
+from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.formatting import shown
+from dflash_core.origins import Origin, Provenance
+from dflash_core.parsing.jsonfile import JsonFile, to_text
+
+
+@dataclass(frozen=True)
+class Config:
+    document: dict[str, Any]
+    """config.json, in the authors' layout. It always holds `origins` too, so none is lost wherever it is written."""
+    origins: dict[str, Provenance]
+
+    def __post_init__(self) -> None:
+        recorded = {
+            name: {"value": self[name], "origin": source.origin.value, "evidence": source.evidence}
+            | ({"alternatives": source.alternatives} if source.alternatives else {})
+            for name in FIELDS
+            if (source := self.origins.get(name)) and source.origin is not Origin.FILE
+        }
+        object.__setattr__(self, "document", self.settings | ({ORIGINS_KEY: recorded} if recorded else {}))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The document without its origins."""
+        return {key: value for key, value in self.document.items() if key != ORIGINS_KEY}
+
+    @cached_property
+    def stated(self) -> Stated:
+        return read_stated(self.settings)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.stated[name]
+
+    @property
+    def text(self) -> str:
+        return to_text(self.document)
+
+    @property
+    def guessed(self) -> list[str]:
+        return [name for name, provenance in self.origins.items() if provenance.origin is Origin.GUESS]
+
+    @property
+    def spec(self) -> DrafterSpec:
+        values = {each.name: self[each.name] for each in fields(DrafterSpec)}
+        frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+        return DrafterSpec(**frozen)
+
+    def with_values(self, values: Mapping[str, Any], origins: Mapping[str, Provenance] | None = None) -> "Config":
+        """Set fields by name, or any other key by its dotted path. They count as edited unless `origins` differs."""
+        typed = dict(_typed(name, value) for name, value in values.items())
+        edited = self._revised(with_values(self.settings, typed))
+        given = dict(origins or {})
+        if "layer_types" in given and "use_sliding_window" not in given:
+            given["use_sliding_window"] = Provenance(given["layer_types"].origin, "follows layer_types")
+        return Config(edited.document, edited.origins | given)
+
+    def with_document(self, document: dict[str, Any]) -> "Config":
+        """Take a whole edited file. Where only one spelling of a field was changed, the others follow it."""
+        document = as_authors_layout(document)
+        followed = {}
+        for name, places in read_stated(document).places.items():
+            before = self.stated.places.get(name, {})
+            changed = [value for place, value in places.items() if before.get(place) != value]
+            if name != "rope_scaling" and len(changed) == 1 and len(places) > 1 and places.keys() == before.keys():
+                followed[name] = changed[0]
+        return self._revised(with_values(document, followed))
+
+    def _revised(self, document: dict[str, Any]) -> "Config":
+        after = read_stated(document)
+        changed = [name for name in FIELDS if after[name] != self[name]]
+        edits = {name: Provenance(Origin.EDITED, f"was {shown(self[name])}") for name in changed}
+        recorded = {name: source for name, source in recorded_origins(after).items() if name in changed}
+        return Config(document, self.origins | edits | recorded)
+
+
+def config_of_file(file: JsonFile) -> Config:
+    """A file as it stands, faults and all."""
+    stated = read_stated(as_authors_layout(file.content))
+    origin = Provenance(Origin.FILE, f"stated in {file.name}")
+    return Config(
+        stated.document, {name: origin for name in FIELDS if name in stated.values} | recorded_origins(stated)
+    )
+
+
+def config_of_document(document: dict[str, Any] | None) -> Config:
+    """As a job's request holds it."""
+    return config_of_file(JsonFile("config.json", document or {}))
+
+
+def _typed(key: str, value: Any) -> tuple[str, Any]:
+    setting = next((s for s in FIELDS.values() if key in (s.name, *s.homes, f"dflash_config.{s.name}")), None)
+    if setting is None:
+        return key, value
+    try:
+        return setting.name, None if value is None else setting.read(value)
+    except ValueError as expected:
+        raise InputError(f"{key} cannot be {shown(value)}: it must be {expected}.") from None

@@ -1,0 +1,89 @@
+"""The built-in engine: our drafter over a transformers target, beside plain decoding of the same prompts."""
+
+import time
+from collections.abc import Iterator
+
+import torch
+import transformers
+
+from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.decode.generate import Decoder, Speculation, Step
+from dflash_core.decode.load_drafter import build_proposer, read_weights
+from dflash_core.decode.load_target import Chat, choose_dtype, load_target, refuse_early
+from dflash_core.decode.machine import report_kernels
+from dflash_core.decode.proposer import Proposer
+from dflash_core.decode.step_records import steps_record
+from dflash_core.decode.target import TargetModel
+from dflash_core.jobs.drafters import open_subject
+from dflash_core.limits import require_context
+from dflash_core.workload.records import Record, Variant
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import BenchRequest
+
+WARM_UP_TOKENS = 24
+LIVE_INTERVAL_S = 0.4
+
+
+class BuiltinEngine:
+    def __init__(self, request: BenchRequest, reporter: Reporter, target: TargetModel, chat: Chat, proposer: Proposer):
+        self.request, self.reporter = request, reporter
+        self.target, self.chat, self.proposer = target, chat, proposer
+        self.prompts = [chat.encode(prompt, request.thinking) for prompt in request.prompts]
+        self.variants = [*request.variants(proposer.drafter.spec.drafts), Variant()]
+        for index, tokens in enumerate(self.prompts):
+            require_context(index, len(tokens), request.max_new_tokens, target.positions)
+
+    def records(self) -> Iterator[Record]:
+        """Each prompt runs every variant in turn, in alternating order, so that drift favours none of them."""
+        self.reporter.stage("Warming up")
+        for variant in self.variants:
+            for _ in self._decoder(0, variant, min(WARM_UP_TOKENS, self.request.max_new_tokens)).steps():
+                pass
+        count, done = len(self.prompts), 0
+        for index in range(count):
+            for variant in self.variants[:: -1 if index % 2 else 1]:
+                fraction = done / (count * len(self.variants))
+                self.reporter.stage(f"Prompt {index + 1} of {count}: {variant.label}", fraction)
+                yield self._measure(index, variant)
+                done += 1
+
+    def _decoder(self, index: int, variant: Variant, limit: int) -> Decoder:
+        speculation = None if variant.is_baseline else Speculation(self.proposer, variant.drafts, variant.tree_budget)
+        return Decoder(self.target, self.prompts[index], limit, self.request.sampling.for_prompt(index), speculation)
+
+    def _measure(self, index: int, variant: Variant) -> Record:
+        """The clock stands still while progress is reported."""
+        steps: list[Step] = []
+        elapsed: list[float] = []
+        started = reported = resumed = time.perf_counter()
+
+        def record() -> Record:
+            times = {"started_s": started, "ttft_s": elapsed[0], "total_s": sum(elapsed)}
+            base = steps_record(variant, index, self.request, len(self.prompts[index]), steps)
+            return base.model_copy(update=times | {"spans": self.chat.spans([step.tokens for step in steps])})
+
+        for step in self._decoder(index, variant, self.request.max_new_tokens).steps():
+            elapsed.append(time.perf_counter() - resumed)
+            steps.append(step)
+            if not variant.is_baseline and time.perf_counter() - reported > LIVE_INTERVAL_S:
+                self.reporter.live("request", record().model_dump())
+                reported = time.perf_counter()
+            resumed = time.perf_counter()
+        return record()
+
+
+def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
+    pair, config = open_subject(request)
+    refuse_early(pair.target.checkpoint)
+    reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
+    reporter.fact("target_sha256", checkpoint_digest(pair.target.checkpoint, reporter.stage))
+    dtype = choose_dtype(request.dtype)
+    target, chat = load_target(pair.target.checkpoint, dtype, reporter.stage, layers_per_gpu=request.layers_per_gpu)
+    report_kernels(target, reporter)
+    weights = read_weights(pair.drafter, target.embedding, reporter.stage)
+    proposer = build_proposer(config.spec, weights, target.embedding, target.model.get_output_embeddings())
+    del weights
+    reporter.fact("engine_version", f"torch {torch.__version__}, transformers {transformers.__version__}")
+    reporter.fact("device", target.device.type)
+    reporter.fact("dtype", str(dtype).removeprefix("torch."))
+    yield from BuiltinEngine(request, reporter, target, chat, proposer).records()

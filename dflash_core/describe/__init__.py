@@ -1,0 +1,1 @@
+"""Summaries, labels and comparisons of checkpoints."""

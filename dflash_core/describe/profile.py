@@ -1,0 +1,116 @@
+"""A drafter or a target reduced to the figures that are worth comparing."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.table import layer_of, part_of
+from dflash_core.config.config import Config
+from dflash_core.families.dflash.drafter import DrafterFiles
+from dflash_core.families.dflash.fields import FIELDS, SIZES
+from dflash_core.families.dflash.layout import recorded_origins
+from dflash_core.families.dflash.tensors import Shape, expected_shapes
+from dflash_core.origins import Origin
+from dflash_core.target.target import Target
+
+PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj")
+PER_LAYER_PARTS = ("attention", "linear attention", "MLP")
+WHOLE_PARTS = ("fc", "embeddings", "output head", "vision", "MTP")
+DRAFTER_SETTINGS = (
+    "vocab_size", "rope_theta", "rope_scaling", "partial_rotary_factor", "sliding_window", "is_causal",
+    "target_layer_ids", "mask_token_id", "block_size", "rms_norm_eps", "attention_bias",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    is_drafter: bool
+    figures: dict[str, Any]
+    """A figure that is not known is left out."""
+    unsure: dict[str, Origin] = field(default_factory=dict)
+    """The figures that are guesses or ties."""
+
+
+def drafter_profile(drafter: DrafterFiles, config: Config | None = None) -> Profile:
+    """Sizes come from the weights where there are any; settings from `config`, or else from the drafter's own."""
+    stated = config.stated if config else drafter.stated
+    origins = config.origins if config else recorded_origins(stated) if stated else {}
+    sizes = (stated.values if stated else {}) | (drafter.proof.values if drafter.proof else {})
+    figures = {name: sizes[name] for name in (*SIZES, *DRAFTER_SETTINGS) if name in sizes}
+    if stated:
+        unset = {name: FIELDS[name].absent for name in DRAFTER_SETTINGS if FIELDS[name].optional}
+        figures = unset | {"sliding_window": None, "layer_types": _counted(stated["layer_types"])} | figures
+    if drafter.proof:
+        figures |= _listed(drafter.checkpoint)
+    elif drafter.kind.is_modelled and all(name in sizes for name in (*SIZES, "target_layer_ids", "vocab_size")):
+        shapes = expected_shapes(sizes, len(sizes["target_layer_ids"]))
+        figures |= _from_shapes(shapes.items()) | {"parameters": sum(map(prod, shapes.values()))}
+    unsure = {name: source.origin for name, source in origins.items() if source.origin.is_unsure}
+    return Profile(drafter.checkpoint.name, True, figures, unsure)
+
+
+def target_profile(target: Target) -> Profile:
+    thetas = target.rope_thetas
+    mlp: Any = target.intermediate_size
+    if target.num_experts:
+        mlp = f"{target.num_experts} experts of {target.moe_intermediate_size or mlp}"
+    figures = {
+        "hidden_size": target.hidden_size,
+        "intermediate_size": mlp,
+        "num_hidden_layers": target.num_hidden_layers,
+        "layer_types": _counted(target.layer_types),
+        "num_attention_heads": target.num_attention_heads,
+        "num_key_value_heads": target.num_key_value_heads,
+        "head_dim": target.head_dim,
+        "vocab_size": target.vocab_size,
+        "rope_theta": thetas.get("all") or {kind.partition("_")[0]: theta for kind, theta in thetas.items()} or None,
+        "partial_rotary_factor": target.partial_rotary_factor or (1 if thetas else None),
+        "rms_norm_eps": target.rms_norm_eps,
+    }
+    figures = {name: value for name, value in figures.items() if value is not None}
+    figures |= {"rope_scaling": target.rope_scaling, "sliding_window": target.sliding_window}
+    figures |= _listed(target.checkpoint) if target.checkpoint.headers else _implied_projections(target)
+    return Profile(target.checkpoint.name, False, figures)
+
+
+def _counted(layer_types: Iterable[str]) -> str:
+    counts = Counter(kind.removesuffix("_attention") for kind in layer_types)
+    return ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+
+
+def _listed(checkpoint: Checkpoint) -> dict[str, Any]:
+    if checkpoint.parameters is None:
+        return {}
+    shapes = ((weight.name, weight.shape or ()) for weight in checkpoint.weights)
+    return _from_shapes(shapes) | {"parameters": checkpoint.parameters}
+
+
+def _from_shapes(shapes: Iterable[tuple[str, Shape]]) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    totals: Counter[str] = Counter()
+    layers: dict[str, Counter[int | None]] = {part: Counter() for part in PER_LAYER_PARTS}
+    for name, shape in shapes:
+        part = part_of(name)
+        totals[part] += prod(shape)
+        if part in layers:
+            layers[part][layer_of(name)] += prod(shape)
+        if part == "attention" and name.endswith("_proj.weight") and (module := name.split(".")[-2]) in PROJECTIONS:
+            figures.setdefault(module, list(shape))
+    figures |= {f"{part} parameters": totals[part] for part in WHOLE_PARTS}
+    for part, by_layer in layers.items():  # Where layers differ, the commonest kind speaks for them.
+        figures[f"{part} parameters a layer"] = Counter(by_layer.values()).most_common(1)[0][0] if by_layer else 0
+    return figures
+
+
+def _implied_projections(target: Target) -> dict[str, Any]:
+    """Latent attention has other projections, which only a listing shows."""
+    heads, kv_heads, dim = target.num_attention_heads, target.num_key_value_heads, target.head_dim
+    if not heads or not kv_heads or not dim or target.kv_lora_rank:
+        return {}
+    gated = 2 if target.text_config.get("attn_output_gate") or target.model_type == "qwen3_next" else 1
+    hidden, q, kv = target.hidden_size, heads * dim, kv_heads * dim
+    return {"q_proj": [gated * q, hidden], "k_proj": [kv, hidden], "v_proj": [kv, hidden], "o_proj": [hidden, q]}

@@ -1,0 +1,138 @@
+"""Benchmarks on vLLM or SGLang, launched by us or already running."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+
+from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.checkpoint.model_folder import stage
+from dflash_core.engines.dialects import DIALECTS, PER_REQUEST_METRICS
+from dflash_core.engines.server.client import ServerClient
+from dflash_core.engines.server.counters import PassCounter
+from dflash_core.engines.server.launcher import StartError, launched
+from dflash_core.engines.server.retries import FailureCount
+from dflash_core.engines.server.steady_load import Load
+from dflash_core.formatting import plural
+from dflash_core.jobs.drafters import open_subject
+from dflash_core.pair.export.export import Format, destination_for, write_export
+from dflash_core.pair.pair import open_model
+from dflash_core.plan.commands import serving_method
+from dflash_core.settings import API_KEY
+from dflash_core.workload.records import Acceptance, Failures, Record, Variant
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import BenchRequest, Method
+
+COUNTER_INTERVAL_S = 2.0
+
+
+class ServerEngine:
+    def __init__(self, request: BenchRequest, reporter: Reporter) -> None:
+        self.request, self.reporter = request, reporter
+        self.passes_done, self.passes = 0, 1
+        self.counted: dict[Variant, Acceptance] = {}
+        self.failures: dict[Variant, Failures] = {}
+
+    def attached(self) -> Iterator[Record]:
+        request = self.request
+        urls = {Variant(method=request.methods[0]): request.url, Variant(): request.baseline_url}
+        key = self.reporter.secrets.get(API_KEY)
+        clients = {variant: ServerClient(url, request, self.reporter, key) for variant, url in urls.items() if url}
+        self.passes = len(clients) * len(request.concurrencies)
+        models = list(dict.fromkeys(client.model for client in clients.values()))
+        self.reporter.fact("served_model", models[0])
+        if len(models) > 1:
+            self.reporter.note(f"The two servers name different models: {models[0]} and {models[1]}.")
+        for variant, client in clients.items():
+            yield from self._measure(client, variant)
+
+    def launched(self) -> Iterator[Record]:
+        """One server for each method and draft length, then one without speculation: everyone's baseline."""
+        request, reporter = self.request, self.reporter
+        target = open_model(request.target or "")
+        reporter.fact("target_sha256", checkpoint_digest(target, reporter.stage))
+        folders, methods, block_drafts = {}, {}, 0
+        if Method.DFLASH in request.methods:
+            pair, config = open_subject(request)
+            reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
+            destination = destination_for(pair, reporter.scratch / "drafter", overwrite=False)
+            write_export(pair, config, destination, Format.DFLASH, reporter.stage, link=True)
+            folders["dflash"], block_drafts = str(destination.folder), config.spec.drafts
+            methods["dflash"] = serving_method(config)
+        if Method.EAGLE3 in request.methods:
+            folders["eagle3"] = str(open_model(request.eagle3 or "").fetch(reporter.stage))
+        dialect, variants = DIALECTS[request.engine], [*request.variants(block_drafts), Variant()]
+        self.passes = len(variants) * len(request.concurrencies)
+        command = [
+            *dialect.program(),
+            *dialect.flags(request, str(stage(target, reporter.scratch / "target", reporter.stage))),
+        ]
+        for variant in variants:
+            flags = (
+                []
+                if variant.is_baseline
+                else dialect.speculation(
+                    methods.get(variant.method, variant.method), folders.get(variant.method), variant.drafts
+                )
+            )
+            with ExitStack() as stack:
+                url = self._start(stack, command + flags, f"{request.engine.label} ({variant.label})")
+                yield from self._measure(ServerClient(url, request, reporter), variant)
+
+    def _start(self, stack: ExitStack, command: list[str], name: str) -> str:
+        environment = DIALECTS[self.request.engine].environment
+        try:
+            return stack.enter_context(launched(command, environment, name, self.reporter))
+        except StartError as error:
+            if command[-2:] != PER_REQUEST_METRICS or PER_REQUEST_METRICS[0] not in str(error):
+                raise
+        return stack.enter_context(launched(command[:-2], environment, name, self.reporter))
+
+    def _measure(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
+        if not self.passes_done:
+            self.reporter.fact("is_steady", True)
+            self.reporter.fact("engine_version", f"{self.request.engine.label} {client.version()}")
+        for concurrency in self.request.concurrencies:
+            yield from self._pass(client, variant.model_copy(update={"concurrency": concurrency}))
+            self.passes_done += 1
+
+    def _pass(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
+        """Every prompt once, with `variant.concurrency` requests open throughout."""
+        count = len(self.request.prompts)
+        self.reporter.stage(f"Warming up: {variant.label}", self.passes_done / self.passes)
+        failed = FailureCount(count, self.reporter)
+        load = Load(client, variant, failed, partial(self._report_failures, variant))
+        load.warm_up()
+        counter = PassCounter(client)
+        per_request, tokens, scraped = False, 0, time.monotonic()
+        for done, record in enumerate(load.measure(), start=1):
+            yield record
+            per_request, tokens = per_request or record.acceptance is not None, tokens + record.new_tokens
+            fraction = (self.passes_done + done / count) / self.passes
+            self.reporter.stage(f"{variant.label}: {plural(count, 'prompt')}", fraction)
+            if not per_request and time.monotonic() - scraped > COUNTER_INTERVAL_S:
+                self._report_counted(variant, counter.so_far())
+                scraped = time.monotonic()
+        counted, caveats = counter.final(tokens + failed.wasted_tokens + load.filler_tokens, per_request)
+        self._report_counted(variant, counted)
+        if variant.is_baseline and (per_request or counted):
+            caveats.append("The baseline server speculates too, so the speed-up is not against plain decoding.")
+        if not variant.is_baseline and not per_request and not (counted or counter.was_reset or counter.is_impossible):
+            caveats.append("The server reported no speculation. Was it started with a drafter, and with metrics on?")
+        for caveat in caveats:
+            self.reporter.note(caveat)
+
+    def _report_counted(self, variant: Variant, counted: Acceptance | None) -> None:
+        if counted != self.counted.get(variant):
+            self.counted = {v: a for v, a in (self.counted | {variant: counted}).items() if a}
+            self.reporter.fact("counted", [(v.model_dump(), a.model_dump()) for v, a in self.counted.items()])
+
+    def _report_failures(self, variant: Variant, failures: Failures) -> None:
+        if failures != self.failures.get(variant, Failures()):
+            self.failures[variant] = failures
+            self.reporter.fact("failures", [(v.model_dump(), f.model_dump()) for v, f in self.failures.items()])
+
+
+def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
+    engine = ServerEngine(request, reporter)
+    return engine.attached() if request.url else engine.launched()

@@ -1,0 +1,254 @@
+"""Talking to a running vLLM or SGLang. Redirects are never followed."""
+
+import json
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from dflash_core.engines.dialects import DIALECTS, IMPOSSIBLE, Counters, is_plausible
+from dflash_core.engines.server.retries import TryAgainError, UselessAnswerError, retried
+from dflash_core.engines.server.waiting import Silence
+from dflash_core.errors import RunError
+from dflash_core.formatting import human_bytes, shown
+from dflash_core.hosts import is_loopback
+from dflash_core.workload.records import Acceptance, Record, Variant
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import BenchRequest
+
+CONNECT_TIMEOUT_S = 10
+QUESTION_TIMEOUT_S = 30
+SPARE_TOKENS = 16
+MAX_ANSWER_BYTES = 500_000_000
+
+
+@dataclass
+class _Stream:
+    """An answer as it arrives."""
+
+    progressed: float
+    """When it was asked for, or its last token came."""
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    chunks: int = 0
+    first_token: float | None = None
+    finish_reason: str | None = None
+    usage: dict[str, int] | None = None
+    acceptance: Acceptance | None = None
+
+
+class ServerClient:
+    def __init__(self, url: str, request: BenchRequest, reporter: Reporter, api_key: str | None = None) -> None:
+        self.url, self.request, self.dialect, self._api_key = url, request, DIALECTS[request.engine], api_key
+        self.reporter, self.silence = reporter, Silence(url, request.timeout_s, reporter)
+        self.http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+            timeout=httpx.Timeout(request.timeout_s, connect=CONNECT_TIMEOUT_S),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=max(request.concurrencies)),
+            trust_env=not is_loopback(urlsplit(url).hostname or ""),
+        )
+        self.model = retried(self._model, reporter)
+
+    def _model(self) -> str:
+        with self._talking():
+            return str(json.loads(self._get("/v1/models"))["data"][0]["id"])
+
+    def _get(self, path: str) -> bytes:
+        timeout = httpx.Timeout(min(QUESTION_TIMEOUT_S, self.request.timeout_s), connect=CONNECT_TIMEOUT_S)
+        with self.silence.asking(), self.http.stream("GET", path, timeout=timeout) as response:
+            return self._whole(self._checked(response))
+
+    def version(self) -> str:
+        with suppress(httpx.HTTPError, RunError, ValueError, KeyError, TypeError):
+            return str(json.loads(self._get(self.dialect.version_path))["version"])[:40]
+        return "of unknown version"
+
+    def counters(self) -> Counters | None:
+        """Summed over engines and models. None where the server offers no metrics."""
+        totals: Counter[tuple[str, int | None]] = Counter()
+        with suppress(httpx.HTTPError, RunError, ValueError, OverflowError):
+            for family in text_string_to_metric_families(self._get("/metrics").decode()):
+                for sample in family.samples:
+                    if sample.name.startswith(("vllm:", "sglang:")) and sample.name.endswith("_total"):
+                        position = sample.labels.get("position")
+                        totals[sample.name, None if position is None else int(position)] += int(sample.value)
+            return totals
+        return None
+
+    def complete(self, index: int, variant: Variant, limit: int) -> Record:
+        """Stream one answer. Tokens are counted by the server's usage, since a chunk can hold several."""
+        started = time.perf_counter()
+        answer, most = _Stream(started), limit + limit // 4 + SPARE_TOKENS
+        with (
+            self._talking(),
+            self.silence.asking(),
+            self.http.stream("POST", "/v1/chat/completions", json=self._body(index, limit)) as response,
+        ):
+            for event in self._events(self._checked(response), answer):
+                self._take(event, answer)
+                if max(answer.chunks, len(answer.token_ids)) > most:
+                    raise RunError(f"{self.url} ignores max_tokens: it went on far past the {limit:,} asked for.")
+            ended = time.perf_counter()
+            usage = self._usage(answer, most)
+            return Record(
+                variant=variant,
+                prompt=index,
+                category=self.request.prompts[index].category,
+                prompt_tokens=usage["prompt_tokens"],
+                new_tokens=usage["completion_tokens"],
+                token_ids=answer.token_ids or None,
+                spans=[(answer.text, False)],
+                started_s=started,
+                ttft_s=(answer.first_token or ended) - started,
+                total_s=ended - started,
+                acceptance=self._acceptance(answer.acceptance, usage["completion_tokens"]),
+            )
+
+    def _acceptance(self, stated: Acceptance | None, tokens: int) -> Acceptance | None:
+        if stated and not is_plausible(stated, tokens, requests=1):
+            self.reporter.note(f"{self.url} gave {IMPOSSIBLE} with some answers. Only their timings are used.")
+            return None
+        return stated and _within(stated, tokens)
+
+    def _take(self, event: dict[str, Any], answer: _Stream) -> None:
+        for choice in event.get("choices") or ():
+            delta, token_ids = choice.get("delta") or {}, choice.get("token_ids") or []
+            text = (delta.get("reasoning") or delta.get("reasoning_content") or "") + (delta.get("content") or "")
+            answer.finish_reason = choice.get("finish_reason") or answer.finish_reason
+            if text or token_ids:
+                answer.text += text
+                answer.token_ids += token_ids
+                answer.chunks, answer.progressed = answer.chunks + 1, time.perf_counter()
+                answer.first_token = answer.first_token or answer.progressed
+                self.silence.broken()
+        answer.usage = event.get("usage") or answer.usage
+        answer.acceptance = self.dialect.acceptance(event) or answer.acceptance
+
+    def _usage(self, answer: _Stream, most: int) -> dict[str, int]:
+        """Of an answer that counts as a result."""
+        tokens = (answer.usage or {}).get("completion_tokens") or 0
+        if answer.finish_reason in ("abort", "error"):
+            raise UselessAnswerError(f"{self.url} cut an answer off (finish_reason: {answer.finish_reason}).", tokens)
+        if not answer.text and len(answer.token_ids) <= 1:  # That one is the stop token.
+            raise UselessAnswerError(f"{self.url} gave an empty answer.", tokens)
+        if answer.usage is None:
+            raise RunError(f"{self.url} reported no token usage, so its tokens cannot be counted.")
+        if not 0 < tokens <= most or answer.usage["prompt_tokens"] < 0:
+            raise UselessAnswerError(f"{self.url} reported an impossible usage: {shown(answer.usage)}.")
+        return answer.usage
+
+    def _body(self, index: int, limit: int) -> dict[str, Any]:
+        """Sampling is spelt out whole, or the model's own generation config would fill the gaps."""
+        sampling, thinking = self.request.sampling.for_prompt(index), self.request.thinking
+        return {
+            "model": self.model,
+            "messages": self.request.prompts[index].messages,
+            "max_tokens": limit,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "repetition_penalty": 1.0,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "cache_salt": secrets.token_hex(16),  # No earlier request's prefix can be reused.
+            **({"seed": sampling.seed} if sampling.temperature else {}),
+            **({} if thinking is None else {"chat_template_kwargs": {"enable_thinking": thinking}}),
+            **self.dialect.request_fields(sampling.top_k),
+        }
+
+    def _pieces(self, response: httpx.Response, answer: _Stream) -> Iterator[bytes]:
+        """Pings keep a connection's own timeout from ever passing, so the time is counted from the last token."""
+        size_bytes = 0
+        for piece in response.iter_bytes():
+            if time.perf_counter() - answer.progressed > self.request.timeout_s:
+                raise RunError(f"{self.url} stalled: it sent no token for {self.request.timeout_s:g} s.")
+            if (size_bytes := size_bytes + len(piece)) > MAX_ANSWER_BYTES:
+                raise RunError(f"{self.url} sent an answer of over {human_bytes(MAX_ANSWER_BYTES)}.")
+            yield piece
+
+    def _whole(self, response: httpx.Response) -> bytes:
+        return b"".join(self._pieces(response, _Stream(time.perf_counter())))
+
+    def _events(self, response: httpx.Response, answer: _Stream) -> Iterator[dict[str, Any]]:
+        """Split on bytes: answers may hold characters that `iter_lines` takes for line ends."""
+        rest, is_done = b"", False
+        for piece in self._pieces(response, answer):
+            if is_done and piece.strip():
+                return
+            *lines, rest = (rest + piece).split(b"\n")
+            for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                is_done = is_done or data == b"[DONE]"
+                event = {} if is_done else json.loads(data)
+                if event.get("error") or event.get("object") == "error":
+                    raise RunError(f"{self.url} sent an error in the middle of an answer: {self._reason(event)}")
+                yield event
+        if not is_done:
+            raise RunError(f"{self.url} ended an answer before it was complete. Has the server died?")
+
+    def _checked(self, response: httpx.Response) -> httpx.Response:
+        status = response.status_code
+        if status in (401, 403):
+            raise RunError(
+                f"{self.url} answered {status}: it {'refused the' if self._api_key else 'needs an'} API key."
+            )
+        if 300 <= status < 400:
+            raise RunError(
+                f"{self.url} answered with a redirect ({status}), which is not followed. Give the final URL."
+            )
+        if status >= 400:
+            body = self._whole(response)
+            try:
+                reason = self._reason(json.loads(body))
+            except (ValueError, AttributeError):
+                reason = self._reason({"message": body.decode(errors="replace")})
+            if status in (408, 429) or status >= 500:
+                raise TryAgainError(f"{self.url} answered {status}: {reason}", response.headers.get("retry-after", ""))
+            raise RunError(f"{self.url} answered {status}: {reason}")
+        return response
+
+    def _reason(self, body: dict[str, Any]) -> str:
+        """vLLM nests its errors and SGLang does not. Either may quote the key."""
+        error = body.get("error") or body
+        reason = str(error.get("message", error) if isinstance(error, dict) else error)
+        return (reason.replace(self._api_key, "[API key]") if self._api_key else reason)[:400]
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise RunError(_connection_failure(self.url, str(error))) from None
+        except httpx.TimeoutException as error:
+            allowed_s = error.request.extensions["timeout"]["read"]
+            raise RunError(f"{self.url} stalled: it sent nothing for {allowed_s:g} s.") from None
+        except httpx.HTTPError:
+            raise RunError(f"{self.url} dropped the connection in the middle of an answer. Has it died?") from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise RunError(f"{self.url} does not answer as {self.request.engine.label} does. Check the URL.") from None
+
+
+def _connection_failure(url: str, error: str) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in error:
+        return f"The certificate of {url} is not trusted ({error}). Set SSL_CERT_FILE to its authority's certificate."
+    if "SSL" in error or "handshake" in error:
+        plain = url.replace("https://", "http://", 1)
+        return f"{url} does not speak https: the TLS handshake failed. If it serves plain http, give {plain}."
+    return f"Nothing answers at {url} ({error or 'timed out'}). Is the server running?"
+
+
+def _within(acceptance: Acceptance, new_tokens: int) -> Acceptance:
+    """Servers count drafts accepted past a stop token or the limit. The other engines do not, so they are left out."""
+    excess = 1 + acceptance.steps + acceptance.accepted - new_tokens
+    if not 0 < excess <= min(acceptance.accepted, len(acceptance.survived)):
+        return acceptance
+    if acceptance.by_step and excess <= acceptance.by_step[-1]:
+        steps = [*acceptance.by_step[:-1], acceptance.by_step[-1] - excess]
+        return Acceptance.of_steps(steps, acceptance.drafted, len(acceptance.survived))
+    return acceptance.model_copy(update={"accepted": acceptance.accepted - excess})

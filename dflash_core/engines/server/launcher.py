@@ -1,0 +1,159 @@
+"""A server of our own, on loopback, for as long as a `with` block lasts. Its output goes to the run's log."""
+
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import httpx
+
+from dflash_core.engines.server.supervisor import SERVER_EXITED
+from dflash_core.errors import RunError
+from dflash_core.store.processes import kill_owned, owned_environment
+from dflash_core.workload.reporter import Reporter
+
+START_TIMEOUT_S = 3600
+REMEMBERED_LINES = 400
+LAST_WORDS_S = 2
+
+MEMORY_FAILURE = (
+    r"out of memory|MemoryError|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED|"  # torch, CUDA and Python
+    r"No available memory|less than desired .* memory|larger than the available KV cache|"  # vLLM
+    r"exceeds available Mamba cache|Not enough (GPU )?memory|leave no GPU memory|state cache is too small"  # and SGLang
+)
+OUT_OF_MEMORY = (
+    "it ran out of memory. Lower the requests at once, the draft length or the context length, or use more GPUs; "
+    "`dflash-lens plan` says what fits"
+)
+# The first that matches the log names a failed start.
+CAUSES = {
+    MEMORY_FAILURE: OUT_OF_MEMORY,
+    r"unrecognized arguments|invalid choice|Input should be .*ngram|DFlash\w*'?\]? (are|is) not supported|"
+    r"Unknown speculative algorithm": "it does not know a flag or method, so its version is probably too old",
+    r"No module named|command not found|No such file or directory": "its installation is incomplete",
+    r"ValidationError|validation error|ValueError|AssertionError|NotImplementedError": "it refused the config",
+}
+
+
+class StartError(RunError):
+    """The server exited before it was ready."""
+
+
+@contextmanager
+def launched(command: list[str], environment: dict[str, str], name: str, reporter: Reporter) -> Iterator[str]:
+    """Yields the URL of the healthy server."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command, url = [*command, "--host", "127.0.0.1", "--port", str(port)], f"http://127.0.0.1:{port}"
+    print(f"$ {shlex.join(command)}", flush=True)
+    lines: deque[str] = deque(maxlen=REMEMBERED_LINES)
+    ours = {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", "PATH": _path_for(command)}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "dflash_core.engines.server.supervisor", *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | environment | ours | owned_environment(reporter.scratch),
+        start_new_session=True,
+        text=True,
+        errors="replace",
+    ) as leash:
+        copier = threading.Thread(target=_copy_to_log, args=(leash.stdout, lines), daemon=True)
+        sweeper = threading.Thread(target=_sweep_after, args=(leash, reporter.scratch), daemon=True)
+        copier.start()
+        sweeper.start()
+
+        def require_supervisor() -> None:
+            """It ends by itself only after the server, and says so."""
+            if (leash.poll() or 0) < 0 and not any(SERVER_EXITED in line for line in list(lines)):
+                raise RunError(f"The process that supervises {name} was killed, so the server was ended too.")
+
+        try:
+            deadline = time.monotonic() + START_TIMEOUT_S
+            while not _is_healthy(url):
+                if leash.poll() is not None:
+                    copier.join(5)
+                    require_supervisor()
+                    raise StartError(f"{name} did not start: {cause_in(list(lines))}")
+                if time.monotonic() > deadline:
+                    raise StartError(f"{name} was not ready after {START_TIMEOUT_S // 60} minutes. See the log.")
+                reporter.stage(*_loading_progress(name, list(lines)))
+                time.sleep(0.5)
+            try:
+                yield url
+            except RunError as error:
+                copier.join(LAST_WORDS_S)
+                require_supervisor()
+                if (cause := cause_in(list(lines))).startswith(OUT_OF_MEMORY):
+                    raise RunError(f"{name} failed during the run: {cause}") from error
+                raise
+        finally:
+            if leash.stdin:
+                leash.stdin.close()
+            sweeper.join()
+            copier.join(5)
+
+
+def _sweep_after(leash: "subprocess.Popen[str]", scratch: Path) -> None:
+    leash.wait()
+    kill_owned(scratch)
+
+
+def _path_for(command: list[str]) -> str:
+    """Both servers call tools of their own environment, such as ninja, by bare name, so its `bin` must come first.
+
+    `env A=B PROGRAM` is looked through. A link to a script, as pipx makes, is followed to its environment; a link to
+    an interpreter is not, since that is how a virtual environment is made.
+    """
+    name = next((word for word in command if Path(word).name != "env" and "=" not in word), command[0])
+    inherited = os.environ.get("PATH", os.defpath)
+    if not (found := shutil.which(name)):
+        return inherited
+    program = Path(found).absolute() if Path(found).name.startswith("python") else Path(found).resolve()
+    return f"{program.parent}{os.pathsep}{inherited}"
+
+
+def _copy_to_log(output: IO[str], lines: deque[str]) -> None:
+    for line in output:
+        if text := re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line).rstrip():
+            lines.append(text)
+            with suppress(OSError):  # On a full disk the pipe must still be drained, or the server would block.
+                print(text, flush=True)
+
+
+def _is_healthy(url: str) -> bool:
+    with suppress(httpx.HTTPError):
+        return httpx.get(f"{url}/health", timeout=10, trust_env=False, verify=False).status_code == 200
+    return False
+
+
+def _loading_progress(name: str, lines: list[str]) -> tuple[str, float | None]:
+    """Both servers draw progress bars for loading shards and for capturing graphs."""
+    bar = re.search(r"([A-Za-z][A-Za-z ]{5,50})(?:\(.*\))?: +(\d{1,3})%", lines[-1]) if lines else None
+    return (f"Starting {name}: {bar[1].strip()}", min(1.0, int(bar[2]) / 100)) if bar else (f"Starting {name}", None)
+
+
+def cause_in(lines: list[str]) -> str:
+    for pattern, cause in CAUSES.items():
+        for place, line in enumerate(lines):
+            is_a_source_line = re.search(r"\b(raise|except|class) \w*Error", line)
+            if re.search(pattern, line) and not is_a_source_line and not re.search(r"\b(INFO|WARNING)\b", line):
+                quoted = lines[place : place + (2 if "validation error" in line else 1)]
+                return f"{cause}. Its log says: {' '.join(map(_message, quoted))[:500]}"
+    errors = [line for line in lines if re.search(r"\w+(Error|Exception): ", line)]
+    return f"its log ends with: {' '.join(map(_message, errors[:1] + lines[-1:]))[:500]}"
+
+
+def _message(line: str) -> str:
+    """Without the process, level and time that vLLM puts first."""
+    return re.sub(r"^(\(\w+ pid=\d+\) )?(ERROR [\d: -]+ \[\S+\] )?", "", line).strip()

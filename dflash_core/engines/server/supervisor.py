@@ -1,0 +1,50 @@
+"""Runs the command in its arguments as a server, and ends its whole process tree when either the
+server exits or our standard input closes. The latter happens however the worker dies, SIGKILL included.
+
+It must be started as the leader of a new session. If it is killed itself, the server gets SIGTERM, and whichever
+process ends the run finds the rest of the tree by its environment.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from dflash_core.store.processes import kill_all
+
+GRACE_S = 8
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+SERVER_EXITED = "The server exited with status"
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def main(command: list[str]) -> None:
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)  # A worker that outlives the server then becomes our child, whatever its session.
+    end_with_us = partial(_prctl, PR_SET_PDEATHSIG, signal.SIGTERM)
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=end_with_us)
+    released = threading.Thread(target=os.read, args=(0, 1), daemon=True)
+    released.start()
+    while released.is_alive() and server.poll() is None:
+        released.join(0.5)
+    if server.poll() is None:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(GRACE_S)
+    else:
+        print(f"{SERVER_EXITED} {server.returncode}.", flush=True)
+    kill_all(psutil.Process().children(recursive=True))
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""DFlash and DFlash2 drafters."""

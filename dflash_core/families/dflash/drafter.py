@@ -1,0 +1,75 @@
+"""A checkpoint read as a drafter."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
+from dflash_core.errors import InputError
+from dflash_core.families.dflash.fields import SIZES
+from dflash_core.families.dflash.layout import Stated, read_stated
+from dflash_core.families.dflash.proof import Proof, prove
+from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.families.kind import Kind, is_language_models_config, kind_of, kind_of_config
+from dflash_core.formatting import shown, some
+from dflash_core.parsing.jsonfile import JsonFile
+
+
+@dataclass(frozen=True, eq=False)
+class DrafterFiles:
+    checkpoint: Checkpoint
+    kind: Kind
+    proof: Proof | None
+    """None for a config with no weights."""
+    config: JsonFile | None
+    """None for a bare file."""
+    notes: tuple[str, ...]
+
+    @cached_property
+    def stated(self) -> Stated | None:
+        return read_stated(as_authors_layout(self.config.content)) if self.config else None
+
+    @property
+    def has_mask_embedding(self) -> bool:
+        return MASK_EMBEDDING_FILE in self.checkpoint.files.sizes
+
+
+def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: bool = False) -> DrafterFiles:
+    """`config` stands in for the drafter's own; `bare` sets that aside."""
+    kind, notes = kind_of(checkpoint), checkpoint.notes
+    if not checkpoint.headers:
+        require_drafters_config(checkpoint)
+        kind = kind if kind.is_drafter else Kind.DFLASH
+        return DrafterFiles(checkpoint, kind, None, config or checkpoint.config, notes)
+    if not kind.is_drafter:
+        names = some([shown(tensor.name) for tensor in checkpoint.tensors], 3) or "none at all"
+        raise InputError(
+            f"{checkpoint.name} is not a drafter that we know: a DFlash drafter has fc.weight, hidden_norm.weight and "
+            f"layers.N tensors. Its tensors: {names}."
+        )
+    proof = prove(checkpoint, kind)
+    own = None if bare else checkpoint.config
+    if own and not config and _describes_another_model(own, proof):
+        own, notes = None, (*notes, "The config.json beside the drafter is another model's, so it is not used.")
+    file = config or own
+    if kind is Kind.DFLASH and file and kind_of_config(file.content) is Kind.DSPARK:
+        kind, proof = Kind.DSPARK, prove(checkpoint, Kind.DSPARK)  # Without a Markov head, its tensors are DFlash's.
+    return DrafterFiles(checkpoint, kind, proof, file, notes)
+
+
+def require_drafters_config(checkpoint: Checkpoint) -> None:
+    """For a checkpoint without weights."""
+    content = checkpoint.config.content if checkpoint.config else {}
+    if is_language_models_config(content):
+        raise InputError(
+            f"{checkpoint.name} is a language model's config, not a drafter's: it has no dflash_config, "
+            "target_layer_ids or block_size. Give it as the target."
+        )
+    if not kind_of_config(content).is_drafter and not content.keys() & {*SIZES, "block_size", "mask_token_id"}:
+        keys = some([shown(key) for key in content], 3) or "none"
+        raise InputError(f"{checkpoint.name} is not a drafter's config: it states none of its sizes. Its keys: {keys}.")
+
+
+def _describes_another_model(config: JsonFile, proof: Proof) -> bool:
+    """A drafter is often dropped into its target's folder."""
+    depth = read_stated(config.content).values.get("num_hidden_layers")
+    return kind_of_config(config.content) is Kind.TARGET and depth != proof.values.get("num_hidden_layers")

@@ -1,0 +1,130 @@
+"""Ranked guesses for the settings that no file proves, from published releases and common conventions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dflash_core.families.dflash.releases import Release, matching, published_releases
+from dflash_core.families.kind import Kind
+from dflash_core.pair.pair import Pair
+from dflash_core.target.layer_types import FULL, SLIDING
+from dflash_core.target.target import Target
+
+USUAL_TAPS = 5
+MAX_SPARE_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class Guess:
+    value: Any
+    reason: str
+
+
+def known_sizes(pair: Pair) -> tuple[dict[str, Any], int | None]:
+    """The drafter's sizes and its tap count: by its weights, or else by its config."""
+    proof, stated = pair.drafter.proof, pair.drafter.stated
+    sizes = (stated.values if stated else {}) | (proof.values if proof else {})
+    return sizes, (proof.taps if proof else None) or len(sizes.get("target_layer_ids", ())) or None
+
+
+def releases_of(pair: Pair, releases: tuple[Release, ...] | None = None) -> list[Release]:
+    if not pair.drafter.kind.is_modelled:  # Every release is plain DFlash or DFlash2.
+        return []
+    return matching(published_releases() if releases is None else releases, *known_sizes(pair), pair.target)
+
+
+def guesses(pair: Pair, releases: tuple[Release, ...] | None = None) -> dict[str, list[Guess]]:
+    """For each hidden field, its candidates, likeliest first. Pass `releases=()` for conventions alone."""
+    ranked: dict[str, list[Guess]] = {}
+    published = [
+        (name, Guess(value, f"the value of a release with these shapes: {release.name} ({release.source})"))
+        for release in releases_of(pair, releases)
+        for name, value in release.settings.items()
+    ]
+    for name, guess in (*published, *_conventions(pair)):
+        if name == "mask_token_id" and pair.target.tokens.has_a_job(guess.value):
+            continue
+        if all(guess.value != earlier.value for earlier in ranked.setdefault(name, [])):
+            ranked[name].append(guess)
+    return ranked
+
+
+def spaced(first: int, last: int, taps: int) -> list[int]:
+    return [round(first + i * (last - first) / (taps - 1)) for i in range(taps)]
+
+
+def layer_id_guesses(layers: int, taps: int, dflash2: bool) -> list[Guess]:
+    if taps == 1:
+        return [Guess([layers // 2], "the middle layer, the engines' default for one tap")]
+    usual = Guess(spaced(1, layers - 3, taps), f"{taps} taps spaced evenly from layer 1 to N−3, as most drafters have")
+    later = Guess(spaced(5, layers - 3, taps), f"{taps} taps spaced evenly from layer 5 to N−3, as in DFlash2 drafters")
+    found = [later, usual] if dflash2 else [usual, later]
+    if taps == 3:
+        found.append(Guess([1, layers // 2 - 1, layers - 4], "the speculators trainer's default"))
+    found.append(Guess([i - 1 for i in usual.value], "the usual spacing, if the trainer counted layer inputs"))
+    valid = [g for g in found if g.value == sorted(set(g.value)) and g.value[0] >= 0 and g.value[-1] < layers]
+    return valid or [Guess(spaced(0, layers - 1, taps), f"{taps} taps spread over all of this shallow target")]
+
+
+def mask_token_guesses(target: Target) -> list[Guess]:
+    """Every guess is a row of the embedding, and none is known to be pad, BOS or EOS."""
+    tokens, rows = target.tokens, target.vocab_size
+    spare, end = tokens.spare(), max(tokens.added, default=0) + 1
+    masks = [i for i, t in tokens.added.items() if tokens.roles.get(i) == "mask" or re.search(r"(?i)\Wmask\W", t.text)]
+    reserved = [i for i in spare if re.search("reserved|unused", tokens.added[i].text)]
+    # Where added tokens lead the vocabulary, the id after them is an ordinary word.
+    ends = [(end, "the tokenizer"), (tokens.core_end or 0, "tokenizer.json alone")]
+    found = [
+        *(Guess(i, f"the tokenizer's own mask token, {tokens.added[i].text}") for i in masks[:1]),
+        *(Guess(i, f"the first reserved token, {tokens.added[i].text}") for i in reserved[:1]),
+        *(Guess(i, f"the first id past {what}") for i, what in ends if i > 0.9 * rows),
+        *(Guess(i, f"an unused special token, {tokens.added[i].text}") for i in _likeliest_spares(target)),
+    ]
+    last = next((i for i in reversed(range(rows)) if not tokens.has_a_job(i)), rows - 1)
+    fallback = Guess(last, "the embedding's last free row, for want of an unused token in the tokenizer's files")
+    return [guess for guess in found if 0 <= guess.value < rows and not tokens.has_a_job(guess.value)] or [fallback]
+
+
+def _likeliest_spares(target: Target) -> list[int]:
+    """Tokens added after the last one that chat uses are the least likely to have been trained."""
+    last_used = max(target.tokens.in_template, default=-1)
+    return sorted(target.tokens.spare(), key=lambda i: i < last_used)[:MAX_SPARE_TOKENS]
+
+
+def _conventions(pair: Pair) -> Iterator[tuple[str, Guess]]:
+    target, dflash2 = pair.target, pair.drafter.kind is Kind.DFLASH2
+    sizes, taps = known_sizes(pair)
+    layers = sizes.get("num_hidden_layers", 1)
+    full = Guess([FULL] * layers, "full attention throughout, as in the first drafters; shapes cannot show a window")
+    sliding = Guess([SLIDING] * layers, "every layer sliding, as in DFlash2 and the speculators trainer")
+    mixed = Guess([SLIDING] * (layers - 1) + [FULL], "sliding but for the last layer, as in newer Qwen drafters")
+    windows = [Guess(window, "a window that published drafters use") for window in (2048, 4096, 1024, 512)]
+    no_window = Guess(None, "no window, since no layer slides")
+    unset = Guess(None, "unset, as in most drafters: sliding layers are causal, full layers are not")
+    both_ways = Guess(False, "every layer sees its whole block, as in DFlash2")
+    blocks = [Guess(size, "a block size that published drafters use") for size in (16, 8, 10)]
+    theta = [
+        Guess(value, "the target's value" + ("" if kind == "all" else f" for its {kind} layers") + ", as is usual")
+        for kind, value in target.rope_thetas.items()
+    ]
+    conventions = {
+        "target_layer_ids": layer_id_guesses(target.num_hidden_layers, taps or USUAL_TAPS, dflash2),
+        "mask_token_id": mask_token_guesses(target),
+        "block_size": [blocks[1], *blocks] if dflash2 else blocks,
+        "rope_theta": [*theta, Guess(1_000_000, "Qwen3's value"), Guess(10_000, "transformers' default")],
+        "rope_scaling": [Guess(None, "plain RoPE, as in most drafters"), Guess(target.rope_scaling, "the target's")],
+        "partial_rotary_factor": [Guess(1, "drafters turn the whole head, whatever their target does")],
+        "layer_types": [sliding, mixed, full] if dflash2 else [full, mixed, sliding],
+        "sliding_window": [*windows, no_window] if dflash2 else [no_window, *windows],
+        "is_causal": [*([both_ways] if dflash2 else []), unset, both_ways, Guess(True, "every layer causal")],
+        "rms_norm_eps": [
+            *([Guess(target.rms_norm_eps, "the target's value, as is usual")] if target.rms_norm_eps else []),
+            Guess(1e-6, "Qwen3's value"),
+        ],
+        "hidden_act": [Guess("silu", "the activation of Qwen3's layers, which DFlash is built from")],
+        "selector_top_k": [Guess(16, "the published DFlash2 drafters' value")] if dflash2 else [],
+    }
+    for name, candidates in conventions.items():
+        for guess in candidates:
+            yield name, guess

@@ -1,0 +1,77 @@
+"""What a rule gets to look at, and how a rule is declared."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dflash_core.families.dflash.guesses import Guess, guesses, releases_of
+from dflash_core.families.dflash.layout import Stated, read_stated, recorded_origins
+from dflash_core.families.dflash.proof import Proof
+from dflash_core.families.dflash.releases import Release
+from dflash_core.families.dflash.speculators import as_authors_layout, is_speculators
+from dflash_core.finding import Finding
+from dflash_core.origins import Origin, Provenance
+from dflash_core.pair.pair import Pair
+from dflash_core.parsing.jsonfile import JsonFile
+from dflash_core.target.target import Target
+
+
+@dataclass(frozen=True)
+class Subject:
+    pair: Pair
+    file: JsonFile
+
+    @cached_property
+    def origins(self) -> dict[str, Provenance]:
+        return recorded_origins(self.config)
+
+    @property
+    def measured(self) -> set[str]:
+        """Fields that calibration settled. Convention does not argue with those; a tie settles nothing."""
+        return {name for name, source in self.origins.items() if source.origin is Origin.MEASURED}
+
+    @cached_property
+    def config(self) -> Stated:
+        return read_stated(as_authors_layout(self.file.content))
+
+    @property
+    def is_speculators(self) -> bool:
+        return is_speculators(self.file.content)
+
+    @property
+    def target(self) -> Target:
+        return self.pair.target
+
+    @property
+    def proof(self) -> Proof | None:
+        return self.pair.drafter.proof
+
+    @cached_property
+    def releases(self) -> list[Release]:
+        return releases_of(self.pair)
+
+    @cached_property
+    def guesses(self) -> dict[str, list[Guess]]:
+        return guesses(self.pair)
+
+    def best(self, name: str) -> dict[str, Any]:
+        """The fix that sets a hidden field to its likeliest value."""
+        return {name: self.guesses[name][0].value}
+
+    def is_published(self, name: str) -> bool:
+        return any(release.settings.get(name, ...) == self.config[name] for release in self.releases)
+
+    def lacks(self, name: str) -> bool:
+        """The key is absent, as opposed to present and unreadable, which is reported once, elsewhere."""
+        return name not in (*self.config.values, *self.config.unreadable, *self.config.nulls)
+
+
+Rule = Callable[[Subject], Iterable[Finding]]
+RULES: list[Rule] = []
+
+
+def rule(function: Rule) -> Rule:
+    """Add a function that yields findings to every review."""
+    RULES.append(function)
+    return function

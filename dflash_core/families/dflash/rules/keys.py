@@ -1,0 +1,160 @@
+"""The file's syntax, and where its keys stand: each engine looks in different places."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from dflash_core.families.dflash.fields import AUX_LAYER_IDS, DFLASH2_SIZES, FIELDS, D
+from dflash_core.families.dflash.layout import is_dspark
+from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.speculators import (
+    is_torchspecs,
+    misplaced_layer_settings,
+    speculators_faults,
+    speculators_mask_warning,
+)
+from dflash_core.families.kind import Kind
+from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, SILENT, VLLM, WARNING, Finding
+from dflash_core.formatting import shown, some
+from dflash_core.pair.generate import known_values
+from dflash_core.parsing.dotted import find
+
+# For a field whose only value stands in a place other than its home, the engines that do not look there.
+IGNORED_AT = {
+    "target_layer_ids": (VLLM,),  # Only its V2 runner reads the top level.
+    AUX_LAYER_IDS: (AUTHORS, SGLANG),
+    D + "causal": (AUTHORS, SGLANG),
+    D + "is_causal": ALL,
+    D + "swa_window_size": (AUTHORS, SGLANG),
+    "attention_sink_bias": SERVERS,
+    **dict.fromkeys((*DFLASH2_SIZES, "selector_top_k"), SERVERS),
+}
+# Settings that some engines do not implement, wherever they stand.
+NOT_IMPLEMENTED: dict[str, tuple[str, ...]] = {
+    "input_embedding_scale": (SGLANG,),
+    "attention_value_scale": (AUTHORS,),
+    "is_neox_style": (AUTHORS,),
+}
+
+
+@rule
+def parses(s: Subject) -> Iterator[Finding]:
+    if s.file.quirks:
+        message = f"{s.file.name} has {' and '.join(s.file.quirks)}, which a strict JSON parser refuses."
+        consequence = "No engine can parse the file. The config that DFlash Lens writes is clean."
+        yield Finding(ERROR, "config.json", message, consequence, {}, refused_by=ALL)
+
+
+@rule
+def values_have_their_types(s: Subject) -> Iterator[Finding]:
+    for name, message in s.config.unreadable.items():
+        fix = s.best(name) if name in s.guesses else None
+        if s.proof and name in s.proof.values:
+            fix = {name: s.proof.values[name]}
+        yield Finding(ERROR, name, message, NO_LOAD, fix, refused_by=ALL)
+    for name, place in s.config.nulls.items():
+        fix = s.best(name) if name in s.guesses else {name: s.config.values.get(name)}
+        fix = {name: known[name][0]} if name in (known := known_values(s.pair)) else fix
+        consequence = "Engines take null for the value, not for their default, and fail on it."
+        yield Finding(ERROR, name, f"{place} is null.", consequence, fix, refused_by=ALL)
+    for name, message in s.config.mistyped.items():
+        consequence = "Engines do not convert types: they fail on it, or misread it."
+        yield Finding(ERROR, name, message, consequence, {name: s.config[name]}, refused_by=ALL)
+
+
+@rule
+def spellings_agree(s: Subject) -> Iterator[Finding]:
+    for name, places in s.config.places.items():
+        if any(value != s.config[name] for value in places.values()) and name != "rope_scaling":
+            found = "; ".join(f"{place} is {shown(find(s.config.document, place))}" for place in places)
+            hint = " The aux ids must each be one higher, and they win in vLLM." if AUX_LAYER_IDS in places else ""
+            consequence = "Engines and converters that read different keys run different drafters."
+            yield Finding(
+                WARNING, name, f"The config contradicts itself: {found}.{hint}", consequence, {name: s.config[name]}
+            )
+
+
+@rule
+def every_engine_finds_it(s: Subject) -> Iterator[Finding]:
+    for name, places in s.config.places.items():
+        if blind := tuple(engine for engine in ALL if all(engine in IGNORED_AT.get(place, ()) for place in places)):
+            message = f"The config has {some(list(places))}, but not {FIELDS[name].homes[0]}, where every engine looks."
+            consequence = "Engines that do not look there use their default."
+            yield Finding(WARNING, name, message, consequence, {name: s.config[name]}, blind)
+    if list(s.config.places.get("block_size", ())) == [D + "block_size"]:
+        consequence = "These engines find it, but tools that look only at the top level assume 16."
+        message, same = "block_size stands only inside dflash_config.", {"block_size": s.config["block_size"]}
+        yield Finding(NOTE, "block_size", message, consequence, same)
+    if "num_target_layers" not in s.config.document and not s.is_speculators:
+        fix = {"num_target_layers": s.target.num_hidden_layers}
+        message = "There is no num_target_layers at the top level."
+        yield Finding(WARNING, "num_target_layers", message, "The authors' package fails.", fix, (AUTHORS,), (AUTHORS,))
+
+
+@rule
+def stray_keys(s: Subject) -> Iterator[Finding]:
+    """A key that is misspelt, or nested where nobody looks."""
+    known = {place for setting in FIELDS.values() for place in setting.places}
+    absent = [name for name in FIELDS if s.lacks(name)]
+    nested = s.config.document.get("dflash_config")
+    keys = [("", s.config.document), (D, nested if isinstance(nested, dict) else {})]
+    for prefix, key, value in [(prefix, key, value) for prefix, part in keys for key, value in part.items()]:
+        if prefix + key in known or value is None:
+            continue
+        for name in get_close_matches(key.strip().lower(), absent, n=1, cutoff=0.9):
+            message = f"No engine reads {shown(prefix + key)}. Was {FIELDS[name].homes[0]} meant?"
+            yield Finding(WARNING, name, message, "The value is ignored.", _moved(prefix + key, name, value))
+
+
+def _moved(path: str, name: str, value: object) -> dict[str, object] | None:
+    try:
+        return {name: FIELDS[name].read(value)} | ({} if path == D + name else {path: None})
+    except ValueError:
+        return None
+
+
+@rule
+def every_engine_implements_it(s: Subject) -> Iterator[Finding]:
+    for name, engines in NOT_IMPLEMENTED.items():
+        if s.config[name] != FIELDS[name].absent:
+            if name == "input_embedding_scale" and s.pair.drafter.kind is not Kind.DFLASH2:
+                engines = SERVERS
+            message = f"{name} is {shown(s.config[name])}, which not every engine implements."
+            yield Finding(WARNING, name, message, SILENT, engines=engines)
+
+
+@rule
+def anchor_first(s: Subject) -> Iterator[Finding]:
+    if s.config["sample_from_anchor"] and not is_dspark(s.config.document):
+        size = s.config["block_size"]
+        message = (
+            f"Anchor-first layout: each slot predicts the next position, so a block of {size} gives {size} drafts."
+        )
+        consequence = "vLLM refuses it. The others read every draft one position off: acceptance length is about 1."
+        yield Finding(WARNING, "sample_from_anchor", message, consequence, refused_by=(VLLM,))
+
+
+@rule
+def torchspec_format(s: Subject) -> Iterator[Finding]:
+    if is_torchspecs(s.file.content) and s.file.content.get("model_type") == "dflash":
+        message = "This is TorchSpec's training config: its model type is its own, and num_target_layers counts taps."
+        consequence = "No engine can parse the file. The config that DFlash Lens writes translates it."
+        yield Finding(ERROR, "config.json", message, consequence, {}, refused_by=ALL)
+
+
+@rule
+def speculators_format(s: Subject) -> Iterator[Finding]:
+    if not s.is_speculators:
+        return
+    others = (AUTHORS, SGLANG)
+    message = "This is the speculators format. Its ids are one higher than the target_layer_ids shown here."
+    consequence = "Only vLLM reads it. The config that DFlash Lens writes serves all three."
+    yield Finding(NOTE, "speculators_model_type", message, consequence, {}, others, refused_by=others)
+    if faults := speculators_faults(s.file.content):
+        consequence = "vLLM cannot parse the file. The config that DFlash Lens writes is clean."
+        yield Finding(ERROR, "config.json", " ".join(faults), consequence, {}, (VLLM,), (VLLM,))
+    if misplaced := misplaced_layer_settings(s.file.content):
+        message = f"These stand at the top level, not in transformer_layer_config: {some(misplaced)}."
+        consequence = "vLLM ignores them there, or fails on them."
+        yield Finding(WARNING, misplaced[0], message, consequence, {}, (VLLM,), unknown_to=(VLLM,))
+    if warning := speculators_mask_warning(s.config.document):
+        yield Finding(WARNING, "sliding_window_non_causal", warning, SILENT, {}, (VLLM,))

@@ -1,0 +1,81 @@
+"""What each layer may attend to."""
+
+from collections.abc import Iterator
+
+from dflash_core.checkpoint.table import index_ranges
+from dflash_core.families.dflash.fields import D
+from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.spec import layer_mask
+from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SGLANG, WARNING, Finding
+from dflash_core.formatting import plural
+from dflash_core.parsing.dotted import find
+from dflash_core.target.layer_types import SLIDING
+
+
+def _window_fix(s: Subject) -> dict[str, object]:
+    window = s.config["sliding_window"] or next(g.value for g in s.guesses["sliding_window"] if g.value)
+    return {"use_sliding_window": True, "sliding_window": window}
+
+
+@rule
+def a_type_for_each_layer(s: Subject) -> Iterator[Finding]:
+    kinds = s.config["layer_types"]
+    layers = (s.proof.values.get("num_hidden_layers") if s.proof else None) or s.config["num_hidden_layers"]
+    if "layer_types" in s.config.places and len(kinds) != layers:
+        message = f"layer_types has {len(kinds)} entries for {plural(layers, 'layer')}."
+        fix = {"layer_types": (kinds + [kinds[-1]] * layers)[:layers]}
+        yield Finding(ERROR, "layer_types", message, NO_LOAD, fix, refused_by=ALL)
+
+
+@rule
+def sliding_layers_have_a_window(s: Subject) -> Iterator[Finding]:
+    if SLIDING not in s.config["layer_types"] or find(s.config.document, D + "use_swa"):
+        return
+    if s.lacks("sliding_window"):
+        message = "Some layers are sliding_attention, but there is no sliding_window."
+        yield Finding(ERROR, "sliding_window", message, "Sliding layers cannot run.", _window_fix(s), refused_by=ALL)
+    elif not s.config["use_sliding_window"] and s.config["model_type"] in ("qwen3", None):
+        message = (
+            "Some layers are sliding_attention, but Qwen3Config drops the window unless use_sliding_window is true."
+        )
+        yield Finding(ERROR, "use_sliding_window", message, "Sliding layers cannot run.", _window_fix(s), ALL, ALL)
+
+
+@rule
+def window_takes_effect(s: Subject) -> Iterator[Finding]:
+    window = s.config["sliding_window"]
+    if window and SLIDING not in s.config["layer_types"]:
+        kinds = next(
+            guess.value for guess in s.guesses["layer_types"] if SLIDING in guess.value or len(guess.value) == 1
+        )
+        message = (
+            f"The window of {window} has no effect, since no layer slides. That takes use_sliding_window: true and "
+            "sliding_attention entries in layer_types."
+        )
+        consequence = "If the drafter was trained with it, acceptance collapses once the context outgrows the window."
+        fix = {"layer_types": kinds if SLIDING in kinds else [SLIDING]} | _window_fix(s)
+        yield Finding(WARNING, "sliding_window", message, consequence, fix)
+
+
+@rule
+def use_swa(s: Subject) -> Iterator[Finding]:
+    if find(s.config.document, D + "use_swa") and SLIDING not in (s.config.places.get("layer_types") or {}).get(
+        "layer_types", ()
+    ):
+        fix = {name: s.config[name] for name in ("layer_types", "is_causal")} | _window_fix(s)
+        message = "Only dflash_config.use_swa says that the layers slide."
+        consequence = "Only vLLM reads it. The others run full attention."
+        yield Finding(WARNING, "use_swa", message, consequence, fix, (AUTHORS, SGLANG))
+
+
+@rule
+def effective_masks(s: Subject) -> Iterator[Finding]:
+    layers: dict[str, list[int]] = {}
+    for i, kind in enumerate(s.config["layer_types"]):
+        mask = layer_mask(kind, s.config["sliding_window"], s.config["is_causal"])
+        reach = f"a window of {mask.window}" if mask.window else "all context"
+        layers.setdefault(f"{reach}, {'causal' if mask.causal else 'both ways'} within the block", []).append(i)
+    masks = "; ".join(f"layer{'s' * (len(ids) > 1)} {index_ranges(ids)}: {mask}" for mask, ids in layers.items())
+    source = "the default for each layer type" if s.config["is_causal"] is None else "declared"
+    consequence = "Shapes cannot show the masks, and prompts shorter than a window cannot test it."
+    yield Finding(NOTE, "layer_types", f"Effective masks: {masks}. Causality is {source}.", consequence)

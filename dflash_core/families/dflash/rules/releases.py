@@ -1,0 +1,27 @@
+"""The config against published drafters of the same shapes."""
+
+from collections.abc import Iterator
+
+from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.finding import SILENT, WARNING, Finding
+from dflash_core.formatting import shown
+
+
+@rule
+def like_its_release(s: Subject) -> Iterator[Finding]:
+    for name in dict.fromkeys(name for release in s.releases for name in release.settings):
+        stating = [release for release in s.releases if name in release.settings]
+        undecided = name in s.config.unreadable or (s.lacks(name) and name in ("mask_token_id", "target_layer_ids"))
+        if undecided or name in s.measured or s.is_published(name):
+            continue
+        if name == "rope_scaling" and s.config[name] and stating[0].settings[name]:
+            continue  # A partial source may leave out the scaling's finer keys.
+        published = "; ".join(f"{release.name} has {shown(release.settings[name])}" for release in stating)
+        message = (
+            f"The config has {shown(s.config[name])}, but {published}. Its shapes and target are the same as these. "
+            "Ignore this for a drafter that you trained yourself."
+        )
+        fix = {name: stating[0].settings[name]}
+        if name in ("layer_types", "sliding_window"):
+            fix = {key: stating[0].settings[key] for key in ("layer_types", "sliding_window")}
+        yield Finding(WARNING, name, message, SILENT, fix)

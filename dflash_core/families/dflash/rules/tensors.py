@@ -1,0 +1,190 @@
+"""The weights themselves: what is missing, extra, renamed or quantised. The servers check little of this."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
+from dflash_core.checkpoint.table import pattern_of
+from dflash_core.families.dflash.fields import SIZES, is_modelled_architecture
+from dflash_core.families.dflash.proof import Proof
+from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.tensor_names import ALIASES, TRAINERS_NAMES, WRAPPERS, unwrapped
+from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SGLANG, VLLM, WARNING, Finding
+from dflash_core.formatting import plural, shown, some
+from dflash_core.target.quantisation import SERVER_METHODS, TRANSFORMERS_METHODS
+
+NOT_FOUND = "No engine finds the weights under these names."
+
+
+def _folded(names: Iterable[str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[pattern_of(name)].append(name)
+    return list(groups.values())
+
+
+@rule
+def files_are_whole(s: Subject) -> Iterator[Finding]:
+    for header in s.pair.drafter.checkpoint.headers:
+        if header.damage:
+            yield Finding(ERROR, header.file, header.damage, NO_LOAD, refused_by=ALL)
+
+
+@rule
+def every_tensor_is_accounted_for(s: Subject) -> Iterator[Finding]:
+    if s.proof is None:
+        message, consequence = "Only a config was given.", "Whether its weights load cannot be told without them."
+        yield Finding(NOTE, "weights", message, consequence, gist="there are no weights to check", unknown_to=ALL)
+    elif tensors := s.proof.unaccounted:
+        unproved = [name for name in SIZES if name not in s.proof.values]
+        message = f"Not understood: {some(list(tensors), 8)}."
+        message += f" No shape proves {some(unproved, 6)}." if unproved else ""
+        gist = f"{plural(len(tensors), 'tensor')} not understood ({some(list(tensors), 1)})"
+        severity = NOTE if set(tensors) <= _reported(s.proof) else WARNING
+        consequence = "No engine can be said to load this drafter rightly."
+        yield Finding(severity, "weights", message, consequence, gist=gist, unknown_to=ALL, tensors=tensors)
+    elif not s.proof.missing:
+        message = f"All {plural(len(s.pair.drafter.checkpoint.tensors), 'tensor')} are accounted for."
+        consequence = "That is by names and shapes. No value was read."
+        yield Finding(NOTE, "weights", message, consequence, accounts_for_weights=True)
+
+
+def _reported(proof: Proof) -> set[str]:
+    """By stored name, the tensors that have a finding of their own."""
+    return {proof.weights[name].stored.name for name in (*proof.unknown, *proof.misshapen)}
+
+
+def _fused_name(name: str) -> str:
+    return re.sub(r"\.(gate|up)_proj", ".gate_up_proj", re.sub(r"\.[qkv]_proj", ".qkv_proj", name))
+
+
+@rule
+def missing_tensors(s: Subject) -> Iterator[Finding]:
+    for names in _folded(s.proof.missing if s.proof else ()):
+        message = f"Missing from the weights: {some(names, 8)}."
+        if s.proof and _fused_name(names[0]) in s.proof.weights:
+            consequence = "The authors' package does not read a fused projection, and leaves this one untrained."
+            yield Finding(WARNING, names[0], message, consequence, None, (AUTHORS,), (AUTHORS,))
+        else:
+            consequence = "No engine stops for it. The weight stays untrained, and almost no draft is accepted."
+            yield Finding(ERROR, names[0], message, consequence)
+
+
+@rule
+def misshapen_tensors(s: Subject) -> Iterator[Finding]:
+    if s.proof:
+        for name, *_ in _folded(s.proof.misshapen):
+            found, expected = list(s.proof.weights[name].shape or ()), list(s.proof.misshapen[name])
+            message = f"{name} is {found}, but the other tensors call for {expected}."
+            yield Finding(ERROR, name, message, NO_LOAD, refused_by=ALL)
+
+
+@rule
+def unknown_tensors(s: Subject) -> Iterator[Finding]:
+    kind, architectures = s.pair.drafter.kind, s.config["architectures"] or []
+    has_own_class = not all(map(is_modelled_architecture, architectures))
+    for names in _folded(s.proof.unknown if s.proof else ()):
+        message = f"This {kind.label} has tensors that plain DFlash does not: {some(names, 8)}."
+        if has_own_class or re.search("qkv_proj|gate_up_proj", names[0]):
+            consequence = "Only an engine that knows them uses them, and they are not reviewed here."
+            yield Finding(WARNING, names[0], message, consequence, refused_by=(AUTHORS,))
+        else:
+            consequence = "vLLM refuses the file. The others ignore these weights, and accept fewer drafts."
+            yield Finding(ERROR, names[0], message, consequence, refused_by=(VLLM,))
+
+
+@rule
+def wrapped_names(s: Subject) -> Iterator[Finding]:
+    names = [weight.name for weight in s.pair.drafter.checkpoint.weights]
+    exporting = "Export renames them."
+    wrappers = {tuple(WRAPPERS.findall(name)): name for name in reversed(names) if unwrapped(name) != name}
+    if wrappers:
+        found = some([shown(text) for text in dict.fromkeys(text for each in wrappers for text in each)])
+        wrapped, message = (
+            [*wrappers.values()][-1],
+            f"Tensor names hold {found}, left by a trainer's wrapper. {exporting}",
+        )
+        if set(wrappers) == {("model.",)}:
+            consequence = "SGLang strips it, and the authors' package may."
+            yield Finding(WARNING, wrapped, message, consequence, None, (AUTHORS, VLLM), (VLLM,), "", (AUTHORS,))
+        else:
+            yield Finding(ERROR, wrapped, message, NOT_FOUND, refused_by=ALL)
+    if renamed := [name for name in names if unwrapped(name).startswith(tuple(TRAINERS_NAMES))]:
+        message = f"These are TorchSpec's names for fc, hidden_norm and norm: {some(renamed)}. {exporting}"
+        yield Finding(ERROR, renamed[0], message, NOT_FOUND, refused_by=ALL)
+    if aliased := next((name for name in names if name.startswith(tuple(ALIASES))), None):
+        message = f"fc and hidden_norm go by their `encoder.` names. {exporting}"
+        yield Finding(
+            WARNING, aliased, message, "The authors' package leaves them untrained.", None, (AUTHORS,), (AUTHORS,)
+        )
+
+
+@rule
+def quantised(s: Subject) -> Iterator[Finding]:
+    weights = [weight for weight in s.pair.drafter.checkpoint.weights if weight.quantisation]
+    settings = s.config.document.get("quantization_config")
+    if not weights and not settings:
+        return
+    schemes = " and ".join(sorted({str(weight.quantisation) for weight in weights}))
+    message = f"{plural(len(weights), 'weight')} stored as {schemes}; sizes here are the unpacked ones."
+    message = message if weights else "The config has a quantization_config, but no weight is seen to be quantised."
+    method = str(settings.get("quant_method") or "").lower() if isinstance(settings, dict) else ""
+    if any(tensor.name.endswith(".biases") for tensor in s.pair.drafter.checkpoint.tensors):
+        consequence = (
+            "That is MLX's packing, which none of these reads in PyTorch. Use the drafter that it was made from."
+        )
+        yield Finding(ERROR, "quantization_config", message, consequence, refused_by=ALL, gist="quantised for MLX")
+    elif not settings:
+        message += " The config has no quantization_config: take it from the tool that quantised them."
+        yield Finding(ERROR, "quantization_config", message, "Engines read the stored values without their scales.")
+    else:
+        methods = {AUTHORS: TRANSFORMERS_METHODS, VLLM: SERVER_METHODS["vLLM"], SGLANG: SERVER_METHODS["SGLang"]}
+        refusing = tuple(engine for engine in ALL if method and method not in methods[engine])
+        consequence = (
+            "An engine that lists the method may still not use it for a drafter, or lack kernels for your card, and "
+            "one that skips a scale accepts almost nothing. Measure it beside the unquantised drafter."
+        )
+        gist = f"quantised with {method or 'a method that is not named'}"
+        yield Finding(WARNING, "quantization_config", message, consequence, None, ALL, refusing, gist, ALL)
+
+
+@rule
+def own_head(s: Subject) -> Iterator[Finding]:
+    if s.proof is None:
+        return
+    rows, vocabulary = s.proof.values.get("draft_vocab_size"), s.target.vocab_size
+    if rows is None and s.config["draft_vocab_size"] not in (None, vocabulary):
+        message = f"The config gives a draft vocabulary of {s.config['draft_vocab_size']:,}, but there is no lm_head."
+        consequence = "vLLM attaches no head, and almost no draft is accepted."
+        yield Finding(ERROR, "draft_vocab_size", message, consequence, {"draft_vocab_size": vocabulary})
+    elif rows and rows < vocabulary and "d2t" not in s.proof.weights:
+        message = f"lm_head has {rows:,} rows for a vocabulary of {vocabulary:,}, and no d2t maps them to token ids."
+        yield Finding(ERROR, "d2t", message, "Every draft is the wrong token.")
+    elif rows:
+        others = (AUTHORS, SGLANG)
+        message = f"This drafter has its own head of {rows:,} tokens."
+        message += " Keep it: target id = draft id + d2t[draft id]." if "d2t" in s.proof.weights else ""
+        consequence = "Only vLLM uses it. The others draft with the target's head, which it was not trained with."
+        yield Finding(
+            WARNING, "lm_head.weight", message, consequence, None, others, (), "a head that it ignores", others
+        )
+
+
+@rule
+def parts_the_authors_lack(s: Subject) -> Iterator[Finding]:
+    consequence = "The authors' package ignores it, and accepts fewer drafts."
+    if s.pair.drafter.has_mask_embedding:
+        message = f"{MASK_EMBEDDING_FILE} replaces the mask token's embedding. Keep it beside the weights."
+        yield Finding(WARNING, "mask_token_id", message, consequence, engines=(AUTHORS,))
+    if s.proof and "attention_sink_bias" in s.proof.values:
+        yield Finding(
+            WARNING,
+            "attention_sink_bias",
+            "The drafter has attention sinks.",
+            consequence,
+            None,
+            (AUTHORS,),
+            gist="sinks that it ignores",
+            unknown_to=(AUTHORS,),
+        )

@@ -1,0 +1,101 @@
+"""What a checkpoint is, by its tensors and never by its name. Only a config with no weights is taken at its word."""
+
+import re
+from enum import StrEnum
+from typing import Any
+
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.table import part_of, pattern_of
+from dflash_core.families.tensor_names import plain_name
+from dflash_core.parsing.dotted import find
+
+
+class Kind(StrEnum):
+    DFLASH = "dflash"
+    DFLASH2 = "dflash2"
+    LAGUNA = "laguna"
+    DSPARK = "dspark"
+    DOMINO = "domino"
+    XPRESS = "xpress"
+    LILICORR = "lilicorr"
+    EAGLE3 = "eagle3"
+    MTP = "mtp"
+    TARGET = "target"
+    UNKNOWN = "unknown"
+
+    @property
+    def label(self) -> str:
+        return _LABELS[self]
+
+    @property
+    def is_modelled(self) -> bool:
+        """We know every tensor of it."""
+        return self in (Kind.DFLASH, Kind.DFLASH2)
+
+    @property
+    def drafts_blocks(self) -> bool:
+        """DFlash, or a variant that adds to it."""
+        return self.is_drafter and self not in (Kind.EAGLE3, Kind.MTP)
+
+    @property
+    def is_drafter(self) -> bool:
+        return self not in (Kind.TARGET, Kind.UNKNOWN)
+
+
+_LABELS = {
+    Kind.DFLASH: "DFlash drafter",
+    Kind.DFLASH2: "DFlash2 drafter",
+    Kind.LAGUNA: "Laguna drafter",
+    Kind.DSPARK: "DSpark drafter",
+    Kind.DOMINO: "Domino drafter",
+    Kind.XPRESS: "XPress drafter",
+    Kind.LILICORR: "LiLiCorr drafter",
+    Kind.EAGLE3: "EAGLE-3 drafter",
+    Kind.MTP: "MTP head",
+    Kind.TARGET: "language model",
+    Kind.UNKNOWN: "unrecognised checkpoint",
+}
+_SIGNATURES = {
+    Kind.EAGLE3: r"midlayer\.|layers\.\*\.hidden_norm\.",
+    Kind.DSPARK: r"markov_head\.",
+    Kind.DOMINO: r"prefix_gru\.",
+    Kind.XPRESS: r"xpress_head\.",
+    Kind.LILICORR: r"lilicorr\.",
+    Kind.LAGUNA: r"aux_hidden_norms\.",
+    Kind.DFLASH2: r"candidate_selector\.|layers\.\*\.(attention|mlp)_conv\.",
+}
+_DRAFTER_KEYS = ("dflash_config", "target_layer_ids", "num_target_layers", "aux_hidden_state_layer_ids")
+
+
+def kind_of(checkpoint: Checkpoint) -> Kind:
+    if not checkpoint.headers:
+        return kind_of_config(checkpoint.config.content) if checkpoint.config else Kind.UNKNOWN
+    names = {plain_name(pattern) for pattern in {pattern_of(weight.name) for weight in checkpoint.weights}}
+    if names & {"fc.weight", "hidden_norm.weight"}:
+        for kind, signature in _SIGNATURES.items():
+            if any(re.match(signature, name) for name in names):
+                return kind
+        if names & {"hidden_norm.weight", "layers.*.self_attn.q_norm.weight"}:
+            return Kind.DFLASH
+        return Kind.UNKNOWN
+    parts = set(map(part_of, names))
+    if "MTP" in parts and not parts & {"MLP", "attention"}:
+        return Kind.MTP
+    return Kind.TARGET if "embeddings" in parts and parts & {"attention", "linear attention"} else Kind.UNKNOWN
+
+
+def kind_of_config(document: dict[str, Any]) -> Kind:
+    names = f"{document.get('architectures')} {document.get('speculators_model_type')}".lower()
+    if "eagle3" in names:
+        return Kind.EAGLE3
+    if "dflash" not in names and "dspark" not in names and not any(key in document for key in _DRAFTER_KEYS):
+        if "draft_vocab_size" in document:  # The EAGLE authors' own configs call themselves LlamaForCausalLM.
+            return Kind.EAGLE3
+        return Kind.TARGET if "architectures" in document or "model_type" in document else Kind.UNKNOWN
+    variant = next((kind for kind in _SIGNATURES if kind.value in names), None)
+    return variant or (Kind.DFLASH2 if find(document, "dflash_config.selector_rank") else Kind.DFLASH)
+
+
+def is_language_models_config(document: dict[str, Any]) -> bool:
+    """A drafter's config that was written by hand may name a language model's class, but has a drafter's settings."""
+    return kind_of_config(document) is Kind.TARGET and not document.keys() & {"block_size", "mask_token_id"}

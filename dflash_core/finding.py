@@ -1,0 +1,70 @@
+"""What a review reports."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from dflash_core.origins import Provenance
+
+AUTHORS, VLLM, SGLANG = "dflash", "vllm", "sglang"
+ALL = (AUTHORS, VLLM, SGLANG)
+SERVERS = (VLLM, SGLANG)
+# With the versions whose source the rules were read from.
+ENGINE_LABELS = {AUTHORS: "Authors' package (dflash 0.1.0)", VLLM: "vLLM 0.33.0", SGLANG: "SGLang 0.5.23"}
+
+SILENT = "It loads and the text stays right, but fewer drafts are accepted."
+NO_LOAD = "The drafter does not load."
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    """The config contradicts the weights or the target, or no engine loads it."""
+    WARNING = "warning"
+    """A likely fault."""
+    NOTE = "note"
+    """Merely unusual, or worth knowing."""
+
+
+ERROR, WARNING, NOTE = Severity
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    field: str
+    """A config key's last part, or a tensor's name."""
+    message: str
+    """The evidence."""
+    consequence: str
+    """What happens if it stays."""
+    fix: Mapping[str, Any] | None = None
+    """Values for `Config.with_values`."""
+    engines: tuple[str, ...] = ALL
+    refused_by: tuple[str, ...] = ()
+    """The engines that do not run at all with this."""
+    gist: str = ""
+    """What a verdict calls it, where the field's name would mislead."""
+    unknown_to: tuple[str, ...] = ()
+    """The engines of which we cannot tell whether they run rightly with this."""
+    tensors: tuple[str, ...] = ()
+    """Those that were not understood."""
+    accounts_for_weights: bool = False
+    """Every tensor is a part of the drafter, with its right shape. Without such a finding, nothing "Loads"."""
+    fix_origins: Mapping[str, Provenance] = dataclasses.field(default_factory=dict)
+    """Where each value that the fix changes comes from."""
+
+    @property
+    def suggested(self) -> Any:
+        return self.fix.get(self.field) if self.fix else None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "severity": self.severity.value,
+            "field": self.field,
+            "message": self.message,
+            "consequence": self.consequence,
+            "suggested": self.suggested,
+            "engines": list(self.engines),
+        }

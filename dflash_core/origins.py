@@ -1,0 +1,29 @@
+"""Where a config's value came from."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Origin(StrEnum):
+    """In the order of how much they want a second look."""
+
+    GUESS = "guess"
+    TIED = "tied"
+    EDITED = "edited"
+    MEASURED = "measured"
+    FILE = "file"
+    TARGET = "target"
+    WEIGHTS = "weights"
+
+    @property
+    def is_unsure(self) -> bool:
+        return self in (Origin.GUESS, Origin.TIED)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    origin: Origin
+    evidence: str
+    alternatives: list[Any] = field(default_factory=list)
+    """For a tie, the values that did as well."""

@@ -1,0 +1,1 @@
+"""Writing a drafter and its config as a folder that engines load."""

@@ -1,0 +1,61 @@
+"""A drafter's weights as one safetensors file, under the plain names that engines expect."""
+
+import fcntl
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dflash_core.checkpoint.files import Progress
+from dflash_core.checkpoint.tensors import Header
+from dflash_core.errors import InputError
+from dflash_core.families.tensor_names import plain_name
+from dflash_core.formatting import human_bytes
+
+COPY_BYTES = 16 * 2**20
+FICLONE = 0x40049409  # Linux's request for a reflink: a copy that shares its blocks until either file is written.
+
+
+def write_weights(source: Path, headers: tuple[Header, ...], destination: Path, link: bool, progress: Progress) -> None:
+    """With `link`, a file that needs no change may be hard-linked, and then changes with its source."""
+    is_plain = len(headers) == 1 and all(plain_name(tensor.name) == tensor.name for tensor in headers[0].tensors)
+    if is_plain:
+        with suppress(OSError):  # Another file system, or one that cannot share blocks.
+            (os.link if link else _reflink)((source / headers[0].file).resolve(), destination)
+            return
+    total = sum(header.size_bytes for header in headers)
+    if total > (free := shutil.disk_usage(destination.parent).free):
+        raise InputError(f"The export needs {human_bytes(total)}, but only {human_bytes(free)} is free there.")
+    with destination.open("wb") as out:
+        out.write(b"" if is_plain else _merged_header(headers))
+        for header in headers:
+            with (source / header.file).open("rb") as shard:
+                shard.seek(0 if is_plain else header.data_start)
+                while piece := shard.read(COPY_BYTES):
+                    out.write(piece)
+                    progress(f"Writing {destination.name}", min(1.0, out.tell() / total))
+
+
+def _reflink(source: Path, destination: Path) -> None:
+    with source.open("rb") as original, destination.open("wb") as copy:
+        fcntl.ioctl(copy, FICLONE, original.fileno())
+
+
+def _merged_header(headers: tuple[Header, ...]) -> bytes:
+    """The header of the shards' data laid end to end, under plain names."""
+    metadata = {key: value for header in headers for key, value in header.metadata.items()}
+    entries: dict[str, Any] = {"__metadata__": {"format": "pt"} | metadata}
+    base = 0
+    for header in headers:
+        for tensor in header.tensors:
+            name, start = plain_name(tensor.name), base + tensor.offset
+            if name in entries:
+                raise InputError(f"Two tensors would both be named {name} once their prefixes are removed.")
+            offsets = [start, start + tensor.size_bytes]
+            entries[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}
+        base += header.size_bytes - header.data_start
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text

@@ -1,0 +1,1 @@
+"""Reading text, JSON and values as people really write them."""

@@ -1,0 +1,1 @@
+"""What a target is: its sizes, layers, tokens and quantisation."""

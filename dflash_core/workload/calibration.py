@@ -1,0 +1,125 @@
+"""What a calibration found. It is plain data, so that the dashboard can read it without torch."""
+
+import math
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel
+
+from dflash_core.config.config import Config
+from dflash_core.formatting import plural
+from dflash_core.intervals import MIN_TERMS, Column, Estimate, mean
+from dflash_core.workload.settings_found import Result, applied
+
+USEFUL_LENGTH = 1.5
+"""Below this acceptance length, wrong settings can score better than the true ones, so no winner is believed."""
+TOLERATED_LOSS = 0.1
+"""The share of the starting acceptance length that the interval of the change may reach below it."""
+HELD_OUT_SHARE = 1 / 3
+MOST_PROMPTS = 64
+
+
+def surplus_over_useful(tokens: Column, steps: Column) -> Estimate:
+    """Tokens per prompt beyond what its steps would give at USEFUL_LENGTH. It is positive if the length is above that.
+
+    One long, hard answer can widen the interval of the length itself far more than it widens this one.
+    """
+    surplus = mean([own - USEFUL_LENGTH * count for own, count in zip(tokens, steps, strict=True)])
+    return surplus if len(tokens) >= MIN_TERMS else Estimate(surplus.value, None)
+
+
+class Outcome(StrEnum):
+    """Only the first gives a config."""
+
+    TRUSTED = "trusted"
+    INCONCLUSIVE = "inconclusive"
+    WORSE = "worse"
+    USELESS = "useless"
+
+
+class Calibration(BaseModel, frozen=True):
+    values: dict[str, Any]
+    """The winner. Empty, like `results`, if it drafts too poorly to be believed."""
+    results: list[Result]
+    before: Estimate
+    after: Estimate
+    """Acceptance length on the held-out prompts."""
+    change: Estimate | None = None
+    """`after` less `before`, paired by prompt."""
+    score_gain: Estimate | None = None
+    """The same for the log-likelihood, which is far less noisy."""
+    useful_surplus: Estimate | None = None
+    """What `surplus_over_useful` gives for the winner."""
+    by_block_size: dict[int, Estimate]
+    held_out_prompts: list[int]
+    is_estimate: bool
+
+    @property
+    def gain(self) -> Estimate:
+        """Without the paired change, the two margins add up at worst."""
+        margins = (self.before.margin, self.after.margin)
+        margin = None if None in margins else sum(filter(None, margins))
+        return self.change or Estimate(self.after.value - self.before.value, margin)
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.after.high < USEFUL_LENGTH:
+            return Outcome.USELESS
+        if self.gain.high < 0:
+            return Outcome.WORSE
+        scores_better = self.gain.value >= 0 and self.score_gain is not None and self.score_gain.low > 0
+        is_no_loss = scores_better or self.gain.low >= -TOLERATED_LOSS * self.before.value
+        return Outcome.TRUSTED if self._is_shown_useful and is_no_loss else Outcome.INCONCLUSIVE
+
+    @property
+    def _is_shown_useful(self) -> bool:
+        return self.useful_surplus.low > 0 if self.useful_surplus else self.after.low >= USEFUL_LENGTH
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.outcome is Outcome.TRUSTED
+
+    @property
+    def verdict(self) -> str:
+        figures = (
+            f"On {plural(len(self.held_out_prompts), 'held-out prompt')}, acceptance length goes from "
+            f"{self.before.within(1).text()} to {self.after.within(1).text()}, a change of {self.gain.text('+.2f')}."
+        ).replace("± +", "± ")
+        untrained = "does not seem to be trained for this target or these prompts"
+        other_prompts = "Try prompts like those that it was trained on, or the other thinking mode."
+        if self.outcome is Outcome.INCONCLUSIVE:
+            poor = f" So far the drafter {untrained}. {other_prompts}" * (self.after.value < USEFUL_LENGTH)
+            words = f"Inconclusive, so there is no config. {figures}{poor} {self._what_would_settle_it()}"
+        else:
+            unclear = " That change alone could be chance." * bool(self.gain.value and self.gain.low <= 0)
+            words = {
+                Outcome.TRUSTED: figures + unclear,
+                Outcome.WORSE: f"The search's winner does worse than the starting config, so keep that one. {figures}",
+                Outcome.USELESS: f"This drafter {untrained}, so the search's winner means nothing and there is no "
+                f"config. {figures} {other_prompts}",
+            }[self.outcome]
+        return words + " These are estimates: the answers came from the file, not from the target." * self.is_estimate
+
+    def _what_would_settle_it(self) -> str:
+        """An interval narrows with the square root of the prompts."""
+        held = len(self.held_out_prompts)
+        if self.after.margin is None or self.gain.margin is None:
+            return (
+                f"An interval needs {2 * MIN_TERMS} prompts, of which {MIN_TERMS} are held out. 24 or more settle most."
+            )
+        must_be_positive = (
+            self.useful_surplus or Estimate(self.after.value - USEFUL_LENGTH, self.after.margin),
+            Estimate(self.gain.value + TOLERATED_LOSS * self.before.value, self.gain.margin),
+        )
+        shrink = max((each.margin or 0) / max(abs(each.value), 1e-9) for each in must_be_positive)
+        needed = math.ceil(max(held + 1, held * shrink**2) / HELD_OUT_SHARE)
+        more = (
+            f"About {needed} such prompts" if needed <= MOST_PROMPTS else f"{MOST_PROMPTS} prompts with longer answers"
+        )
+        return (
+            f"A winner is believed once it is shown to reach {USEFUL_LENGTH} and to lose under {TOLERATED_LOSS:.0%}. "
+            f"{more} may settle that."
+        )
+
+    def applied_to(self, config: Config) -> Config:
+        return applied(self.results, config, "estimate; " * self.is_estimate)

@@ -1,0 +1,110 @@
+"""What a calibration found of each setting, and what that may change in a config."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel
+
+from dflash_core.config.config import Config
+from dflash_core.formatting import shown, some
+from dflash_core.intervals import Estimate
+from dflash_core.origins import Origin, Provenance
+from dflash_core.target.layer_types import SLIDING
+
+IDS = "target_layer_ids"
+SEARCHED_FIELDS = (
+    IDS, "mask_token_id", "rope_theta", "rope_scaling", "partial_rotary_factor", "layer_types", "sliding_window",
+    "is_causal", "sample_from_anchor", "block_size",
+)  # fmt: skip
+USUAL_WINDOW = 2048
+
+
+class Certainty(StrEnum):
+    MEASURED = "measured"
+    TIED = "tied"
+    UNDETERMINED = "not determined"
+    RECOMMENDED = "recommended"
+    """A choice, which no measurement of the weights can recover."""
+
+
+class Result(BaseModel, frozen=True):
+    field: str
+    slot: int | None = None
+    """For one of the layer ids."""
+    value: Any
+    certainty: Certainty
+    equals: list[Any] = []
+    beaten: list[Any] = []
+    """The values that clearly lost to it."""
+    runner_up: Any = None
+    margin: Estimate | None = None
+    """Over the runner-up on the held-out prompts, in nats a draft token, with its 95% interval."""
+    remark: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.field if self.slot is None else f"{self.field}[{self.slot}]"
+
+    @property
+    def evidence(self) -> str:
+        parts = [f"ties with {some([shown(value) for value in self.equals], 24)}"] if self.equals else []
+        if self.margin and self.certainty is not Certainty.UNDETERMINED:
+            parts.append(f"{self.margin.text('.4f')} nats over {shown(self.runner_up)}")
+        return "; ".join(filter(None, [*parts, self.remark]))
+
+
+def protected_fields(config: Config) -> list[str]:
+    """Those that somebody stated, typed or measured. Only a clear win over their value replaces it."""
+    return [name for name, source in config.origins.items() if not source.origin.is_unsure]
+
+
+def applied(results: Sequence[Result], config: Config, label: str = "") -> Config:
+    """`label` leads each evidence. A field that is not determined, or not among the results, is left alone."""
+    values, origins, protected = {}, {}, protected_fields(config)
+    for field in dict.fromkeys(result.field for result in results):
+        own = [result for result in results if result.field == field]
+        now = [config[field] if r.slot is None else config[field][r.slot] for r in own]
+        taken = [_takes(result, value, field in protected) for result, value in zip(own, now, strict=True)]
+        new = [result.value if takes else value for result, value, takes in zip(own, now, taken, strict=True)]
+        is_measured = all(r.certainty is Certainty.MEASURED and r.value == v for r, v in zip(own, new, strict=True))
+        if not is_measured and (not any(taken) or (field in protected and new == now)):
+            continue
+        values[field] = new if field == IDS else new[0]
+        evidence = label + "; ".join((f"{r.value}: " if r.slot is not None else "") + r.evidence for r in own)
+        origin = Origin.MEASURED if is_measured else Origin.GUESS if field == "block_size" else Origin.TIED
+        origins[field] = Provenance(origin, evidence, _alternatives(own, new) if origin is Origin.TIED else [])
+    _settle_window(results, config, values, origins)
+    return config.with_values({name: value for name, value in values.items() if value != config[name]}, origins)
+
+
+def _takes(result: Result, present: Any, is_protected: bool) -> bool:
+    if result.certainty is Certainty.UNDETERMINED:
+        return False
+    return not is_protected or present == result.value or present in result.beaten
+
+
+def _alternatives(results: list[Result], chosen: list[Any]) -> list[Any]:
+    """Of the layer ids, each differs from the chosen ones in one slot."""
+    found = []
+    for place, result in enumerate(results):
+        for value in (value for value in (result.value, *result.equals) if value != chosen[place]):
+            found.append(value if result.slot is None else [*chosen[:place], value, *chosen[place + 1 :]])
+    return found
+
+
+def _settle_window(
+    results: Sequence[Result], config: Config, values: dict[str, Any], origins: dict[str, Provenance]
+) -> None:
+    """Sliding layers need a window, and without them a window says nothing."""
+    name, slides = "sliding_window", SLIDING in values.get("layer_types", config["layer_types"])
+    if slides == (values.get(name) is None) and name in values:
+        del values[name], origins[name]
+    if slides and values.get(name, config[name]) is None:
+        found = next((result for result in results if result.field == name and result.value), None)
+        if found and found.certainty is not Certainty.UNDETERMINED:
+            origin = Origin.MEASURED if found.certainty is Certainty.MEASURED else Origin.TIED
+            values[name], origins[name] = found.value, Provenance(origin, found.evidence, found.equals)
+        else:
+            values[name] = found.value if found else USUAL_WINDOW
+            origins[name] = Provenance(Origin.GUESS, "sliding layers need a window, and the prompts did not show which")

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from dflash_core.errors import InputError
+from dflash_core.workload.prompts import SHIPPED_PROMPTS, load_prompts, read_prompts
+
+TEXTS = ["Ça va, toi?", 'Say "hi"']
+LINES = "".join(json.dumps({"prompt": text}, ensure_ascii=False) + "\n" for text in TEXTS)
+TABLE = 'id,Prompt\n1,"Ça va, toi?"\n2,"Say ""hi"""\n'
+FORMS = {
+    "plain.jsonl": LINES.encode(),
+    "windows.jsonl": LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "powershell.jsonl": LINES.encode("utf-16"),
+    "lines.json": LINES.encode(),
+    "list.json": json.dumps(TEXTS, indent=2).encode(),
+    "wrapped.json": json.dumps({"data": [{"prompt": text} for text in TEXTS]}).encode(),
+    "spec-bench.jsonl": "\n".join(json.dumps({"turns": [text, "And then?"]}) for text in TEXTS).encode(),
+    "chat.jsonl": "\n".join(json.dumps({"messages": [{"role": "user", "content": t}]}) for t in TEXTS).encode(),
+    "plain.csv": TABLE.encode(),
+    "excel.csv": 'My prompts;\r\nid;prompt\r\n1;Ça va, toi?\r\n;\r\n2;"Say ""hi"""\r\n'.encode("utf-8-sig"),
+    "plain.txt": "\n\n".join(TEXTS).encode(),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_reads_alike(name):
+    assert [prompt.messages for prompt in read_prompts(FORMS[name], name)] == [
+        [{"role": "user", "content": text}] for text in TEXTS
+    ]
+
+
+def test_a_conversation_keeps_its_answer_apart():
+    turns = [{"from": "system", "value": "Be brief"}, {"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yo"}]
+    (prompt,) = read_prompts(json.dumps({"conversations": turns, "category": "chat"}).encode(), "p.jsonl")
+    assert (len(prompt.messages), prompt.text, prompt.answer, prompt.category) == (2, "Hi", "Yo", "chat")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("p.jsonl", LINES + '{"prompt": "cut', "line 3"),
+        ("p.jsonl", LINES + '\n{"title": "x"}', 'line 4: no prompt.*"title"'),
+        ("p.jsonl", LINES + '{"prompt": 5}', "line 3: 5 is not text"),
+        ("p.csv", TABLE + "3,a,b", "line 4: 3 cells"),
+        ("p.csv", "a,b\n1,2", "no header"),
+        ("p.txt", " \n", "holds no prompts"),
+        ("p.xlsx", "PK\x03\x04", "Save it as CSV"),
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_prompts(text.encode(), name)
+
+
+def test_the_shipped_set_has_every_category():
+    categories = {prompt.category for prompt in load_prompts(SHIPPED_PROMPTS)}
+    assert categories == {"code", "maths", "chat", "summarising", "other languages", "long context"}
+
+
+def test_a_single_column_keeps_its_commas_as_typed():
+    prompts = read_prompts(b'prompt\nAdd 1,000 and 2, please\n"Quoted, too"\n', "p.csv")
+    assert [prompt.text for prompt in prompts] == ["Add 1,000 and 2, please", "Quoted, too"]

@@ -1,0 +1,68 @@
+"""What a calibration's findings may change in a config."""
+
+import pytest
+
+from dflash_core.api import generate_config, open_pair, review_config
+from dflash_core.origins import Origin
+from dflash_core.target.layer_types import SLIDING
+from dflash_core.workload.settings_found import Certainty, Result, applied
+
+MEASURED, TIED, OPEN = Certainty.MEASURED, Certainty.TIED, Certainty.UNDETERMINED
+MASK, IDS = "mask_token_id", "target_layer_ids"
+
+
+@pytest.fixture
+def pair(drafter, target):
+    return open_pair(str(drafter), str(target))
+
+
+def found(field, value, certainty, **more):
+    return Result(field=field, value=value, certainty=certainty, **more)
+
+
+@pytest.mark.parametrize(
+    ("typed", "result", "value", "origin"),
+    [
+        (None, found(MASK, 5, MEASURED), 5, Origin.MEASURED),
+        (None, found(MASK, 5, TIED, equals=[6]), 5, Origin.TIED),
+        (None, found(MASK, 5, OPEN, equals=[6]), 984, Origin.GUESS),
+        (None, found(MASK, 984, OPEN), 984, Origin.GUESS),
+        (6, found(MASK, 5, TIED, equals=[6]), 6, Origin.EDITED),
+        (7, found(MASK, 5, MEASURED, beaten=[6]), 7, Origin.EDITED),
+        (7, found(MASK, 5, TIED, equals=[6], beaten=[7]), 5, Origin.TIED),
+        (5, found(MASK, 5, MEASURED), 5, Origin.MEASURED),
+    ],
+)
+def test_only_a_clear_win_over_it_replaces_a_typed_value(pair, typed, result, value, origin):
+    config = applied([result], generate_config(pair).with_values({MASK: typed} if typed else {}))
+    assert (config[MASK], config.origins[MASK].origin) == (value, origin)
+
+
+def test_a_tie_keeps_its_alternatives_and_silences_nothing(pair):
+    def calibrated(certainty, **more):
+        ids = [
+            found(IDS, 2, certainty, slot=0, **more),
+            found(IDS, 6, MEASURED, slot=1),
+            found(IDS, 10, MEASURED, slot=2),
+        ]
+        config = applied([*ids, found("rope_theta", 500_000, certainty)], generate_config(pair))
+        return config.origins[IDS], {f.field for f in review_config(pair, config) if f.severity == "warning"}
+
+    source, warned = calibrated(TIED, equals=[1])
+    assert (source.origin, source.alternatives, warned) == (Origin.TIED, [[1, 6, 10]], {IDS, "rope_theta"})
+    assert calibrated(MEASURED)[1] == set()
+
+
+def test_an_untested_window_is_left_alone_and_supplied_only_where_layers_now_slide(pair):
+    typed = generate_config(pair).with_values({"layer_types": [SLIDING] * 2, "sliding_window": 512})
+    assert applied([found("sliding_window", None, OPEN)], typed) == typed
+    results = [found("layer_types", [SLIDING] * 2, MEASURED), found("sliding_window", 2048, OPEN)]
+    config = applied(results, generate_config(pair))
+    assert (config["sliding_window"], config.origins["sliding_window"].origin) == (2048, Origin.GUESS)
+
+
+def test_a_block_size_is_only_a_recommendation(pair):
+    result, guessed = found("block_size", 10, Certainty.RECOMMENDED), generate_config(pair)
+    config = applied([result], guessed)
+    assert (config["block_size"], config.origins["block_size"].origin) == (10, Origin.GUESS)
+    assert applied([result], guessed.with_values({"block_size": 8}))["block_size"] == 8
