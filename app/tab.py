@@ -16,7 +16,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 from dflash_core.config import saved
 from dflash_core.config.saved import Selection
 from dflash_core.errors import InputError
-from dflash_core.store.tab_state import keep_draft, load_draft
+from dflash_core.store.tab_state import keep_tab_state, load_tab_state
 
 TOP = "top"
 """The place above a page's title."""
@@ -73,7 +73,7 @@ def read_address(page: str) -> None:
     is_new, is_back = not tab.page, bool(context and context.is_history_navigation)
     if is_new:
         with suppress(ValueError, TypeError):
-            tab.choices = dict(json.loads(load_draft(query.get("choices", "")) or "{}"))
+            tab.choices = dict(json.loads(load_tab_state(query.get("choices", "")) or "{}"))
     if is_back or page != tab.page:
         tab.runs, tab.notices, tab.is_arriving = query.get_all("run"), {}, True
     if is_new or is_back:
@@ -96,7 +96,7 @@ def write_address() -> None:
     pair = {"drafter": chosen.drafter, "target": chosen.target, "bare": "1" if chosen.bare else None}
     named: dict[str, str | None] = {"config": chosen.config_id} if chosen.config_id else pair
     if tab.choices:
-        named["choices"] = keep_draft(json.dumps(tab.choices, sort_keys=True).encode())
+        named["choices"] = keep_tab_state(json.dumps(tab.choices, sort_keys=True).encode())
     wanted = {name: [value] for name, value in named.items() if value} | ({"run": tab.runs} if tab.runs else {})
     if wanted != {name: st.query_params.get_all(name) for name in st.query_params}:
         st.query_params.from_dict(wanted)

@@ -12,11 +12,11 @@ from dflash_lens.app.widgets.bench_results import results_panel
 from dflash_lens.app.widgets.job_form import warn_if_busy
 from dflash_lens.app.widgets.job_status import live_panel, run_to_show, start_and_watch, start_button
 from dflash_lens.app.widgets.memory_plan import checked_for_memory
-from dflash_lens.app.widgets.text import caution, explained, remark
+from dflash_lens.app.widgets.text import caution, remark, showing_errors
 
 st.title("Benchmark")
 run = run_to_show(BENCHMARK)
-with st.expander("New run", expanded=run is None, key=f"form_{run and run.id}"), explained():
+with st.expander("New run", expanded=run is None, key=f"form_{run and run.id}"), showing_errors():
     try:
         request, api_key = bench_form(session.current_pair())
     except IncompleteError as missing:

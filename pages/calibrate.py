@@ -19,7 +19,7 @@ from dflash_lens.app.widgets.calibration_results import calibration_panel
 from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input, warn_if_busy
 from dflash_lens.app.widgets.job_status import live_panel, run_to_show, start_and_watch, start_button
 from dflash_lens.app.widgets.memory_plan import checked_for_memory
-from dflash_lens.app.widgets.text import explained, remark
+from dflash_lens.app.widgets.text import remark, showing_errors
 
 
 def form() -> None:
@@ -77,7 +77,7 @@ except InputError as error:
 run = run_to_show(CALIBRATION)
 if run and (run.drafter, run.target) != (pair.drafter.checkpoint.location, pair.target.checkpoint.location):
     run = None
-with st.expander("New calibration", expanded=run is None, key=f"form_{run and run.id}"), explained():
+with st.expander("New calibration", expanded=run is None, key=f"form_{run and run.id}"), showing_errors():
     form()
 if run:
     live_panel(run, partial(calibration_panel, present=start))

@@ -3,10 +3,10 @@
 import streamlit as st
 
 from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
-from dflash_core.describe.compare import MUST_MATCH, Comparison, compare, figure_text, likeness, profile_of
+from dflash_core.describe.compare import MUST_MATCH, Comparison, compare, figure_text, profile_of, similarity_summary
 from dflash_core.describe.profile import drafter_profile
 from dflash_core.families.dflash.drafter import read_drafter
-from dflash_core.formatting import shown, some
+from dflash_core.formatting import format_value, join_truncated
 from dflash_core.pair.pair import Pair
 from dflash_core.store import library
 from dflash_lens.app import session
@@ -14,7 +14,7 @@ from dflash_lens.app.charts.models import layer_stack, side_by_side
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import remembered, set_widget
 from dflash_lens.app.widgets.components import chart
-from dflash_lens.app.widgets.text import caption, explained, problem, progress_bar, remark, text_table
+from dflash_lens.app.widgets.text import caption, problem, progress_bar, remark, showing_errors, text_table
 
 
 def mark(row: Comparison) -> str:
@@ -50,9 +50,9 @@ def beside_its_target(pair: Pair) -> None:
         if row.differs and row.field in MUST_MATCH
     ]
     if outside := [tap for tap in taps if not 0 <= tap < pair.target.num_hidden_layers]:
-        wrong.append(f"tapped layers {shown(outside)}, which the target does not have")
+        wrong.append(f"tapped layers {format_value(outside)}, which the target does not have")
     if wrong:
-        problem(f"This drafter does not fit this target: {some(wrong)}.")
+        problem(f"This drafter does not fit this target: {join_truncated(wrong)}.")
     else:
         st.success(
             "Hidden size and vocabulary match. The drafter's heads, MLP and depth are its own.",
@@ -63,7 +63,7 @@ def beside_its_target(pair: Pair) -> None:
     if config:
         guessed = [name for name in config.guessed if name in {"target_layer_ids", *(row.field for row in rows)}]
         if guessed:
-            caption(f"For the drafter these are guesses, since no shape shows them: {some(guessed, 10)}.")
+            caption(f"For the drafter these are guesses, since no shape shows them: {join_truncated(guessed, 10)}.")
     show_figures(rows, "Target")
 
 
@@ -97,8 +97,8 @@ def beside_another(location: str) -> None:
     rows = compare(drafter, profile_of(other))
     if session.add_to_library(location):
         st.rerun()  # Both labels must know of the other, in case they are namesakes.
-    remark(f"{own.name} beside {other.name}. {likeness(rows, own, other)}")
-    is_here = all(each.files.local_folder and not each.unrunnable for each in (own, other))
+    remark(f"{own.name} beside {other.name}. {similarity_summary(rows, own, other)}")
+    is_here = all(each.files.local_folder and not each.why_unrunnable for each in (own, other))
     if is_here and not all(map(known_checkpoint_digest, (own, other))) and st.button("Compare their SHA-256"):
         for each in (own, other):
             checkpoint_digest(each, progress_bar())
@@ -121,7 +121,7 @@ with with_target:
         beside_its_target(pair)
     else:
         st.info("Choose a target on the Models page to set the drafter beside it.")
-with with_other, explained():
+with with_other, showing_errors():
     if reference := chosen_reference():
         beside_another(reference)
 link_to("Config", "Next: review the config")

@@ -13,7 +13,7 @@ from dflash_lens.app.widgets.left_behind import left_behind_notice
 from dflash_lens.app.widgets.library_panel import library_panel
 from dflash_lens.app.widgets.model_picker import model_picker
 from dflash_lens.app.widgets.replays import offer_ranking
-from dflash_lens.app.widgets.text import caption, explained, problem, progress_bar
+from dflash_lens.app.widgets.text import caption, problem, progress_bar, showing_errors
 
 
 def offer_examples() -> None:
@@ -34,7 +34,7 @@ def offer_examples() -> None:
             args=(Selection(examples.SHAPES_DRAFTER, examples.SHAPES_TARGET),),
         )
     if demo:
-        with explained():
+        with showing_errors():
             session.checkpoint_at(examples.DEMO_TARGET).fetch(progress_bar())
             st.rerun()
 
@@ -71,7 +71,7 @@ verdict = st.container()
 for column, role in zip(st.columns(2, border=True), session.ROLES, strict=True):
     with column:
         model_picker(role, getattr(chosen, role))
-with verdict, explained():
+with verdict, showing_errors():
     try:
         if pair := session.current_pair():
             say_what_is_next(pair)

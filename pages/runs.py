@@ -6,7 +6,7 @@ from functools import partial
 import streamlit as st
 
 from dflash_core.errors import InputError
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 from dflash_core.jobs import report
 from dflash_core.jobs.kinds.benchmark import BENCHMARK
 from dflash_core.jobs.results import Results, load_results
@@ -17,7 +17,7 @@ from dflash_lens.app.charts.overlay import overlay_charts
 from dflash_lens.app.html_report import html_report
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import remembered, set_widget, this_tab, write_address
-from dflash_lens.app.widgets.actions import acting, destructive, notice
+from dflash_lens.app.widgets.actions import action_callback, destructive, notice
 from dflash_lens.app.widgets.bench_results import results_panel, shared_results
 from dflash_lens.app.widgets.calibration_results import calibration_panel
 from dflash_lens.app.widgets.components import chart, download, download_csv
@@ -61,7 +61,9 @@ def naming(run: runs.Run) -> None:
     key = f"run_name_{run.id}"
     with st.popover("Name", icon=":material/edit:"), st.form(f"form_{key}", border=False):
         st.text_input(f"A name for run {run.id}", run.name, runs.MAX_NAME_LENGTH, key)
-        st.form_submit_button("Save", on_click=acting(PLACE, lambda: runs.rename_run(run.id, st.session_state[key])))
+        st.form_submit_button(
+            "Save", on_click=action_callback(PLACE, lambda: runs.rename_run(run.id, st.session_state[key]))
+        )
 
 
 def deleting(shown: list[runs.Run]) -> None:
@@ -78,7 +80,9 @@ def chosen_runs() -> list[runs.Run]:
     if tab.is_arriving and tab.runs:
         wanted, tab.choices[HAS_CHOSEN] = [int(text) for text in tab.runs if text.isdecimal() and len(text) < 19], True
         if missing := [text for text in tab.runs if text not in map(str, stored)]:
-            tab.notices[PLACE] = InputError(f"There is no run {some(missing)} here. It may have been deleted.")
+            tab.notices[PLACE] = InputError(
+                f"There is no run {join_truncated(missing)} here. It may have been deleted."
+            )
     elif tab.is_arriving and not tab.choices.get(HAS_CHOSEN):
         wanted = list(stored)[:1]
     wanted = [run_id for run_id in dict.fromkeys(wanted) if run_id in stored][:MAX_OVERLAID]

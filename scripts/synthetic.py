@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from dflash_core.calibrate.trace import Traced
+from dflash_core.calibrate.trace import TracedPrompt
 from dflash_core.decode.drafter import Drafter
 from dflash_core.families.dflash.spec import DrafterSpec
 
@@ -19,7 +19,7 @@ def random_weights(spec: DrafterSpec, like: Tensor) -> dict[str, Tensor]:
     return {name: like.new_empty(shape).normal_(float("norm" in name), 0.02) for name, shape in shapes.items()}
 
 
-def random_trace(folder: Path, prompts: int, layers: int, embedding: Tensor) -> list[Traced]:
+def random_trace(folder: Path, prompts: int, layers: int, embedding: Tensor) -> list[TracedPrompt]:
     length, sequences = PROMPT_TOKENS + ANSWER_TOKENS, []
     for index in range(prompts):
         path = folder / f"{index}.safetensors"
@@ -27,5 +27,5 @@ def random_trace(folder: Path, prompts: int, layers: int, embedding: Tensor) -> 
             {f"layer.{i}": embedding.new_empty(length, embedding.shape[1]).normal_().cpu() for i in range(layers)}, path
         )
         tokens = torch.randint(len(embedding), (length,), device=embedding.device)
-        sequences.append(Traced(index, path, embedding.device, tokens, PROMPT_TOKENS, frozenset(range(layers))))
+        sequences.append(TracedPrompt(index, path, embedding.device, tokens, PROMPT_TOKENS, frozenset(range(layers))))
     return sequences

@@ -63,7 +63,7 @@ def bench(
 ) -> None:
     """Measure acceptance and speed beside plain decoding. The run is stored, and shows in the dashboard."""
     from dflash_core.jobs import report
-    from dflash_core.jobs.diagnosis import replay_beside
+    from dflash_core.jobs.diagnosis import replay_of_server_run
     from dflash_core.jobs.kinds.benchmark import start_benchmark
     from dflash_core.jobs.results import load_results
     from dflash_core.measure.advice import THINKING
@@ -113,7 +113,7 @@ def bench(
     if beside is not None:
         if not pair or not config:
             raise InputError("--beside needs a drafter and a target to replay.")
-        request = replay_beside(beside, pair, config)
+        request = replay_of_server_run(beside, pair, config)
         request = request.model_copy(update={"skip_memory_check": request.skip_memory_check or skip_memory_check})
     for warning in (request.restart_warning, None if url else busy_warning(request.gpus)):
         if warning:

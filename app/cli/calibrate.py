@@ -7,7 +7,7 @@ from typer import Exit, Option
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config_file import require_replaceable, write_config
 from dflash_core.errors import InputError
-from dflash_core.formatting import human_bytes, shown
+from dflash_core.formatting import format_value, human_bytes
 from dflash_lens.app.cli import options
 from dflash_lens.app.cli.options import Bare, ConfigFile, Drafter, Settings, Target, TrustRemoteCode, numbers
 from dflash_lens.app.cli.output import say, show, table
@@ -61,7 +61,14 @@ def calibrate(
     require_finished(run)
     found = calibration_of(run)
     if found:
-        say(table([[result.name, shown(result.value), result.certainty, result.evidence] for result in found.results]))
+        say(
+            table(
+                [
+                    [result.name, format_value(result.value), result.certainty, result.evidence]
+                    for result in found.results
+                ]
+            )
+        )
         say(found.verdict)
     if not found or not found.is_trusted:
         raise Exit(1)

@@ -10,7 +10,7 @@ from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
 from dflash_core.families.dflash.speculators import speculators_mask_warning
 from dflash_core.finding import ALL, ERROR, NOTE, Finding
-from dflash_core.formatting import plural, shown
+from dflash_core.formatting import format_value, plural
 from dflash_core.pair.export.export import Format, destination_for, formatted, write_export
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
@@ -75,7 +75,7 @@ def check(
             if finding.fix:
                 show(
                     "    fix: "
-                    + shlex.join(p for k, v in finding.fix.items() for p in ("--set", f"{k}={shown(v, 9999)}"))
+                    + shlex.join(p for k, v in finding.fix.items() for p in ("--set", f"{k}={format_value(v, 9999)}"))
                 )
         for verdict in judged:
             show(f"{verdict.label}: {verdict.summary}")

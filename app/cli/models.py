@@ -7,7 +7,7 @@ from typer import Argument
 
 from dflash_core.checkpoint.table import tensor_rows
 from dflash_core.describe import compare as comparing
-from dflash_core.describe.labels import told_apart
+from dflash_core.describe.labels import distinct_labels
 from dflash_core.describe.overview import overview
 from dflash_core.formatting import human_bytes
 from dflash_core.pair.pair import open_model
@@ -48,7 +48,7 @@ def compare(
 ) -> None:
     """Show two models or configs side by side."""
     both = open_model(a), open_model(b)
-    names = told_apart({checkpoint.location: checkpoint.name for checkpoint in both})
+    names = distinct_labels({checkpoint.location: checkpoint.name for checkpoint in both})
     first, second = (names[checkpoint.location] for checkpoint in both)
     rows = comparing.compare(*map(comparing.profile_of, both))
     if as_json:
@@ -58,4 +58,4 @@ def compare(
     lines = [[marks[r.differs], r.field, *r.texts, r.rule or ""] for r in rows]
     show(table([["", "", first, second, ""], *lines]))
     if not any(row.rule for row in rows):
-        show(comparing.likeness(rows, *both))
+        show(comparing.similarity_summary(rows, *both))

@@ -10,11 +10,11 @@ from dflash_core.checkpoint.files import reading
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.pair.generate import corrections, generate_config
 from dflash_core.pair.pair import Pair, open_pair
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, JsonFile, parse_json, read_json
-from dflash_core.parsing.values import whole_numbers
+from dflash_core.parsing.values import parse_whole_numbers
 from dflash_core.settings import TRUST_REMOTE_CODE
 from dflash_lens.app.cli.output import say
 
@@ -66,7 +66,7 @@ def load_config(pair: Pair, settings: list[str] | None) -> Config:
         say(f"note: {pair.drafter.config.name} has {' and '.join(pair.drafter.config.quirks)}, which engines refuse.")
     config = config.with_values(dict(map(_setting, settings or [])))
     for name in config.guessed:
-        say(f"guess: {name} = {shown(config[name])}: {config.origins[name].evidence}")
+        say(f"guess: {name} = {format_value(config[name])}: {config.origins[name].evidence}")
     return config
 
 
@@ -92,4 +92,4 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def numbers(texts: list[str] | None, flag: str) -> list[int]:
     """From a repeated flag, each value of which may be a list with commas."""
-    return whole_numbers(",".join(texts or []), flag)
+    return parse_whole_numbers(",".join(texts or []), flag)

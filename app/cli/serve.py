@@ -41,7 +41,7 @@ def serve(
 ) -> None:
     """Serve the dashboard."""
     from dflash_core.store.runs import active_runs
-    from dflash_core.store.tab_state import expire_drafts
+    from dflash_core.store.tab_state import expire_tab_states
     from dflash_core.store.uploads import expire_parts
     from dflash_lens.app.gate import Access
     from dflash_lens.app.server import run_server
@@ -58,7 +58,7 @@ def serve(
     settings.upload_quota_bytes()
     active_runs()  # A store that cannot be used is better reported here than on every page.
     expire_parts()
-    expire_drafts()
+    expire_tab_states()
 
     machine = socket.gethostname().lower()
     names = {machine, machine.partition(".")[0], host.lower(), *(name.partition(":")[0] for name in proxies)}

@@ -13,7 +13,7 @@ Action = Callable[[], str | None]
 """Returns what it did, if that is not plain to see."""
 
 
-def acting(place: str, action: Action) -> Callable[[], None]:
+def action_callback(place: str, action: Action) -> Callable[[], None]:
     """A widget's callback, whose outcome `notice(place)` shows."""
 
     def callback() -> None:
@@ -35,8 +35,10 @@ def notice(place: str) -> None:
         slot.success(literal(outcome), icon=":material/check_circle:")
 
 
-def destructive(label: str, question: str, confirmation: str, place: str, action: Action, subject: object) -> None:
-    """`question` names what goes. A click counts only for the `subject` that was on the screen, and only once."""
-    with st.popover(label, icon=":material/delete:", key=f"ask_{place}_{subject}"):
+def destructive(label: str, question: str, confirmation: str, place: str, action: Action, offered_for: object) -> None:
+    """`question` names what goes. A click counts only for the `offered_for` that was on the screen, and only once."""
+    with st.popover(label, icon=":material/delete:", key=f"ask_{place}_{offered_for}"):
         st.markdown(literal(question))
-        st.button(confirmation, type="primary", key=f"confirm_{place}_{subject}", on_click=acting(place, action))
+        st.button(
+            confirmation, type="primary", key=f"confirm_{place}_{offered_for}", on_click=action_callback(place, action)
+        )

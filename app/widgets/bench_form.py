@@ -8,7 +8,7 @@ from dflash_core.engines.dialects import DIALECTS
 from dflash_core.errors import InputError
 from dflash_core.limits import MAX_NEW_TOKENS
 from dflash_core.pair.pair import Pair
-from dflash_core.parsing.values import whole_numbers
+from dflash_core.parsing.values import parse_whole_numbers
 from dflash_core.review.runnable import require_weights
 from dflash_core.workload.records import METHOD_LABELS
 from dflash_core.workload.request import DEFAULT_NEW_TOKENS, BenchRequest, Engine, KvDtype, Method, validated
@@ -48,7 +48,7 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
             == ATTACH
         )
     st.caption(ENGINE_NOTES[engine])
-    values, api_key = _attachment() if attaching else (_subject(pair, engine), "")
+    values, api_key = _attachment() if attaching else (_chosen_pair(pair, engine), "")
     prompts = prompts_input(pair, "bench_prompts")
     values |= _sweeps(engine, attaching, len(prompts))
     count = values.pop("count")
@@ -67,7 +67,7 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
         ("tree_budgets", "Tree budgets"),
         ("concurrencies", "Requests at once"),
     ):
-        if numbers := whole_numbers(values.pop(name, ""), label):
+        if numbers := parse_whole_numbers(values.pop(name, ""), label):
             values[name] = numbers
     if not prompts or (attaching and not values["url"].strip()):
         raise IncompleteError("Give the server's URL." if prompts else "Give some prompts.")
@@ -78,7 +78,7 @@ class IncompleteError(InputError):
     """Nothing is wrong, but something is still to be chosen."""
 
 
-def _subject(pair: Pair | None, engine: Engine) -> dict[str, Any]:
+def _chosen_pair(pair: Pair | None, engine: Engine) -> dict[str, Any]:
     if pair is None:
         raise IncompleteError(
             "Choose a drafter and a target on the Models page, or attach to a running vLLM or SGLang."

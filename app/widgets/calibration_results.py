@@ -3,7 +3,7 @@
 import streamlit as st
 
 from dflash_core.config.config import Config
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.jobs.kinds.calibration import calibration_of, starting_config
 from dflash_core.review.markdown import literal
 from dflash_core.store.runs import Run
@@ -39,7 +39,7 @@ def calibration_panel(run: Run, present: Config | None = None, key: str = "") ->
         chart(slot_heatmap(gaps, len(start[IDS]), layers), f"heatmap{key}", run.id)
     if found and found.is_trusted:
         rows = [
-            {"Field": r.name, "Value": shown(r.value), "Finding": BADGES[r.certainty], "Evidence": r.evidence}
+            {"Field": r.name, "Value": format_value(r.value), "Finding": BADGES[r.certainty], "Evidence": r.evidence}
             for r in found.results
         ]
         text_table(rows, markup=["Finding"])
@@ -62,15 +62,19 @@ def _outcome(found: Calibration) -> None:
 
 def _origin(run: Run, start: Config, present: Config | None) -> None:
     with st.expander(literal(f"{run.title}, started {when(run.created)}, and the config that it started from")):
-        text_table([{"Field": name, "Value": shown(start[name])} for name in SEARCHED_FIELDS])
+        text_table([{"Field": name, "Value": format_value(start[name])} for name in SEARCHED_FIELDS])
     if present and (changed := [name for name in SEARCHED_FIELDS if present[name] != start[name]]):
-        was = "; ".join(f"{name} was {shown(start[name])}" for name in changed)
+        was = "; ".join(f"{name} was {format_value(start[name])}" for name in changed)
         caution(f"This run started from another config than the present one, and its figures are for that: {was}.")
 
 
 def _offer(found: Calibration, present: Config, run_id: int) -> None:
     new = found.applied_to(present)
-    changes = [f"{n} from {shown(present[n])} to {shown(new[n])}" for n in SEARCHED_FIELDS if new[n] != present[n]]
+    changes = [
+        f"{n} from {format_value(present[n])} to {format_value(new[n])}"
+        for n in SEARCHED_FIELDS
+        if new[n] != present[n]
+    ]
     what = (
         f"It changes {'; '.join(changes)}." if changes else "It changes no value, and marks those that were measured."
     )

@@ -10,7 +10,7 @@ import streamlit as st
 from dflash_core.config.config import Config, config_of_file
 from dflash_core.families.dflash.fields import FIELDS, SIZES
 from dflash_core.families.dflash.guesses import Guess, guesses
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.dotted import with_edits
@@ -18,7 +18,7 @@ from dflash_core.parsing.jsonfile import JsonFile, read_json, to_text
 from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_lens.app import session
 from dflash_lens.app.tab import TOP
-from dflash_lens.app.widgets.actions import acting
+from dflash_lens.app.widgets.actions import action_callback
 from dflash_lens.app.widgets.config_inputs import Inputs
 
 HIDDEN = (
@@ -70,7 +70,7 @@ def _text_fields(config: Config, names: tuple[str, ...], inputs: Inputs) -> None
 
 
 def _as_typed(value: Any) -> str:
-    return "" if value is None else shown(value, MAX_TEXT).strip("[]")
+    return "" if value is None else format_value(value, MAX_TEXT).strip("[]")
 
 
 def _parsed(name: str, text: str) -> Any:
@@ -101,7 +101,7 @@ def raw_json(config: Config) -> list[str]:
 
     inputs.buttons(apply)
     title = "Or review a config file, in the authors' or the speculators format"
-    st.file_uploader(title, key="reviewed_file", on_change=acting(inputs.place, review))
+    st.file_uploader(title, key="reviewed_file", on_change=action_callback(inputs.place, review))
     return list(inputs.edits())
 
 
@@ -121,9 +121,9 @@ def alternatives(pair: Pair, config: Config) -> None:
         for place, guess in enumerate(ranked[name] if name else []):
             with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 in_use = guess.value == config[name]
-                use = acting(TOP, partial(_use, config, name, guess))
+                use = action_callback(TOP, partial(_use, config, name, guess))
                 st.button("In use" if in_use else "Use", f"use_{name}_{place}", on_click=use, disabled=in_use, width=80)
-                st.text(f"{shown(guess.value)}: {guess.reason}", width="stretch")
+                st.text(f"{format_value(guess.value)}: {guess.reason}", width="stretch")
 
 
 def _use(config: Config, name: str, guess: Guess) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import streamlit as st
 
-from dflash_core.checkpoint.sources.allowed_paths import require_reach
+from dflash_core.checkpoint.sources.allowed_paths import require_allowed_path
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.speculators import speculators_mask_warning
 from dflash_core.finding import Finding
-from dflash_core.formatting import plural, some
+from dflash_core.formatting import join_truncated, plural
 from dflash_core.pair.export.destination import Destination, Mark, loaded_stamps, read_mark
 from dflash_core.pair.export.export import Exported, Format, destination_for, formatted, write_export
 from dflash_core.pair.pair import Pair
@@ -27,7 +27,7 @@ from dflash_lens.app import session
 from dflash_lens.app.tab import remembered, this_tab, write_address
 from dflash_lens.app.widgets.components import download
 from dflash_lens.app.widgets.memory_plan import serving_plan
-from dflash_lens.app.widgets.text import caption, caution, explained
+from dflash_lens.app.widgets.text import caption, caution, showing_errors
 
 FORMAT_LABELS = {Format.DFLASH: "Authors' layout (all three engines)", Format.SPECULATORS: "speculators (vLLM only)"}
 
@@ -37,7 +37,7 @@ def applied_file(pair: Pair, config: Config, findings: list[Finding], unapplied:
     titles = FORMAT_LABELS.__getitem__
     chosen = st.radio("Format", list(Format), format_func=titles, horizontal=True, **remembered("format"))
     layout = Format(chosen or Format.DFLASH)
-    with explained():
+    with showing_errors():
         text = to_text(formatted(pair, config, layout))
         if layout is Format.SPECULATORS and (warning := speculators_mask_warning(config.document)):
             caution(warning)
@@ -59,7 +59,7 @@ def applied_file(pair: Pair, config: Config, findings: list[Finding], unapplied:
             )
         with st.container():
             if unapplied:
-                caution(f"Not applied, and so in no download or export: your edits to {some(unapplied, 8)}.")
+                caution(f"Not applied, and so in no download or export: your edits to {join_truncated(unapplied, 8)}.")
         if is_edited:
             st.caption("Saved. This page's address opens this very config, so it can be shared.")
         with st.container(key="applied_config"):
@@ -97,7 +97,7 @@ def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
     why = "Gets config.json, in the format chosen below, and a copy of the weights."
     text = st.text_input("Folder on the server", str(usual), help=why, **remembered(f"folder_{drafter.location}"))
     is_asked = st.button("Export", type="primary", key=f"export_{state.count}", disabled=state.is_busy)
-    with st.container(), explained():
+    with st.container(), showing_errors():
         if is_asked:
             state.offered = state.writing = None
             require_weights(drafter)
@@ -115,13 +115,13 @@ def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
             if choices.get(written) != str(exported.before.folder):
                 choices[written] = str(exported.before.folder)
                 write_address()
-    with explained():
+    with showing_errors():
         _serving(pair, config, layout, [choices.get(written), text])
 
 
 def _allowed(folder: Path) -> Path:
     if folder.resolve().parent != data_folder("exports").resolve():
-        require_reach(folder)
+        require_allowed_path(folder)
     return folder
 
 

@@ -7,7 +7,7 @@ import streamlit as st
 
 from dflash_lens.app import session
 from dflash_lens.app.tab import Remembered, remembered, set_widget, this_tab
-from dflash_lens.app.widgets.actions import acting, notice
+from dflash_lens.app.widgets.actions import action_callback, notice
 
 
 class Inputs:
@@ -46,7 +46,9 @@ class Inputs:
             return remark
 
         with st.container(horizontal=True):
-            st.button("Apply", type="primary", key=f"apply_{self.place}", on_click=acting(self.place, applying))
-            discard = acting(self.place, self.release)
+            st.button(
+                "Apply", type="primary", key=f"apply_{self.place}", on_click=action_callback(self.place, applying)
+            )
+            discard = action_callback(self.place, self.release)
             st.button("Discard these edits", key=f"discard_{self.place}", on_click=discard, disabled=not self.edits())
         notice(self.place)

@@ -4,7 +4,7 @@ import streamlit as st
 
 from dflash_core.config.config import Config, config_of_file
 from dflash_core.finding import ALL, AUTHORS, ENGINE_LABELS, ERROR, NOTE, SGLANG, VLLM, WARNING, Finding
-from dflash_core.formatting import plural, shown, some
+from dflash_core.formatting import format_value, join_truncated, plural
 from dflash_core.origins import Origin
 from dflash_core.pair.pair import Pair
 from dflash_core.review.markdown import literal
@@ -13,7 +13,7 @@ from dflash_core.review.verdict import State, errors, verdicts
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import TOP, remembered
-from dflash_lens.app.widgets.actions import acting
+from dflash_lens.app.widgets.actions import action_callback
 from dflash_lens.app.widgets.text import caution, text_table
 
 SEVERITY_STYLES = {
@@ -73,7 +73,7 @@ def own_file_notice(pair: Pair) -> None:
     if file is None or session.selection().config_id:
         return
     if found := errors(review_config(pair)):
-        fields = some(list(dict.fromkeys(finding.field for finding in found)))
+        fields = join_truncated(list(dict.fromkeys(finding.field for finding in found)))
         caution(f"The drafter's own {file.name} has errors ({fields}). What follows is the generated config.")
         st.button("Review its own file as it stands", on_click=session.apply_config, args=(config_of_file(file),))
 
@@ -101,14 +101,16 @@ def _finding(config: Config, finding: Finding, key: str) -> None:
             width="stretch",
         )
         if finding.fix:
-            change = "; ".join(f"{name} = {shown(value)}" for name, value in finding.fix.items())
-            fix = acting(TOP, lambda: session.apply_config(fixed(config, finding)))
+            change = "; ".join(f"{name} = {format_value(value)}" for name, value in finding.fix.items())
+            fix = action_callback(TOP, lambda: session.apply_config(fixed(config, finding)))
             st.button("Fix", f"{key}_{finding.field}", literal(f"Set {change}"), fix, icon=":material/build:")
 
 
 def value_text(config: Config, name: str) -> str:
     return (
-        shown(config[name]).replace("_attention", "").replace('"', "") if name == "layer_types" else shown(config[name])
+        format_value(config[name]).replace("_attention", "").replace('"', "")
+        if name == "layer_types"
+        else format_value(config[name])
     )
 
 

@@ -10,7 +10,7 @@ from dflash_core.measure.gpus import visible_gpus
 from dflash_core.measure.telemetry import busy_warning
 from dflash_core.pair.examples import DEMO_CAVEAT, is_demo
 from dflash_core.pair.pair import Pair
-from dflash_core.store.tab_state import keep_draft, load_draft
+from dflash_core.store.tab_state import keep_tab_state, load_tab_state
 from dflash_core.workload.prompts import Prompt, read_prompts
 from dflash_core.workload.request import Dtype
 from dflash_lens.app.tab import remembered, this_tab
@@ -50,13 +50,13 @@ def _prompts_file(key: str) -> list[Prompt]:
 
     def keep() -> None:
         file = st.session_state[key]
-        choices[f"kept_{key}"] = file and [file.name, keep_draft(file.getvalue())]
+        choices[f"kept_{key}"] = file and [file.name, keep_tab_state(file.getvalue())]
 
     forms = "JSON Lines, JSON, CSV or text, with a prompt, messages or turns field and an optional category"
     if file := st.file_uploader(forms, key=key, on_change=keep):
         return read_prompts(file.getvalue(), file.name)
     name, draft = choices.get(f"kept_{key}") or ("", None)
-    if (data := load_draft(draft or "")) is None:
+    if (data := load_tab_state(draft or "")) is None:
         return []
     caption(f"Using {name}, which you chose earlier.")
     return read_prompts(data, name)

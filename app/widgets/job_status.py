@@ -12,7 +12,7 @@ from dflash_core.store import runs
 from dflash_core.store.runs import Run, Status
 from dflash_lens.app import session
 from dflash_lens.app.tab import this_tab
-from dflash_lens.app.widgets.text import caution, explained, problem, remark
+from dflash_lens.app.widgets.text import caution, problem, remark, showing_errors
 
 POLL_S = 1.0
 
@@ -49,7 +49,7 @@ def live_panel(run: Run, draw: Callable[[Run], None]) -> None:
 
     @st.fragment(run_every=POLL_S if run.is_active else None)
     def panel() -> None:
-        with explained():
+        with showing_errors():
             now = runs.load_run(run.id)
             if run.is_active and not now.is_active:
                 st.rerun()

@@ -7,7 +7,7 @@ from dflash_core.config.config import Config
 from dflash_core.config.saved import Selection
 from dflash_lens.app import session
 from dflash_lens.app.tab import TOP, this_tab
-from dflash_lens.app.widgets.actions import acting
+from dflash_lens.app.widgets.actions import action_callback
 from dflash_lens.app.widgets.text import caution
 
 
@@ -24,7 +24,7 @@ def left_behind_notice() -> None:
         )
         with st.container(horizontal=True):
             st.button("Go back to that pair", on_click=_go_back, args=(owner,))
-            st.button("Apply it to this pair", on_click=acting(TOP, lambda: _carry_over(owner, config)))
+            st.button("Apply it to this pair", on_click=action_callback(TOP, lambda: _carry_over(owner, config)))
             st.button("Dismiss", on_click=tab.choices.pop, args=(session.LEFT_BEHIND, None), type="tertiary")
 
 

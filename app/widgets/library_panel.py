@@ -5,13 +5,13 @@ import streamlit as st
 from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
 from dflash_core.errors import LensError
 from dflash_core.families.kind import Kind
-from dflash_core.formatting import human_bytes, some
+from dflash_core.formatting import human_bytes, join_truncated
 from dflash_core.store import library, uploads
 from dflash_core.store.library import Entry
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered, set_widget, this_tab
-from dflash_lens.app.widgets.actions import acting, destructive, notice
-from dflash_lens.app.widgets.text import explained, progress_bar, when
+from dflash_lens.app.widgets.actions import action_callback, destructive, notice
+from dflash_lens.app.widgets.text import progress_bar, showing_errors, when
 
 PLACE = "library_entry"
 COLUMN_WIDTHS = {"Name": 240, "State": 150, "Where": 160, "SHA-256": 80}
@@ -42,7 +42,7 @@ def library_panel() -> None:
     hint = "Choose one to use, rename or remove"
     location = st.selectbox("Library entry", names, None, names.__getitem__, placeholder=hint, **remembered(PLACE))
     if location in entries:
-        with explained():
+        with showing_errors():
             _actions(entries[location], names[location])
 
 
@@ -80,12 +80,12 @@ def _actions(entry: Entry, name: str) -> None:
         with st.popover("Rename or note"), st.form(f"describe_{location}", border=False):
             st.text_input("Name", entry.name, key=f"name_{location}")
             st.text_input("Note", entry.note, key=f"note_{location}")
-            st.form_submit_button("Save", on_click=acting(PLACE, lambda: _describe(location)))
+            st.form_submit_button("Save", on_click=action_callback(PLACE, lambda: _describe(location)))
         if entry.is_upload:
             texts = ("Delete", f"Delete {name} for good, with its uploaded {_files_of(entry)}?", "Delete for good")
         else:
             texts = ("Forget", f"Remove {name} from the library? Its files are not touched.", "Forget it")
-        destructive(*texts, PLACE, lambda: _remove(entry, name), subject=location)
+        destructive(*texts, PLACE, lambda: _remove(entry, name), offered_for=location)
     if hashing:
         checkpoint_digest(session.listing_at(location), progress_bar())
         st.rerun()
@@ -96,7 +96,7 @@ def _files_of(entry: Entry) -> str:
         files = uploads.upload_at(entry.location).files
     except LensError:
         return "files, which are gone already"
-    return some([file.name for file in sorted(files, key=lambda file: not file.is_weights)], 20)
+    return join_truncated([file.name for file in sorted(files, key=lambda file: not file.is_weights)], 20)
 
 
 def _describe(location: str) -> None:

@@ -7,7 +7,7 @@ import streamlit as st
 
 from dflash_core.config.config import Config
 from dflash_core.formatting import plural
-from dflash_core.jobs.fit import demand_of
+from dflash_core.jobs.fit import memory_demand
 from dflash_core.limits import MAX_DRAFTS
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.pair.export.export import Format
@@ -96,7 +96,7 @@ def _most_requests(plan: Plan) -> dict[str, str]:
 
 def checked_for_memory(request: Request, key: str) -> Request | None:
     """The request to start, or None while it does not fit and the user has not overruled that."""
-    demand = demand_of(request, session.checkpoint_at)
+    demand = memory_demand(request, session.checkpoint_at)
     plan = demand.plan_when_idle()
     if refusal := demand.refusal(plan):
         problem(f"{refusal} {ARITHMETIC}")

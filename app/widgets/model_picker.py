@@ -7,7 +7,7 @@ import streamlit as st
 from dflash_core.checkpoint.files import reading
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.shards import natural_order
-from dflash_core.checkpoint.sources.allowed_paths import require_reach, within_reach
+from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
 from dflash_core.checkpoint.sources.local import subfolders
 from dflash_core.review.markdown import literal
 from dflash_core.settings import allowed_folders
@@ -16,7 +16,7 @@ from dflash_lens.app.tab import this_tab
 from dflash_lens.app.widgets.actions import notice
 from dflash_lens.app.widgets.components import uploader
 from dflash_lens.app.widgets.sidebar import ROLE_BADGES
-from dflash_lens.app.widgets.text import caption, caution, explained
+from dflash_lens.app.widgets.text import caption, caution, showing_errors
 
 PLACEHOLDERS = {"drafter": "~/drafters/model.safetensors", "target": "Qwen/Qwen3.6-27B"}
 MAX_LISTED = 500
@@ -24,7 +24,7 @@ MAX_LISTED = 500
 
 def model_picker(role: str, location: str | None) -> None:
     st.markdown(ROLE_BADGES[role])
-    with st.container(), explained():  # Always there, or the tabs would move and hide an upload's progress.
+    with st.container(), showing_errors():  # Always there, or the tabs would move and hide an upload's progress.
         if location:
             _summary(role, session.checkpoint_at(location))
     pointing, uploading, browsing = st.tabs(["Path or Hub id", "Upload", "Browse the server"], key=f"source_{role}")
@@ -40,7 +40,7 @@ def model_picker(role: str, location: str | None) -> None:
         st.form_submit_button(f"Open {role}", on_click=_open_chosen, args=(role, key))
     with uploading:
         uploader(role, location)
-    with browsing, explained():
+    with browsing, showing_errors():
         _browser(role)
     notice(f"open_{role}")
 
@@ -78,11 +78,11 @@ def _browser(role: str) -> None:
         return
     choices = this_tab().choices
     folder = Path(choices.get(key) or (allowed[0] if allowed else Path.home()))
-    require_reach(folder)
+    require_allowed_path(folder)
     with reading(folder):
         inner = subfolders(folder)[:MAX_LISTED] if folder.is_dir() else []
-        names = [p.name for p in folder.glob("*") if p.suffix in (".safetensors", ".json") and within_reach(p)]
-    places = {"..": folder.parent} if within_reach(folder.parent) and folder.parent != folder else {}
+        names = [p.name for p in folder.glob("*") if p.suffix in (".safetensors", ".json") and is_allowed_path(p)]
+    places = {"..": folder.parent} if is_allowed_path(folder.parent) and folder.parent != folder else {}
     places |= {f"{child.name}/": child for child in inner} | {
         str(root): root for root in allowed or () if root != folder
     }

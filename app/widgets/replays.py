@@ -3,8 +3,8 @@
 import streamlit as st
 
 from dflash_core.formatting import plural
-from dflash_core.jobs.diagnosis import comparable, replay_beside
-from dflash_core.jobs.drafters import open_subject
+from dflash_core.jobs.diagnosis import comparable, replay_of_server_run
+from dflash_core.jobs.drafters import open_requested_pair
 from dflash_core.jobs.kinds.benchmark import BENCHMARK, start_benchmark
 from dflash_core.jobs.ranking import alike_in_library, ranking_request
 from dflash_core.jobs.results import Results
@@ -25,7 +25,7 @@ def other_checkpoints(pair: Pair) -> dict[str, str]:
 
 def offer_ranking(pair: Pair) -> None:
     can_run = pair.drafter.kind.is_modelled and not (
-        pair.drafter.checkpoint.unrunnable or pair.target.checkpoint.unrunnable
+        pair.drafter.checkpoint.why_unrunnable or pair.target.checkpoint.why_unrunnable
     )
     others = other_checkpoints(pair) if can_run else {}
     why = "Replays them all, on the prompts of this target's last replay. A bare drafter takes that replay's config."
@@ -44,8 +44,10 @@ def offer_diagnosis(served: Results) -> None:
         "Is it my config or my engine?", icon=":material/troubleshoot:", help=why, disabled=not (pair or was_launched)
     )
     if asked:
-        subject = (pair, session.current_config(pair)) if pair and not was_launched else open_subject(served.request)
-        _start(replay_beside(served.run.id, *subject))
+        pair_and_config = (
+            (pair, session.current_config(pair)) if pair and not was_launched else open_requested_pair(served.request)
+        )
+        _start(replay_of_server_run(served.run.id, *pair_and_config))
 
 
 def _start(request: BenchRequest) -> None:

@@ -28,7 +28,7 @@ def caption(text: str) -> None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def showing_errors() -> Iterator[None]:
     """Show one of our errors where it happened, and go on with the rest of the page."""
     try:
         yield

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dflash_core.calibrate import dimensions as questions
-from dflash_core.calibrate.elimination import gap
+from dflash_core.calibrate import dimensions
+from dflash_core.calibrate.elimination import paired_gap
 from dflash_core.calibrate.replay import step_counts
-from dflash_core.calibrate.scorer import Drafting, Scorer
+from dflash_core.calibrate.scorer import Scorer, ScoringWeights
 from dflash_core.calibrate.search import PHASES, Search
 from dflash_core.calibrate.shortlist import Shortlist
-from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, Traced
+from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, TracedPrompt
 from dflash_core.config.config import Config
 from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
@@ -25,7 +25,7 @@ from dflash_core.target.layer_types import SLIDING
 from dflash_core.workload.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration, surplus_over_useful
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import MIN_CALIBRATION_PROMPTS, CalibrationRequest
-from dflash_core.workload.settings_found import SEARCHED_FIELDS, Certainty, Result, applied
+from dflash_core.workload.settings_found import SEARCHED_FIELDS, Certainty, SettingResult, applied
 
 LONG_PROMPTS_TO_HOLD_OUT = 4
 SEARCH_BLOCK_SIZES = (8, 10, 16)
@@ -40,18 +40,18 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     sequences = trace.sequences(start.target_layer_ids, sorted(distinct)[:MAX_WHOLE_PROMPTS])
     short, long, held_out = _split(sequences, pair.target.num_hidden_layers)
 
-    def load_drafter() -> Drafting:
-        embedding, head = trace.embedding_and_head()
+    def load_drafter() -> ScoringWeights:
+        embedding, head = trace.embedding_and_lm_head()
         weights = read_weights(pair.drafter, embedding, reporter.stage)
         proposer = build_proposer(start, weights, embedding, fast_linear(head))
         shortlist = Shortlist(proposer, weights.get("lm_head.weight", head), sequences)
-        return Drafting(proposer, weights["fc.weight"], shortlist)
+        return ScoringWeights(proposer, weights["fc.weight"], shortlist)
 
     scorer = Scorer(load_drafter)
     search = Search(scorer, start, request.stated, reporter)
 
-    def counts_on(prompts: Sequence[Traced], spec: DrafterSpec) -> tuple[Column, Column]:
-        speculation = Speculation(scorer.drafting.proposer.under(spec), spec.drafts)
+    def counts_on(prompts: Sequence[TracedPrompt], spec: DrafterSpec) -> tuple[Column, Column]:
+        speculation = Speculation(scorer.drafting.proposer.with_spec(spec), spec.drafts)
         return step_counts(speculation, scorer.drafting.shortlist, prompts, request.max_new_tokens)
 
     def outcome(after: tuple[Column, Column], **found: Any) -> Calibration:
@@ -66,48 +66,50 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
         )
 
     before = counts_on(held_out, start)
-    rope = questions.rope_questions(pair.target, start)
+    rope = dimensions.rope_dimensions(pair.target, start)
     inputs = [
-        questions.simple("sample_from_anchor", [False, True]),
-        questions.mask_question(pair.target, start, lambda: scorer.drafting.proposer.embedding),
-        *questions.layer_questions(len(start.target_layer_ids), pair.target.num_hidden_layers),
+        dimensions.listed_values("sample_from_anchor", [False, True]),
+        dimensions.mask_token_dimension(pair.target, start, lambda: scorer.drafting.proposer.embedding),
+        *dimensions.layer_dimensions(len(start.target_layer_ids), pair.target.num_hidden_layers),
     ]
-    reach = _reach(short)
-    attention = questions.attention_questions(start, reach)
-    quick = [questions.attention_opening(start, reach), *inputs, *rope, *attention]
+    longest_context = _longest_shared_context(short)
+    attention = dimensions.attention_dimensions(start, longest_context)
+    quick = [dimensions.attention_layouts(start, longest_context), *inputs, *rope, *attention]
     if "block_size" not in request.stated:
         # Full layers see their whole block, so the search must run one near the trained size. It starts with the
         # cheapest, and replay settles the size later.
         search.best = replace(start, block_size=SEARCH_BLOCK_SIZES[0])
-        quick.append(questions.simple("block_size", SEARCH_BLOCK_SIZES))
-    search.settle(quick, short, thorough=False)
+        quick.append(dimensions.listed_values("block_size", SEARCH_BLOCK_SIZES))
+    search.optimise(quick, short, thorough=False)
     reporter.stage("Trying the winner on held-out prompts")
     if _length(after := counts_on(held_out, search.best)).value < USEFUL_LENGTH:
         return outcome(after, values={}, results=[], by_block_size={})
 
-    search.standings.clear()
-    search.settle([*inputs, *rope, *attention], short, thorough=True)
+    search.searched.clear()
+    search.optimise([*inputs, *rope, *attention], short, thorough=True)
     confirming = held_out
     if long:
         scorer.unload()  # The target may have to load again, for these prompts' new taps.
         long = trace.sequences(search.best.target_layer_ids, [each.index for each in long])
         long, long_held_out = (long[::2], long[1::2]) if len(long) >= LONG_PROMPTS_TO_HOLD_OUT else (long, [])
-        reach, mixed, confirming = _reach(long), [*long, *short], [*held_out, *long_held_out]
-        attention = questions.attention_questions(start, reach)
-        search.ask(questions.attention_opening(start, reach), mixed, thorough=True)
-        search.standings.pop(("attention", None))
-        search.settle([*attention, *rope], mixed, thorough=True)
+        longest_context, mixed, confirming = _longest_shared_context(long), [*long, *short], [*held_out, *long_held_out]
+        attention = dimensions.attention_dimensions(start, longest_context)
+        search.search_dimension(dimensions.attention_layouts(start, longest_context), mixed, thorough=True)
+        search.searched.pop(("attention", None))
+        search.optimise([*attention, *rope], mixed, thorough=True)
     reporter.stage("Choosing a block size by replay")
     sizes, few = sorted({*BLOCK_SIZES, start.block_size}), short[:BLOCK_SIZE_PROMPTS]
     by_size = {size: _length(counts_on(few, replace(search.best, block_size=size))) for size in sizes}
     reporter.stage("Measuring margins on held-out prompts")
-    results = [_with_window_remark(result, search.best, reach) for result in search.results(held_out, confirming)]
+    results = [
+        _with_window_remark(result, search.best, longest_context) for result in search.results(held_out, confirming)
+    ]
     results.append(_block_size_result(by_size))
     results.sort(key=lambda result: (SEARCHED_FIELDS.index(result.field), result.slot or 0))
     origins = dict.fromkeys(request.stated, Provenance(Origin.FILE, "stated")) | config.origins
     found = applied(results, Config(config.document, origins))  # What is judged is the config that the user would get.
     values = {name: found[name] for name in SEARCHED_FIELDS}
-    score_gain = gap(*scorer.scores([found.spec, start], held_out, PHASES))
+    score_gain = paired_gap(*scorer.scores([found.spec, start], held_out, PHASES))
     after = counts_on(held_out, found.spec)
     return outcome(after, values=values, results=results, by_block_size=by_size, score_gain=score_gain)
 
@@ -116,7 +118,9 @@ def _length(counts: tuple[Column, Column]) -> Estimate:
     return ratio(*counts) or Estimate(1.0, None)
 
 
-def _split(sequences: Sequence[Traced], layers: int) -> tuple[list[Traced], list[Traced], list[Traced]]:
+def _split(
+    sequences: Sequence[TracedPrompt], layers: int
+) -> tuple[list[TracedPrompt], list[TracedPrompt], list[TracedPrompt]]:
     """Short prompts to search on, long ones for the window, and short ones held out. A file always splits alike."""
     answered = [each for each in sequences if len(each.tokens) - each.prompt_length > 2]
     random.Random(0).shuffle(answered)
@@ -131,24 +135,24 @@ def _split(sequences: Sequence[Traced], layers: int) -> tuple[list[Traced], list
     return short[held:], long, short[:held]
 
 
-def _reach(sequences: Sequence[Traced]) -> int:
+def _longest_shared_context(sequences: Sequence[TracedPrompt]) -> int:
     """The longest context that two prompts reach: an interval needs two."""
     return sorted(len(each.tokens) for each in sequences)[-2:][0]
 
 
-def _block_size_result(by_size: dict[int, Estimate]) -> Result:
+def _block_size_result(by_size: dict[int, Estimate]) -> SettingResult:
     """Larger blocks cost more to verify, so the smallest that loses almost nothing is recommended."""
     top = max(estimate.value for estimate in by_size.values())
     size = min(size for size, estimate in by_size.items() if estimate.value >= top * (1 - BLOCK_SIZE_TOLERANCE))
     advice = f"replay recommends {size}, the smallest within {BLOCK_SIZE_TOLERANCE:.1%} of the best acceptance length"
-    return Result(field="block_size", value=size, certainty=Certainty.RECOMMENDED, remark=advice)
+    return SettingResult(field="block_size", value=size, certainty=Certainty.RECOMMENDED, remark=advice)
 
 
-def _with_window_remark(result: Result, best: DrafterSpec, reach: int) -> Result:
+def _with_window_remark(result: SettingResult, best: DrafterSpec, longest_context: int) -> SettingResult:
     window = best.sliding_window if SLIDING in best.layer_types else None
-    if result.field != "sliding_window" or (window and window < reach):
+    if result.field != "sliding_window" or (window and window < longest_context):
         return result
-    remark = f"untested: the prompts reach {reach} tokens, so no longer window can show"
+    remark = f"untested: the prompts reach {longest_context} tokens, so no longer window can show"
     # A later question may have made every layer full, which leaves no window.
     return result.model_copy(
         update={"value": window, "certainty": Certainty.UNDETERMINED, "remark": remark, "margin": None}

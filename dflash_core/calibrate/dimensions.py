@@ -28,16 +28,16 @@ EMBEDDING_ROWS_AT_ONCE = 8192
 
 # Leads under these, in nats, count as ties however steady they are. Unused tokens have almost the same embedding, and
 # the drafter then prefers one of them a little by chance, on every prompt alike.
-FLOOR = 0.001
-MASK_FLOOR = 0.01
+MIN_LEAD = 0.001
+MIN_MASK_LEAD = 0.01
 
 
 @dataclass(frozen=True)
-class Question:
+class SearchDimension:
     field: str
     candidates: Callable[[DrafterSpec], list[Candidate]]
     slot: int | None = None
-    floor: float = FLOOR
+    min_lead: float = MIN_LEAD
 
 
 def _values(field: str, values: Iterable[Any], spec: DrafterSpec) -> list[Candidate]:
@@ -45,21 +45,21 @@ def _values(field: str, values: Iterable[Any], spec: DrafterSpec) -> list[Candid
     return [Candidate(value, replace(spec, **{field: value})) for value in distinct.values()]
 
 
-def simple(field: str, values: Sequence[Any]) -> Question:
-    return Question(field, partial(_values, field, values))
+def listed_values(field: str, values: Sequence[Any]) -> SearchDimension:
+    return SearchDimension(field, partial(_values, field, values))
 
 
-def layer_questions(taps: int, layers: int) -> list[Question]:
+def layer_dimensions(taps: int, layers: int) -> list[SearchDimension]:
     """Any layer may stand in any slot. The last slot matters most, so it goes first."""
 
     def candidates(slot: int, spec: DrafterSpec) -> list[Candidate]:
         ids = spec.target_layer_ids
         return [Candidate(i, replace(spec, target_layer_ids=(*ids[:slot], i, *ids[slot + 1 :]))) for i in range(layers)]
 
-    return [Question("target_layer_ids", partial(candidates, slot), slot) for slot in reversed(range(taps))]
+    return [SearchDimension("target_layer_ids", partial(candidates, slot), slot) for slot in reversed(range(taps))]
 
 
-def mask_question(target: Target, start: DrafterSpec, get_embedding: Callable[[], Tensor]) -> Question:
+def mask_token_dimension(target: Target, start: DrafterSpec, get_embedding: Callable[[], Tensor]) -> SearchDimension:
     """The usual guesses, the special tokens, a spread over the vocabulary, and those most like the best so far.
 
     It keeps no hold on the embedding, which is unloaded while the target is traced.
@@ -76,24 +76,26 @@ def mask_question(target: Target, start: DrafterSpec, get_embedding: Callable[[]
         nearest = distances.topk(min(NEIGHBOUR_TOKENS, rows), largest=False).indices.tolist()
         return _values("mask_token_id", [token for token in (*listed, *nearest) if token < rows], spec)
 
-    return Question("mask_token_id", candidates, floor=MASK_FLOOR)
+    return SearchDimension("mask_token_id", candidates, min_lead=MIN_MASK_LEAD)
 
 
-def rope_questions(target: Target, start: DrafterSpec) -> list[Question]:
+def rope_dimensions(target: Target, start: DrafterSpec) -> list[SearchDimension]:
     scalings = [s for s in (start.rope_scaling, target.rope_scaling) if s and s["rope_type"] in STATIC_SCALINGS]
     factors = [factor for factor in (1, 0.5, 0.25, 0.75) if start.head_dim * factor % 2 == 0]
     return [
-        simple("rope_theta", [start.rope_theta, *target.rope_thetas.values(), *THETAS]),
-        simple("partial_rotary_factor", list(dict.fromkeys([*factors, start.partial_rotary_factor]))),
-        *([simple("rope_scaling", [start.rope_scaling, None, *scalings])] if scalings else []),
+        listed_values("rope_theta", [start.rope_theta, *target.rope_thetas.values(), *THETAS]),
+        listed_values("partial_rotary_factor", list(dict.fromkeys([*factors, start.partial_rotary_factor]))),
+        *([listed_values("rope_scaling", [start.rope_scaling, None, *scalings])] if scalings else []),
     ]
 
 
-def _distinct(candidates: Iterable[Candidate], reach: int) -> list[Candidate]:
-    """One candidate for each set of masks that prompts of `reach` tokens can tell apart."""
+def _distinct(candidates: Iterable[Candidate], longest_context: int) -> list[Candidate]:
+    """One candidate for each set of masks that prompts of `longest_context` tokens can tell apart."""
     found: dict[object, Candidate] = {}
     for candidate in candidates:
-        seen = tuple((m.causal, m.window if m.window and m.window < reach else None) for m in candidate.spec.masks)
+        seen = tuple(
+            (m.causal, m.window if m.window and m.window < longest_context else None) for m in candidate.spec.masks
+        )
         found.setdefault(seen, candidate)
     return list(found.values())
 
@@ -104,46 +106,60 @@ def _masked(spec: DrafterSpec, kinds: Sequence[str], window: int | None, is_caus
     )
 
 
-def attention_opening(start: DrafterSpec, reach: int) -> Question:
+def attention_layouts(start: DrafterSpec, longest_context: int) -> SearchDimension:
     """The usual layouts whole, since from the wrong one no single field's change may help."""
     depth = len(start.layer_types)
-    unreached = next(w for w in (start.sliding_window or 0, USUAL_WINDOW, *WINDOWS, 2 * reach) if w >= reach)
+    untestable_window = next(
+        w for w in (start.sliding_window or 0, USUAL_WINDOW, *WINDOWS, 2 * longest_context) if w >= longest_context
+    )
     layouts = ([FULL] * depth, [SLIDING] * depth, [SLIDING] * (depth - 1) + [FULL])
-    windows = [unreached, *(window for window in reversed(WINDOWS) if window < reach)]
+    windows = [untestable_window, *(window for window in reversed(WINDOWS) if window < longest_context)]
 
     def candidates(spec: DrafterSpec) -> list[Candidate]:
         specs = [_masked(spec, kinds, w, causal) for w, causal, kinds in product(windows, (None, False), layouts)]
         if SLIDING in start.layer_types:  # Of layouts that these prompts cannot tell apart, the starting one stays.
             specs[:0] = [_masked(spec, start.layer_types, start.sliding_window, causal) for causal in (None, False)]
-        return _distinct((Candidate(None, each) for each in (spec, *specs)), reach)
+        return _distinct((Candidate(None, each) for each in (spec, *specs)), longest_context)
 
-    return Question("attention", candidates, floor=MASK_FLOOR)
+    return SearchDimension("attention", candidates, min_lead=MIN_MASK_LEAD)
 
 
-def attention_questions(start: DrafterSpec, reach: int) -> list[Question]:
+def attention_dimensions(start: DrafterSpec, longest_context: int) -> list[SearchDimension]:
     def windows(spec: DrafterSpec) -> list[Candidate]:
         """Powers of two, and ever finer steps around the present window. Round sizes come first."""
         now = spec.sliding_window if SLIDING in spec.layer_types else None
         sizes = {*WINDOWS, *filter(None, [start.sliding_window])}
-        if now and now < reach:
+        if now and now < longest_context:
             steps = {max(1, now >> shift) for shift in range(1, 7)}
             sizes |= {now, *(now + sign * step for step in steps for sign in (-1, 1))}
-        ordered = sorted((size for size in sizes if 1 < size < reach), key=lambda size: (-(size & -size), -size))
+        ordered = sorted(
+            (size for size in sizes if 1 < size < longest_context), key=lambda size: (-(size & -size), -size)
+        )
         if now is None:
             sliding = [SLIDING] * len(spec.layer_types)
             tried = [Candidate(size, _masked(spec, sliding, size, bool(spec.is_causal))) for size in ordered]
             return [Candidate(None, spec), *tried]
-        beyond = next(w for w in (now, start.sliding_window or 0, USUAL_WINDOW, *WINDOWS, 2 * reach) if w >= reach)
+        beyond = next(
+            w
+            for w in (now, start.sliding_window or 0, USUAL_WINDOW, *WINDOWS, 2 * longest_context)
+            if w >= longest_context
+        )
         return [Candidate(size, replace(spec, sliding_window=size)) for size in (beyond, *ordered)]
 
     def kinds(spec: DrafterSpec) -> list[Candidate]:
-        now, window = spec.layer_types, spec.sliding_window or max(USUAL_WINDOW, reach)
+        now, window = spec.layer_types, spec.sliding_window or max(USUAL_WINDOW, longest_context)
         flipped = [(*now[:i], FULL if now[i] == SLIDING else SLIDING, *now[i + 1 :]) for i in range(len(now))]
         # The starting layout leads, so that a tie does not bring in sliding layers that nothing has shown.
         layouts = (start.layer_types, now, *flipped)
-        return _distinct((Candidate(list(k), _masked(spec, k, window, spec.is_causal)) for k in layouts), reach)
+        return _distinct(
+            (Candidate(list(k), _masked(spec, k, window, spec.is_causal)) for k in layouts), longest_context
+        )
 
     def causality(spec: DrafterSpec) -> list[Candidate]:
-        return _distinct(_values("is_causal", [spec.is_causal, None, False, True], spec), reach)
+        return _distinct(_values("is_causal", [spec.is_causal, None, False, True], spec), longest_context)
 
-    return [Question("sliding_window", windows), Question("layer_types", kinds), Question("is_causal", causality)]
+    return [
+        SearchDimension("sliding_window", windows),
+        SearchDimension("layer_types", kinds),
+        SearchDimension("is_causal", causality),
+    ]

@@ -78,7 +78,7 @@ class Recorder:
             yield outputs
 
     @torch.inference_mode()
-    def borrowed(self) -> dict[str, Tensor]:
+    def embedding_and_lm_head(self) -> dict[str, Tensor]:
         """The head is read by applying it to the identity, which works however it is packed, quantised or offloaded."""
         module = self.target.model.get_input_embeddings()
         with align_module_device(module):

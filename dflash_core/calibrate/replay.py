@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dflash_core.calibrate.shortlist import Shortlist
-from dflash_core.calibrate.trace import Traced
+from dflash_core.calibrate.trace import TracedPrompt
 from dflash_core.decode.drafter import Context
 from dflash_core.decode.generate import Speculation, Step, non_finite
 from dflash_core.errors import RunError
@@ -20,10 +20,10 @@ PAST_THE_END = -1
 
 @torch.inference_mode()
 def replay(
-    speculation: Speculation, shortlist: Shortlist, sequences: Sequence[Traced], limit: int
-) -> Iterator[tuple[Traced, list[Step]]]:
+    speculation: Speculation, shortlist: Shortlist, sequences: Sequence[TracedPrompt], limit: int
+) -> Iterator[tuple[TracedPrompt, list[Step]]]:
     """The steps that the live engine would take on each sequence, with `limit` as its most new tokens."""
-    batch: list[Traced] = []
+    batch: list[TracedPrompt] = []
     for sequence in sequences:
         longest = max(len(each.tokens) for each in (*batch, sequence))
         if batch and (len(batch) == BATCH_SEQUENCES or (len(batch) + 1) * longest > BATCH_TOKENS):
@@ -34,7 +34,9 @@ def replay(
         yield from zip(batch, _replay_batch(speculation, shortlist, batch, limit), strict=True)
 
 
-def _replay_batch(speculation: Speculation, shortlist: Shortlist, batch: list[Traced], limit: int) -> list[list[Step]]:
+def _replay_batch(
+    speculation: Speculation, shortlist: Shortlist, batch: list[TracedPrompt], limit: int
+) -> list[list[Step]]:
     """All sequences take a step together, so that the drafter and the head run once for all of them."""
     proposer, drafts, device = speculation.proposer, speculation.drafts, batch[0].device
     ids = proposer.drafter.spec.target_layer_ids
@@ -49,8 +51,8 @@ def _replay_batch(speculation: Speculation, shortlist: Shortlist, batch: list[Tr
         ahead = [tokens[row][anchors[row] : anchors[row] + drafts + 2] for row in rows]
         truth = torch.tensor([own + [PAST_THE_END] * (drafts + 2 - len(own)) for own in ahead], device=device)
         rooms = [min(drafts, limit - (anchors[row] - batch[row].prompt_length) - 2) for row in rows]
-        reach = max(anchors[row] for row in rows)
-        active = Context(context.keys[:, rows, :, :reach], context.values[:, rows, :, :reach])
+        longest_context = max(anchors[row] for row in rows)
+        active = Context(context.keys[:, rows, :, :longest_context], context.values[:, rows, :, :longest_context])
         states = proposer.states(truth[:, :1], at, active, drafts)[:, 0].contiguous()
         if not states.isfinite().all():
             raise RunError(non_finite("drafter", states.dtype))
@@ -71,10 +73,14 @@ def _chain_counts(
     the whole head runs only for the leading drafts that win there.
     """
     proposer, wanted = speculation.proposer, truth[:, 1:-1]
-    standing = (shortlist.token_ids[shortlist.head(states).argmax(-1)] == wanted).cumprod(1).bool()
-    if standing.any():
-        standing[standing.clone()] = proposer.likeliest(proposer.logits(states[standing])) == wanted[standing]
-    return [(min(count, room), room) for count, room in zip(standing.cumprod(1).sum(1).tolist(), rooms, strict=True)]
+    still_accepted = (shortlist.token_ids[shortlist.head(states).argmax(-1)] == wanted).cumprod(1).bool()
+    if still_accepted.any():
+        still_accepted[still_accepted.clone()] = (
+            proposer.likeliest(proposer.logits(states[still_accepted])) == wanted[still_accepted]
+        )
+    return [
+        (min(count, room), room) for count, room in zip(still_accepted.cumprod(1).sum(1).tolist(), rooms, strict=True)
+    ]
 
 
 def _tree_counts(speculation: Speculation, states: Tensor, truth: Tensor, rooms: list[int]) -> list[tuple[int, int]]:
@@ -89,7 +95,7 @@ def _tree_counts(speculation: Speculation, states: Tensor, truth: Tensor, rooms:
 
 
 def step_counts(
-    speculation: Speculation, shortlist: Shortlist, sequences: Sequence[Traced], limit: int
+    speculation: Speculation, shortlist: Shortlist, sequences: Sequence[TracedPrompt], limit: int
 ) -> tuple[Column, Column]:
     """For each sequence, the tokens that its verify steps gave, and those steps. Their ratio is acceptance length."""
     verified = [steps[1:] for _, steps in replay(speculation, shortlist, sequences, limit)]

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from dflash_core.calibrate.shortlist import Shortlist
-from dflash_core.calibrate.trace import Traced
+from dflash_core.calibrate.trace import TracedPrompt
 from dflash_core.decode.proposer import Proposer
 from dflash_core.families.dflash.spec import DrafterSpec
 
@@ -32,7 +32,7 @@ HOPELESS = -100.0
 Value = TypeVar("Value")
 
 
-def _shares(sequences: Sequence[Traced]) -> dict[Traced, float]:
+def _shares(sequences: Sequence[TracedPrompt]) -> dict[TracedPrompt, float]:
     """Weights that average 1. A short answer has few anchors, so its score is noisier and counts for less."""
     spans = {s: min(len(s.tokens) - s.prompt_length, ANCHOR_STRIDE * MAX_ANCHORS) for s in sequences}
     usual = fmean(spans.values())
@@ -45,7 +45,7 @@ def _unless_shared(values: list[Value]) -> list[Value]:
 
 
 @dataclass(frozen=True)
-class Drafting:
+class ScoringWeights:
     """All that scoring keeps on the device."""
 
     proposer: Proposer
@@ -55,14 +55,14 @@ class Drafting:
 
 
 class Scorer:
-    def __init__(self, load: Callable[[], Drafting]) -> None:
+    def __init__(self, load: Callable[[], ScoringWeights]) -> None:
         self.load = load
         self.projections: OrderedDict[tuple[int, int, int], Tensor] = OrderedDict()
         self.projection_bytes = 0
         self.known: dict[tuple[str, int, int], float] = {}
 
     @cached_property
-    def drafting(self) -> Drafting:
+    def drafting(self) -> ScoringWeights:
         return self.load()
 
     def unload(self) -> None:
@@ -71,14 +71,16 @@ class Scorer:
         self.projections.clear()
         self.projection_bytes = 0
 
-    def scores(self, specs: Sequence[DrafterSpec], sequences: Sequence[Traced], phases: int = 1) -> list[list[float]]:
+    def scores(
+        self, specs: Sequence[DrafterSpec], sequences: Sequence[TracedPrompt], phases: int = 1
+    ) -> list[list[float]]:
         """For each candidate, its weighted score on each sequence. Nothing is scored twice."""
         keys = [repr(spec) for spec in specs]
         alike = defaultdict(list)  # Candidates that differ only in their inputs share a batch.
         for key, spec in zip(keys, specs, strict=True):
             alike[repr(replace(spec, target_layer_ids=(), mask_token_id=0))].append((key, spec))
         for group in alike.values():
-            proposer = self.drafting.proposer.under(group[0][1])
+            proposer = self.drafting.proposer.with_spec(group[0][1])
             for sequence in sequences:
                 for phase in PHASES[:phases]:
                     new = [(key, spec) for key, spec in group if (key, sequence.index, phase) not in self.known]
@@ -93,7 +95,7 @@ class Scorer:
         ]
 
     @torch.inference_mode()
-    def _score(self, proposer: Proposer, specs: list[DrafterSpec], sequence: Traced, phase: int) -> list[float]:
+    def _score(self, proposer: Proposer, specs: list[DrafterSpec], sequence: TracedPrompt, phase: int) -> list[float]:
         tokens, spec, shortlist = sequence.tokens, specs[0], self.drafting.shortlist
         span = len(tokens) - 1 - sequence.prompt_length
         stride = max(ANCHOR_STRIDE, -(-span // MAX_ANCHORS))
@@ -121,11 +123,11 @@ class Scorer:
             scores += ((chosen * weights).sum((1, 2)) / weights.sum().clamp(min=1e-9)).nan_to_num(HOPELESS).tolist()
         return scores
 
-    def _mixed(self, sequence: Traced, ids: tuple[int, ...]) -> Tensor:
+    def _mixed(self, sequence: TracedPrompt, ids: tuple[int, ...]) -> Tensor:
         """fc is linear, so its output is a sum with one term for each slot, and each term is worked out once."""
         return torch.stack([self._projection(sequence, slot, layer) for slot, layer in enumerate(ids)]).sum(0)
 
-    def _projection(self, sequence: Traced, slot: int, layer: int) -> Tensor:
+    def _projection(self, sequence: TracedPrompt, slot: int, layer: int) -> Tensor:
         key = (sequence.index, slot, layer)
         if key not in self.projections:
             by_slot = self.drafting.fc.unflatten(1, (-1, len(self.drafting.fc)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dflash_core.calibrate.trace import Traced
+from dflash_core.calibrate.trace import TracedPrompt
 from dflash_core.decode.packed import fast_linear
 from dflash_core.decode.proposer import Proposer
 
@@ -15,7 +15,7 @@ COMMON_TOKENS = 1000
 class Shortlist:
     """The tokens of the target's answers, and the first ids, which tokenizers give to common tokens."""
 
-    def __init__(self, proposer: Proposer, head: Tensor, sequences: Sequence[Traced]) -> None:
+    def __init__(self, proposer: Proposer, head: Tensor, sequences: Sequence[TracedPrompt]) -> None:
         """`head` [rows, hidden] is the plain weight behind the proposer's own."""
         row_numbers = torch.arange(len(head), device=head.device)
         ids = row_numbers if proposer.token_ids is None else proposer.token_ids

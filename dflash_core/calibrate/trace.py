@@ -20,7 +20,7 @@ from torch import Tensor
 from dflash_core.calibrate.recorder import Recorder
 from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
-from dflash_core.decode.load_target import choose_dtype, load_target, refuse_early
+from dflash_core.decode.load_target import choose_dtype, load_target, require_loadable_target
 from dflash_core.decode.machine import compute_device, report_kernels
 from dflash_core.formatting import plural
 from dflash_core.store.traces import make_room, trace_folder
@@ -43,7 +43,7 @@ SMALL_FILES = (
 
 
 @dataclass(frozen=True, eq=False)
-class Traced:
+class TracedPrompt:
     """One prompt and its answer."""
 
     index: int
@@ -64,14 +64,14 @@ class Trace:
         self.target, self.request, self.reporter = target, request, reporter
         self.dtype = choose_dtype(request.dtype)
         self.device = compute_device()
-        refuse_early(target.checkpoint, rolls_back=False)
+        require_loadable_target(target.checkpoint, rolls_back=False)
         self.stamps = weight_stamps([target.checkpoint])
         files, digest = target.checkpoint.files, checkpoint_digest(target.checkpoint, reporter.stage)
         fingerprint = hashlib.sha256(f"{FORMAT} {digest} {self.dtype}".encode())
         for name in (name for name in SMALL_FILES if name in files.sizes):
             fingerprint.update(files.read(name, 0, files.sizes[name]))
         self.folder = trace_folder(fingerprint.hexdigest()[:24])
-        self.borrowed_path = self.folder / "borrowed.safetensors"
+        self.embedding_and_lm_head_path = self.folder / "borrowed.safetensors"
         self.paths = [self._path(index) for index in range(len(request.prompts))]
         reporter.fact("target_sha256", digest)
         reporter.fact("dtype", str(self.dtype).removeprefix("torch."))
@@ -81,12 +81,12 @@ class Trace:
         key = [prompt.messages, request.max_new_tokens, request.thinking, prompt.answer if request.estimate else None]
         return self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}.safetensors"
 
-    def sequences(self, taps: Sequence[int], indexes: Sequence[int] | None = None) -> list[Traced]:
+    def sequences(self, taps: Sequence[int], indexes: Sequence[int] | None = None) -> list[TracedPrompt]:
         """The prompts at `indexes`, with at least these layers. The target is loaded only if something is missing,
         and then needs the device's memory: the caller should hold no drafter.
         """
         indexes = range(len(self.paths)) if indexes is None else indexes
-        for path in filter(Path.exists, (*self.paths, self.borrowed_path)):
+        for path in filter(Path.exists, (*self.paths, self.embedding_and_lm_head_path)):
             path.touch()  # The least recently used files are the first to go.
             self._drop_if_damaged(path)
         known = {index: self._read(index) for index in indexes}
@@ -95,7 +95,7 @@ class Trace:
             for i, found in known.items()
             if not found or not self._wanted(i, found.prompt_length, taps) <= found.layers
         }
-        if missing or not self.borrowed_path.exists():
+        if missing or not self.embedding_and_lm_head_path.exists():
             self._record(missing, taps)
             known |= {index: self._read(index) for index in missing}
         return list(filter(None, known.values()))
@@ -112,7 +112,7 @@ class Trace:
         is_whole = index < MAX_WHOLE_PROMPTS and prompt_length <= SHORT_PROMPT_TOKENS
         return frozenset(range(self.target.num_hidden_layers) if is_whole else taps)
 
-    def _read(self, index: int) -> Traced | None:
+    def _read(self, index: int) -> TracedPrompt | None:
         if not self.paths[index].exists():
             return None
         with safe_open(self.paths[index], "pt") as file:
@@ -121,9 +121,9 @@ class Trace:
                 file.get_tensor("tokens").to(self.device, copy=True),
                 int(file.metadata()["prompt_length"]),
             )
-        return Traced(index, self.paths[index], self.device, tokens, prompt_length, layers)
+        return TracedPrompt(index, self.paths[index], self.device, tokens, prompt_length, layers)
 
-    def _record(self, missing: dict[int, Traced | None], taps: Sequence[int]) -> None:
+    def _record(self, missing: dict[int, TracedPrompt | None], taps: Sequence[int]) -> None:
         _release_memory()
         with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
             offload = Path(scratch) if self.request.estimate else None
@@ -134,8 +134,8 @@ class Trace:
                 self.request,
             )
             report_kernels(recorder.target, self.reporter)
-            if not self.borrowed_path.exists():
-                self._save(self.borrowed_path, recorder.borrowed(), {})
+            if not self.embedding_and_lm_head_path.exists():
+                self._save(self.embedding_and_lm_head_path, recorder.embedding_and_lm_head(), {})
             prompts = {index: recorder.prompt_tokens(index) for index in missing}
             done = 0
             for batch in recorder.batches(prompts):
@@ -159,17 +159,17 @@ class Trace:
 
     def _save(self, path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
         require_unchanged(self.stamps)  # Else later jobs would take other weights' answers for this target's.
-        make_room(sum(tensor.nbytes for tensor in tensors.values()), {*self.paths, self.borrowed_path})
-        draft = path.with_name(f"{os.getpid()}.draft.safetensors")
+        make_room(sum(tensor.nbytes for tensor in tensors.values()), {*self.paths, self.embedding_and_lm_head_path})
+        temporary = path.with_name(f"{os.getpid()}.draft.safetensors")
         try:
-            save_file(tensors, draft, metadata)
-            draft.replace(path)
+            save_file(tensors, temporary, metadata)
+            temporary.replace(path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
-    def embedding_and_head(self) -> tuple[Tensor, Tensor]:
+    def embedding_and_lm_head(self) -> tuple[Tensor, Tensor]:
         """The target's, each [vocabulary, hidden]. The trace keeps no copy."""
-        with safe_open(self.borrowed_path, "pt") as file:
+        with safe_open(self.embedding_and_lm_head_path, "pt") as file:
             embedding = file.get_tensor("embedding").to(self.device)
             return embedding, file.get_tensor("head").to(self.device) if "head" in file.keys() else embedding  # noqa: SIM118
 

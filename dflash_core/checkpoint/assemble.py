@@ -5,7 +5,7 @@ from dflash_core.checkpoint.listing import Checkpoint, read_json_file
 from dflash_core.checkpoint.shards import entry_points, read_headers, unnumbered_shards, why_no_weights
 from dflash_core.checkpoint.tensors import Header
 from dflash_core.errors import InputError
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 
 
 def assemble(files: Files, location: str, name: str, entry: str | None = None) -> Checkpoint:
@@ -24,14 +24,14 @@ def assemble(files: Files, location: str, name: str, entry: str | None = None) -
     elif entries:
         headers = read_headers(files, entries[-1])
         if len(entries) > 1:
-            notes = (f"Opened {entries[-1]}; the folder also holds {some(entries[:-1])}.",)
+            notes = (f"Opened {entries[-1]}; the folder also holds {join_truncated(entries[:-1])}.",)
             siblings = tuple(f"{location}/{other}" for other in entries)
     elif cause := why_no_weights(files.sizes):
         hint = " Its config.json can be opened alone." if "config.json" in files.sizes else ""
         raise InputError(f"{name} holds no safetensors file.{hint} {cause}")
     config = read_json_file(files, "config.json")
     if not headers and config is None:
-        found = f"only {some(sorted(files.sizes))}" if files.sizes else "no files"
+        found = f"only {join_truncated(sorted(files.sizes))}" if files.sizes else "no files"
         raise InputError(f"{location} holds {found}; a .safetensors file or a config.json was expected.")
     return Checkpoint(location, name, files, headers, config, notes, siblings)
 

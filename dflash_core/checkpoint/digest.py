@@ -18,7 +18,7 @@ def checkpoint_digest(checkpoint: Checkpoint, progress: Progress) -> str:
 def known_checkpoint_digest(checkpoint: Checkpoint) -> str | None:
     """Without reading any weights."""
     folder = checkpoint.files.local_folder
-    if folder is None or checkpoint.unrunnable:
+    if folder is None or checkpoint.why_unrunnable:
         return None
     with reading(folder):
         digests = [known_digest(folder / name) for name in checkpoint.weight_files]

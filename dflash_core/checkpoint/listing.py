@@ -53,7 +53,7 @@ class Checkpoint:
         return next((header.damage for header in self.headers if header.damage), None)
 
     @property
-    def unrunnable(self) -> str | None:
+    def why_unrunnable(self) -> str | None:
         """Why no job can load the weights."""
         if not self.headers:
             return f"{self.name} is a config with no weights. Point at the folder that holds its safetensors files."
@@ -61,8 +61,8 @@ class Checkpoint:
 
     def fetch(self, progress: Progress) -> Path:
         """The local folder of the weights and their side files, downloaded if need be."""
-        if self.unrunnable:
-            raise InputError(self.unrunnable)
+        if self.why_unrunnable:
+            raise InputError(self.why_unrunnable)
         side_files = [name for name in self.files.sizes if name.endswith(SIDE_SUFFIXES)]
         return self.files.fetch([*side_files, *self.weight_files], progress)
 

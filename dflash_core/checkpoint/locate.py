@@ -3,7 +3,7 @@
 import os
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.sources.allowed_paths import within_reach
+from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path
 from dflash_core.checkpoint.sources.hub_id import parse_hub_id
 from dflash_core.checkpoint.sources.local import open_path, pasted_path, unquoted
 from dflash_core.errors import InputError
@@ -20,7 +20,7 @@ def open_checkpoint(location: str) -> Checkpoint:
         upload_id, _, file = plain.removeprefix("upload:").partition("/")
         return open_upload(upload_id, file or None)
     path = pasted_path(location)
-    if not (within_reach(path) and os.path.lexists(path)):
+    if not (is_allowed_path(path) and os.path.lexists(path)):
         if hub_id := parse_hub_id(plain):
             from dflash_core.checkpoint.sources.hub import open_hub  # Its imports would double a local command's time.
 

@@ -9,7 +9,7 @@ from dflash_core.errors import InputError
 from dflash_core.parsing.jsonfile import to_text
 
 
-def stage(checkpoint: Checkpoint, folder: Path, progress: Progress) -> Path:
+def link_model_folder(checkpoint: Checkpoint, folder: Path, progress: Progress) -> Path:
     """Whatever the files were called, with a config that parses. Pickles and other checkpoints are left behind."""
     if checkpoint.config is None:
         raise InputError(f"{checkpoint.name} has no config.json, so it cannot be run.")

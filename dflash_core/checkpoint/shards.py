@@ -10,7 +10,7 @@ from dflash_core.checkpoint.formats.safetensors import MAX_TENSORS, read_header
 from dflash_core.checkpoint.listing import read_json_file
 from dflash_core.checkpoint.tensors import Header
 from dflash_core.errors import InputError
-from dflash_core.formatting import shown, some
+from dflash_core.formatting import format_value, join_truncated
 from dflash_core.parsing.foreign import GGUF, PICKLE, PICKLE_SUFFIXES
 
 INDEX_SUFFIX = ".safetensors.index.json"
@@ -90,7 +90,9 @@ def _shard_set(name: str) -> list[str]:
 
 def _headers(files: Files, names: list[str]) -> tuple[Header, ...]:
     if missing := [name for name in names if name not in files.sizes]:
-        raise InputError(f"{len(missing)} of {len(names)} shards missing: {some(missing)}. Download or copy them too.")
+        raise InputError(
+            f"{len(missing)} of {len(names)} shards missing: {join_truncated(missing)}. Download or copy them too."
+        )
     with ThreadPoolExecutor(max_workers=8) as pool:
         return tuple(pool.map(lambda name: read_header(name, files.sizes[name], partial(files.read, name)), names))
 
@@ -101,7 +103,8 @@ def _joined(headers: tuple[Header, ...]) -> tuple[Header, ...]:
         for tensor in header.tensors:
             if (first := homes.setdefault(tensor.name, header.file)) != header.file:
                 raise InputError(
-                    f"Tensor {shown(tensor.name)} is in both {first} and {header.file}, so they are not shards of "
+                    f"Tensor {format_value(tensor.name)} is in both {first} and {header.file}, so they are "
+                    "not shards of "
                     "one checkpoint."
                 )
     if len(homes) > MAX_TENSORS:
@@ -124,7 +127,8 @@ def _indexed(files: Files, index: str) -> tuple[Header, ...]:
     if homes != weight_map:
         name = min(name for name, _ in homes.items() ^ weight_map.items())
         raise InputError(
-            f"{index} and the shards disagree: the index puts {shown(name)} in {weight_map.get(name, 'no shard')}, "
+            f"{index} and the shards disagree: the index puts {format_value(name)} in "
+            f"{weight_map.get(name, 'no shard')}, "
             f"but it is in {homes.get(name, 'none of them')}. They come from different saves: fetch them together."
         )
     return headers

@@ -7,10 +7,10 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.errors import RunError
 
 Stamps = Mapping[str, Sequence[int] | None]
-"""By path, what `stamp_of` gave."""
+"""By path, what `size_and_mtime` gave."""
 
 
-def stamp_of(path: Path) -> list[int] | None:
+def size_and_mtime(path: Path) -> list[int] | None:
     """Size and modification time. None for a file that is not there."""
     try:
         stat = path.stat()
@@ -22,13 +22,13 @@ def stamp_of(path: Path) -> list[int] | None:
 def weight_stamps(checkpoints: Iterable[Checkpoint]) -> Stamps:
     """Of the weights on this machine. The Hub's are pinned to a commit."""
     paths = [folder / name for each in checkpoints if (folder := each.files.local_folder) for name in each.weight_files]
-    return {str(path): stamp_of(path) for path in paths}
+    return {str(path): size_and_mtime(path) for path in paths}
 
 
 def first_change(stamps: Stamps) -> str | None:
     """A sentence that names the file."""
     for path, before in stamps.items():
-        if (now := stamp_of(Path(path))) != before:
+        if (now := size_and_mtime(Path(path))) != before:
             return (
                 f"{path} was {'rewritten' if now else 'removed'} while it was in use. Start again once it is saved "
                 "whole, or use a copy that nothing writes to."

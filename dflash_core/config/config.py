@@ -7,10 +7,10 @@ from typing import Any
 
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.fields import FIELDS, ORIGINS_KEY
-from dflash_core.families.dflash.layout import Stated, read_stated, recorded_origins, with_values
+from dflash_core.families.dflash.layout import StatedConfig, read_stated, recorded_origins, with_values
 from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.families.dflash.speculators import as_authors_layout
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.parsing.jsonfile import JsonFile, to_text
 
@@ -36,7 +36,7 @@ class Config:
         return {key: value for key, value in self.document.items() if key != ORIGINS_KEY}
 
     @cached_property
-    def stated(self) -> Stated:
+    def stated(self) -> StatedConfig:
         return read_stated(self.settings)
 
     def __getitem__(self, name: str) -> Any:
@@ -79,7 +79,7 @@ class Config:
     def _revised(self, document: dict[str, Any]) -> "Config":
         after = read_stated(document)
         changed = [name for name in FIELDS if after[name] != self[name]]
-        edits = {name: Provenance(Origin.EDITED, f"was {shown(self[name])}") for name in changed}
+        edits = {name: Provenance(Origin.EDITED, f"was {format_value(self[name])}") for name in changed}
         recorded = {name: source for name, source in recorded_origins(after).items() if name in changed}
         return Config(document, self.origins | edits | recorded)
 
@@ -105,4 +105,4 @@ def _typed(key: str, value: Any) -> tuple[str, Any]:
     try:
         return setting.name, None if value is None else setting.read(value)
     except ValueError as expected:
-        raise InputError(f"{key} cannot be {shown(value)}: it must be {expected}.") from None
+        raise InputError(f"{key} cannot be {format_value(value)}: it must be {expected}.") from None

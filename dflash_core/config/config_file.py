@@ -31,11 +31,11 @@ def write_config(path: Path, text: str) -> Path | None:
         path.write_text(text, encoding="utf-8")
         return None
     aside = next(other for n in count(1) if not (other := path.with_name(f"{path.name}.replaced-{n}")).exists())
-    draft = path.with_name(f".{path.name}.new")
+    temporary = path.with_name(f".{path.name}.new")
     try:
-        draft.write_text(text, encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8")
         path.rename(aside)
-        draft.rename(path)
+        temporary.rename(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return aside

@@ -9,12 +9,12 @@ import transformers
 from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.decode.generate import Decoder, Speculation, Step
 from dflash_core.decode.load_drafter import build_proposer, read_weights
-from dflash_core.decode.load_target import Chat, choose_dtype, load_target, refuse_early
+from dflash_core.decode.load_target import Chat, choose_dtype, load_target, require_loadable_target
 from dflash_core.decode.machine import report_kernels
 from dflash_core.decode.proposer import Proposer
 from dflash_core.decode.step_records import steps_record
 from dflash_core.decode.target import TargetModel
-from dflash_core.jobs.drafters import open_subject
+from dflash_core.jobs.drafters import open_requested_pair
 from dflash_core.limits import require_context
 from dflash_core.workload.records import Record, Variant
 from dflash_core.workload.reporter import Reporter
@@ -73,8 +73,8 @@ class BuiltinEngine:
 
 
 def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
-    pair, config = open_subject(request)
-    refuse_early(pair.target.checkpoint)
+    pair, config = open_requested_pair(request)
+    require_loadable_target(pair.target.checkpoint)
     reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
     reporter.fact("target_sha256", checkpoint_digest(pair.target.checkpoint, reporter.stage))
     dtype = choose_dtype(request.dtype)

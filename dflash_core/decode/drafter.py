@@ -162,7 +162,7 @@ class Drafter(nn.Module):
         out: Tensor = self.norm(x)
         return out
 
-    def under(self, spec: DrafterSpec) -> "Drafter":
+    def with_spec(self, spec: DrafterSpec) -> "Drafter":
         """The same weights with other hidden settings."""
         other = copy(self)
         other.spec = spec

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dflash_core.decode.proposer import DraftState, Proposer
-from dflash_core.decode.sampling import Chooser
+from dflash_core.decode.sampling import TokenChooser
 from dflash_core.decode.target import TargetModel, TargetState
 from dflash_core.decode.tree import Tree, chain
 from dflash_core.errors import RunError
@@ -43,7 +43,7 @@ class Decoder:
             self.context = DraftState(speculation.proposer, capacity)
         else:
             self.state = TargetState(target, capacity)
-        self.choose = Chooser(sampling, limit + 1, target.device)
+        self.choose = TokenChooser(sampling, limit + 1, target.device)
 
     @torch.inference_mode()
     def steps(self) -> Iterator[Step]:

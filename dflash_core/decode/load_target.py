@@ -15,7 +15,7 @@ from transformers.utils import logging
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.model_folder import stage
+from dflash_core.checkpoint.model_folder import link_model_folder
 from dflash_core.checkpoint.quantised import is_companion
 from dflash_core.checkpoint.table import part_of
 from dflash_core.decode.machine import compute_device
@@ -23,7 +23,7 @@ from dflash_core.decode.packed import pack_linears
 from dflash_core.decode.placement import device_map, memory_limits
 from dflash_core.decode.target import HYBRIDS, TargetModel, check_rollback
 from dflash_core.errors import InputError
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 from dflash_core.settings import trusts_remote_code
 from dflash_core.target.quantisation import quantisation_of, require_runnable_target, where_to_run
 from dflash_core.target.target import read_target
@@ -79,10 +79,10 @@ def load_target(
     `layers_per_gpu` is the memory plan's. Without one, accelerate spreads the model over the visible GPUs.
     """
     logging.disable_progress_bar()
-    refuse_early(checkpoint, rolls_back=False)
+    require_loadable_target(checkpoint, rolls_back=False)
     with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
         # Offloaded weights are read from these files on every pass.
-        folder = stage(checkpoint, Path(offload or scratch, "target"), progress)
+        folder = link_model_folder(checkpoint, Path(offload or scratch, "target"), progress)
         progress(f"Loading {checkpoint.name}", None)
         chat = Chat(folder, checkpoint.name)
         config = AutoConfig.from_pretrained(folder, trust_remote_code=trusts_remote_code())
@@ -103,10 +103,11 @@ def load_target(
             output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{checkpoint.name} lacks weights that its config calls for: {some(missing)}.")
+        raise InputError(f"{checkpoint.name} lacks weights that its config calls for: {join_truncated(missing)}.")
     if dropped := sorted(name for name in report["unexpected_keys"] if is_companion(name) and _is_used(name)):
         raise InputError(
-            f"transformers loaded {checkpoint.name} without the scales of its quantised weights ({some(dropped, 2)}), "
+            f"transformers loaded {checkpoint.name} without the scales of its quantised weights "
+            f"({join_truncated(dropped, 2)}), "
             f"so its answers would be wrong. {where_to_run(quantisation_of(read_target(checkpoint)))}"
         )
     if offload is None and {parameter.device.type for parameter in model.parameters()} != {compute_device().type}:
@@ -138,7 +139,7 @@ def _is_used(name: str) -> bool:
     return part_of(name) not in ("vision", "audio", "MTP") and not name.endswith((".k_scale", ".v_scale"))
 
 
-def refuse_early(checkpoint: Checkpoint, rolls_back: bool = True) -> None:
+def require_loadable_target(checkpoint: Checkpoint, rolls_back: bool = True) -> None:
     """Refuse a target that transformers would not run rightly, before its weights are downloaded or loaded."""
     if checkpoint.config is None:
         return

@@ -19,8 +19,8 @@ class Proposer:
     token_ids: Tensor | None = None
     """For a reduced head, the target's id of each row."""
 
-    def under(self, spec: DrafterSpec) -> "Proposer":
-        return replace(self, drafter=self.drafter.under(spec))
+    def with_spec(self, spec: DrafterSpec) -> "Proposer":
+        return replace(self, drafter=self.drafter.with_spec(spec))
 
     def states(
         self,

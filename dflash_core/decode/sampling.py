@@ -19,7 +19,7 @@ def probabilities(logits: Tensor, sampling: Sampling) -> Tensor:  # [tokens, voc
     return chances
 
 
-class Chooser:
+class TokenChooser:
     """Each output position has one random number, drawn beforehand.
 
     So a token depends only on its prefix and the seed, never on what was drafted: speculation keeps the target's

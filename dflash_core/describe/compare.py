@@ -9,7 +9,7 @@ from dflash_core.describe.profile import Profile, drafter_profile, target_profil
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.drafter import read_drafter
 from dflash_core.families.kind import kind_of
-from dflash_core.formatting import shown, some
+from dflash_core.formatting import format_value, join_truncated
 from dflash_core.origins import Origin
 from dflash_core.target.target import read_target
 
@@ -99,10 +99,12 @@ def compare(a: Profile, b: Profile) -> list[Comparison]:
     return rows
 
 
-def likeness(rows: list[Comparison], a: Checkpoint, b: Checkpoint) -> str:
+def similarity_summary(rows: list[Comparison], a: Checkpoint, b: Checkpoint) -> str:
     """What two checkpoints share, in a sentence on their settings and one on their weights."""
     differing = [row.field for row in rows if row.differs]
-    settings = f"They differ in {some(differing, 30)}." if differing else "Their known sizes and settings agree."
+    settings = (
+        f"They differ in {join_truncated(differing, 30)}." if differing else "Their known sizes and settings agree."
+    )
     if not (a.headers and b.headers):
         return f"{settings} A config has no weights to compare."
     try:
@@ -121,4 +123,4 @@ def figure_text(value: Any) -> str:
         return "none"
     if type(value) is int:
         return f"{value:,}"
-    return value if isinstance(value, str) else shown(value)
+    return value if isinstance(value, str) else format_value(value)

@@ -15,10 +15,10 @@ def labels(locations: Iterable[str] = ()) -> dict[str, str]:
     """By location, for these and for all that the library or a run knows. No checkpoint is opened."""
     named = {entry.location: entry.name for entry in library.library()}
     known = dict.fromkeys([*named, *runs.run_locations(), *locations])
-    return told_apart({location: named.get(location) or _own_name(location) for location in known})
+    return distinct_labels({location: named.get(location) or _own_name(location) for location in known})
 
 
-def told_apart(names: Mapping[str, str]) -> dict[str, str]:
+def distinct_labels(names: Mapping[str, str]) -> dict[str, str]:
     """From names by location. Namesakes get as much of their location as sets them apart."""
     namesakes = defaultdict(list)
     for location, name in names.items():

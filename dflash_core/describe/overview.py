@@ -6,7 +6,7 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import part_of
 from dflash_core.families.dflash.proof import prove
 from dflash_core.families.kind import Kind, kind_of
-from dflash_core.formatting import human_bytes, plural, some
+from dflash_core.formatting import human_bytes, join_truncated, plural
 from dflash_core.target.target import Target, read_target
 
 
@@ -42,7 +42,9 @@ def overview(checkpoint: Checkpoint) -> Overview:
         }
         traits += [trait for name, trait in parts.items() if proof.values.get(name)]
     if unmodelled:
-        warnings.append(f"DFlash Lens does not model {plural(len(unmodelled), 'tensor')} of it: {some(unmodelled)}.")
+        warnings.append(
+            f"DFlash Lens does not model {plural(len(unmodelled), 'tensor')} of it: {join_truncated(unmodelled)}."
+        )
     return Overview(kind, f"{kind.label}, {_size(checkpoint)}", traits, warnings, unmodelled)
 
 

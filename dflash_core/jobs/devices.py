@@ -4,7 +4,7 @@ import os
 from typing import TypeVar
 
 from dflash_core.errors import InputError
-from dflash_core.jobs.fit import demand_of
+from dflash_core.jobs.fit import memory_demand
 from dflash_core.measure.gpus import Gpu, chosen_gpus, environment_for
 from dflash_core.plan.cards import this_cpu
 from dflash_core.workload.reporter import Reporter
@@ -15,7 +15,7 @@ Request = TypeVar("Request", bound=JobRequest)
 
 def claim(request: Request, reporter: Reporter) -> tuple[Request, list[Gpu]]:
     """The request with what the plan adds to it, and the GPUs that it gets. Nothing has been downloaded or loaded."""
-    demand, offered = demand_of(request), chosen_gpus(request.gpus)
+    demand, offered = memory_demand(request), chosen_gpus(request.gpus)
     plan, gpus = demand.plan(demand.cards(offered)), offered
     if offered and plan and plan.allocation and (plan.fits or demand.engine.is_server):
         by_index = {gpu.index: gpu for gpu in offered}

@@ -20,7 +20,7 @@ def comparable(served: Results) -> Summary | None:
     return next((s for s in served.summaries if s.variant.method == Method.DFLASH and s.acceptance_length), None)
 
 
-def replay_beside(run_id: int, pair: Pair, config: Config) -> BenchRequest:
+def replay_of_server_run(run_id: int, pair: Pair, config: Config) -> BenchRequest:
     """A replay with that run's prompts, answer length, thinking mode and draft length."""
     served = load_results(run_id) if runs.load_run(run_id).kind == BENCHMARK else None
     summary = comparable(served) if served else None

@@ -11,14 +11,14 @@ from dflash_core.review.runnable import FaultyConfigError, require_modelled, req
 from dflash_core.workload.request import JobRequest
 
 
-def open_subject(request: JobRequest) -> tuple[Pair, Config]:
+def open_requested_pair(request: JobRequest) -> tuple[Pair, Config]:
     if not request.drafter or not request.target or request.config is None:
         raise InputError("This job needs a drafter and a target.")
     config = config_of_document(request.config)
     return open_pair(request.drafter, request.target, config=JsonFile("config.json", config.document)), config
 
 
-def open_rival(location: str, pair: Pair, config: Config) -> tuple[Pair, Config]:
+def open_ranked_drafter(location: str, pair: Pair, config: Config) -> tuple[Pair, Config]:
     """Another drafter for the same target, with its own config. A bare one borrows `config`."""
     rival = Pair(read_drafter(open_model(location)), pair.target)
     require_weights(rival.drafter.checkpoint)

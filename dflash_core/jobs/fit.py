@@ -15,7 +15,7 @@ from dflash_core.measure.gpus import Gpu, chosen_gpus
 from dflash_core.pair.pair import Pair, open_model
 from dflash_core.plan.builtin import TRACE_BATCH_TOKENS
 from dflash_core.plan.cards import Card, cards_of, this_cpu
-from dflash_core.plan.methods import Speculator, dflash, other_method
+from dflash_core.plan.methods import SpeculatorMemory, dflash, other_method
 from dflash_core.plan.planner import Plan
 from dflash_core.plan.prompts import least_lengths, prompt_lengths
 from dflash_core.plan.setting import Setting
@@ -35,14 +35,14 @@ class DoesNotFitError(InputError):
 
 
 @dataclass(frozen=True)
-class Demand:
+class MemoryDemand:
     """What a job will ask of memory."""
 
     request: JobRequest
     engine: Engine
     """The one that holds the target. A calibration's and a replay's is the built-in one."""
     target: Target
-    runs: list[tuple[Speculator, Setting]]
+    runs: list[tuple[SpeculatorMemory, Setting]]
     """One for each way of speculating, which load one after another. They share their limits."""
 
     def cards(self, gpus: list[Gpu], as_if_idle: bool = False) -> list[Card]:
@@ -73,14 +73,14 @@ class Demand:
         return self.plan(self.cards(chosen_gpus(self.request.gpus), as_if_idle=True))
 
 
-def demand_of(request: JobRequest, opened: Callable[[str], Checkpoint] = open_model) -> Demand:
+def memory_demand(request: JobRequest, opened: Callable[[str], Checkpoint] = open_model) -> MemoryDemand:
     """For a job that loads its target on this machine. Raises InputError for one beyond the limits of every job."""
     target = read_target(opened(request.target or ""))
     lengths = [length + request.max_new_tokens for length in prompt_lengths(target.checkpoint, request.prompts)]
     config = Config(request.config or {}, {})
     _require_limits(request, target, config)
 
-    def speculator(method: str) -> Speculator:
+    def speculator(method: str) -> SpeculatorMemory:
         if method == Method.DFLASH:
             return dflash(Pair(read_drafter(opened(request.drafter or ""), bare=True), target), config)
         eagle3 = request.eagle3 if isinstance(request, BenchRequest) else None
@@ -94,7 +94,7 @@ def demand_of(request: JobRequest, opened: Callable[[str], Checkpoint] = open_mo
             dtype=request.dtype,
             is_tracing=True,
         )
-        return Demand(request, Engine.TORCH, target, [(speculator(Method.DFLASH), setting)])
+        return MemoryDemand(request, Engine.TORCH, target, [(speculator(Method.DFLASH), setting)])
 
     variants = request.variants(config.spec.drafts if Method.DFLASH in request.methods else 0)
     speculators = {method: speculator(method) for method in request.methods}
@@ -113,7 +113,7 @@ def demand_of(request: JobRequest, opened: Callable[[str], Checkpoint] = open_mo
         (speculators[Method(v.method)], Setting(**shared, drafts=max(1, v.drafts), tree_budget=v.tree_budget))
         for v in variants
     ]
-    return Demand(request, request.engine, target, each)
+    return MemoryDemand(request, request.engine, target, each)
 
 
 def _require_limits(request: JobRequest, target: Target, config: Config) -> None:
@@ -134,12 +134,12 @@ def _served_context(needed: int, target: Target, request: BenchRequest) -> int:
 
 def _was_traced(request: JobRequest) -> bool:
     return request.uses_traces and any(
-        run.target == request.target and traces.HOLD in run.holds and run.status is runs.Status.FINISHED
+        run.target == request.target and traces.TRACES_RESOURCE in run.holds and run.status is runs.Status.FINISHED
         for run in runs.recent_runs()
     )
 
 
 def require_fit(request: JobRequest) -> None:
     """Before a job is queued."""
-    demand = demand_of(request)
+    demand = memory_demand(request)
     demand.require_fit(demand.plan_when_idle())

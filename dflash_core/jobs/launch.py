@@ -28,7 +28,11 @@ COULD_NOT_WRITE = os.EX_IOERR
 
 def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None = None) -> int:
     """Queue a job and return its run's id. `secrets` reach the worker through a pipe and are stored nowhere."""
-    holds = [*(DEVICE + name for name in _devices(request)), *request.locations, *[traces.HOLD] * request.uses_traces]
+    holds = [
+        *(DEVICE + name for name in _devices(request)),
+        *request.locations,
+        *[traces.TRACES_RESOURCE] * request.uses_traces,
+    ]
     stamps = {} if request.urls else weight_stamps(map(open_model, request.locations))
     run_id = runs.create_run(kind, request.drafter, request.target, request.model_dump_json(), holds)
     try:

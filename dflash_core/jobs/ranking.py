@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dflash_core.config.config import Config, config_of_document
 from dflash_core.errors import LensError
-from dflash_core.jobs.drafters import open_rival
+from dflash_core.jobs.drafters import open_ranked_drafter
 from dflash_core.jobs.kinds.benchmark import BENCHMARK, default_prompts
 from dflash_core.pair.pair import Pair
 from dflash_core.store import library, runs
@@ -53,7 +53,7 @@ def _last_fitting_replay(pair: Pair) -> BenchRequest | None:
 
 def _fits(location: str, pair: Pair, config: Config) -> bool:
     try:
-        open_rival(location, pair, config)
+        open_ranked_drafter(location, pair, config)
     except LensError:
         return False
     return True

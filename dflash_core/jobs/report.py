@@ -5,7 +5,7 @@ from typing import Any
 
 from dflash_core.families.dflash.fields import FIELDS
 from dflash_core.families.dflash.layout import read_stated
-from dflash_core.formatting import plural, shown
+from dflash_core.formatting import format_value, plural
 from dflash_core.intervals import Estimate
 from dflash_core.jobs.results import Results
 from dflash_core.measure.advice import THINKING
@@ -84,7 +84,7 @@ def conditions(results: Results) -> dict[str, str]:
     if request.config:
         stated = read_stated(request.config)
         settings |= {f"config: {name}": stated[name] for name in FIELDS}
-    return {name: v if isinstance(v, str) else shown(v) for name, v in settings.items() if v not in (None, [])}
+    return {name: v if isinstance(v, str) else format_value(v) for name, v in settings.items() if v not in (None, [])}
 
 
 def differing_conditions(compared: list[Results]) -> list[dict[str, str]]:

@@ -9,7 +9,7 @@ from dflash_core.formatting import plural
 from dflash_core.jobs.store_reporter import RECORD, SAMPLE
 from dflash_core.measure.advice import explain, other_thinking_mode
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise
-from dflash_core.measure.sweep import Best, best_of
+from dflash_core.measure.sweep import BestSetting, best_of
 from dflash_core.measure.telemetry import Sample
 from dflash_core.store import runs
 from dflash_core.workload.records import Acceptance, Failures, Record, Variant
@@ -52,7 +52,7 @@ class Results:
         return headline(self.summaries)
 
     @cached_property
-    def best(self) -> Best | None:
+    def best(self) -> BestSetting | None:
         """The pages lead with it."""
         return best_of(self.summaries, self.records)
 

@@ -19,7 +19,7 @@ from dflash_core.engines.server.launcher import MEMORY_FAILURE
 from dflash_core.errors import InputError, LensError
 from dflash_core.jobs.devices import claim
 from dflash_core.jobs.diagnosis import diagnosis
-from dflash_core.jobs.drafters import open_subject
+from dflash_core.jobs.drafters import open_requested_pair
 from dflash_core.jobs.kinds.benchmark import BENCHMARK
 from dflash_core.jobs.launch import COULD_NOT_WRITE, DEVICE
 from dflash_core.jobs.repeat import repeating_command
@@ -103,7 +103,9 @@ def _work(run_id: int, reporter: StoreReporter) -> None:
     else:
         from dflash_core.calibrate.calibration import calibrate  # Loads torch.
 
-        reporter.fact("calibration", calibrate(request, *open_subject(request), reporter).model_dump(mode="json"))
+        reporter.fact(
+            "calibration", calibrate(request, *open_requested_pair(request), reporter).model_dump(mode="json")
+        )
     if not (isinstance(request, BenchRequest) and request.engine.is_server):
         from dflash_core.decode.machine import used_gpu_names
 

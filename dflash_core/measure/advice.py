@@ -7,7 +7,7 @@ from itertools import pairwise
 from dflash_core.formatting import plural
 from dflash_core.intervals import MIN_TERMS, Estimate, mean
 from dflash_core.measure.summary import Summary, summarise
-from dflash_core.measure.sweep import FIGURES, Best, best_of
+from dflash_core.measure.sweep import FIGURES, BestSetting, best_of
 from dflash_core.workload.records import Record
 
 USELESS_LENGTH = 1.4
@@ -87,7 +87,7 @@ def _best_of_a_sweep(summaries: Sequence[Summary], records: Sequence[Record]) ->
             yield f"{_winner(best)} {_lead(best, best.runner_up)}"
 
 
-def _winner(best: Best) -> str:
+def _winner(best: BestSetting) -> str:
     summary, value = best.summary, getattr(best.summary, best.by or "").value
     if best.by == "acceptance_length":
         return (
@@ -99,7 +99,7 @@ def _winner(best: Best) -> str:
     return f"Fastest: {summary.variant.label}, at {speed}.{even}"
 
 
-def _lead(best: Best, runner_up: Summary) -> str:
+def _lead(best: BestSetting, runner_up: Summary) -> str:
     lead = Estimate(best.lead.value - 1, best.lead.margin).text(".1%") if best.lead else "an unknown share"
     ahead = f"On the same prompts it leads {runner_up.variant.label} by {lead}"
     return f"{ahead}, which is clear." if best.is_clear else f"{ahead}, which is inconclusive: use more prompts."

@@ -12,7 +12,7 @@ FIGURES = {"speedup": "speed-up", "tokens_per_s": "tokens/s", "acceptance_length
 
 
 @dataclass(frozen=True)
-class Best:
+class BestSetting:
     summary: Summary
     by: str | None
     """One of FIGURES."""
@@ -26,15 +26,15 @@ class Best:
         return self.lead is not None and self.lead.low > 1
 
 
-def best_of(summaries: Sequence[Summary], records: Sequence[Record]) -> Best | None:
+def best_of(summaries: Sequence[Summary], records: Sequence[Record]) -> BestSetting | None:
     speculating = [summary for summary in summaries if not summary.variant.is_baseline]
     by = next((name for name in FIGURES if any(getattr(summary, name) for summary in speculating)), None)
     if by is None:
-        return Best(speculating[0], None, None, None) if speculating else None
+        return BestSetting(speculating[0], None, None, None) if speculating else None
     best, *others = sorted((s for s in speculating if getattr(s, by)), key=lambda summary: -getattr(summary, by).value)
     runner_up = next((other for other in others if other.variant.concurrency == best.variant.concurrency), None)
     if runner_up is None:
-        return Best(best, by, None, None)
+        return BestSetting(best, by, None, None)
     groups, columns = by_variant(records), lengths if by == "acceptance_length" else timings
     first, second = on_common_prompts(groups[best.variant], groups[runner_up.variant])
-    return Best(best, by, runner_up, ratio_of_ratios(columns(first), columns(second)))
+    return BestSetting(best, by, runner_up, ratio_of_ratios(columns(first), columns(second)))

@@ -5,7 +5,7 @@ from dflash_core.checkpoint.sources.uploaded import open_upload
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.drafter import require_drafters_config
 from dflash_core.families.kind import Kind, is_language_models_config, kind_of
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 from dflash_core.pair.export.destination import CONFIG
 from dflash_core.store import library, uploads
 from dflash_core.store.uploads import Upload
@@ -53,11 +53,11 @@ def _joined(upload: Upload, chosen: str | None) -> tuple[Upload, str]:
     if not fits:
         return upload, ""
     if taken := [file.name for file in weights.files if file.name in files]:
-        return upload, f"{entry.name} has its own {some(taken)}, so this one stands alone."
+        return upload, f"{entry.name} has its own {join_truncated(taken)}, so this one stands alone."
     uploads.add_files(weights, files)
     if library.find_entry(upload.location) is None:
         library.merge(upload, into=weights)
-    return uploads.load_upload(weights.id), f"{some(list(files))} joined {entry.name}."
+    return uploads.load_upload(weights.id), f"{join_truncated(list(files))} joined {entry.name}."
 
 
 def _is_a_drafters(config: Checkpoint) -> bool:

@@ -15,7 +15,7 @@ from dflash_core.families.dflash.guesses import guesses
 from dflash_core.families.dflash.layout import recorded_origins, with_values
 from dflash_core.families.dflash.releases import Release
 from dflash_core.families.kind import Kind
-from dflash_core.formatting import shown, some
+from dflash_core.formatting import format_value, join_truncated
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
 from dflash_core.target.layer_types import SLIDING
@@ -39,7 +39,7 @@ def generate_config(pair: Pair, *, releases: tuple[Release, ...] | None = None) 
     found |= _from_layout(pair) | _from_target(pair) | from_file | _from_weights(pair)
     if unknown := [name for name in SIZES if name not in found]:
         source = "Its tensors do not show" if drafter.proof else "Its config does not state"
-        raise InputError(f"{drafter.checkpoint.name} cannot be given a config. {source} {some(unknown, 6)}.")
+        raise InputError(f"{drafter.checkpoint.name} cannot be given a config. {source} {join_truncated(unknown, 6)}.")
     slides, source = SLIDING in found["layer_types"][0], found["layer_types"][1].origin
     found["use_sliding_window"] = (slides, Provenance(source, "follows layer_types"))
     if "sliding_window" not in from_file:
@@ -107,7 +107,7 @@ def _from_weights(pair: Pair) -> Sourced:
         if stated.get(name, value) == value:
             proven[name] = (value, Provenance(Origin.WEIGHTS, proof.evidence[name]))
         elif not (name == "dtype" or (name == "architectures" and is_kept)):  # In these a file may rightly differ.
-            evidence = f"{proof.evidence[name]}; the drafter's config says {shown(stated[name])}"
+            evidence = f"{proof.evidence[name]}; the drafter's config says {format_value(stated[name])}"
             proven[name] = (value, Provenance(Origin.WEIGHTS, evidence))
     return proven
 
@@ -116,7 +116,7 @@ def corrections(pair: Pair, config: Config) -> list[str]:
     """Where the weights overruled the drafter's own config, in words."""
     stated = pair.drafter.stated.values if pair.drafter.stated else {}
     return [
-        f"{name} is {shown(config[name])}: {provenance.evidence}."
+        f"{name} is {format_value(config[name])}: {provenance.evidence}."
         for name, provenance in config.origins.items()
         if provenance.origin is Origin.WEIGHTS and stated.get(name, config[name]) != config[name]
     ]

@@ -8,7 +8,7 @@ PICKLE = (
 GGUF = "is a GGUF file, llama.cpp's format. Use the safetensors release that it was converted from."
 
 
-def foreign_cause(start: bytes) -> str | None:
+def wrong_file_cause(start: bytes) -> str | None:
     """The rest of a sentence that begins with the file's name, or None if these bytes say nothing."""
     words = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start:

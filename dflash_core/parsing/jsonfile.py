@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.formatting import human_bytes, shown
-from dflash_core.parsing.foreign import foreign_cause
+from dflash_core.formatting import format_value, human_bytes
+from dflash_core.parsing.foreign import wrong_file_cause
 from dflash_core.parsing.text import decode_text
 
 MAX_JSON_BYTES = 100_000_000  # The index of a 200,000-tensor model is about 25 MB.
@@ -52,14 +52,14 @@ def read_json(data: bytes | str, name: str) -> JsonFile:
     if len(data) > MAX_JSON_BYTES:
         raise InputError(f"{name} is {human_bytes(len(data))}; JSON files may have {human_bytes(MAX_JSON_BYTES)}.")
     raw = data.encode(errors="replace") if isinstance(data, str) else data
-    if cause := foreign_cause(raw[:512]):
+    if cause := wrong_file_cause(raw[:512]):
         raise InputError(f"{name} {cause}")
     text, encoding_quirk = decode_text(raw, name)
     if not text.strip():
         raise InputError(f"{name} is empty; a JSON object was expected.")
     content, quirks = parse_json(text, name)
     if not isinstance(content, dict):
-        raise InputError(f"{name} holds {shown(content, 40)}, but a JSON object, {{...}}, was expected.")
+        raise InputError(f"{name} holds {format_value(content, 40)}, but a JSON object, {{...}}, was expected.")
     return JsonFile(name, content, (encoding_quirk, *quirks) if encoding_quirk else quirks)
 
 
@@ -88,8 +88,8 @@ def _strict(text: str, name: str) -> Any:
         found: dict[str, Any] = {}
         for key, value in pairs:
             if found.setdefault(key, value) is not value and found[key] != value:
-                first, second = shown(found[key], 60), shown(value, 60)
-                raise InputError(f"{name} gives {shown(key)} twice, as {first} and as {second}. Keep one.")
+                first, second = format_value(found[key], 60), format_value(value, 60)
+                raise InputError(f"{name} gives {format_value(key)} twice, as {first} and as {second}. Keep one.")
         return found
 
     try:

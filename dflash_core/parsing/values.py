@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 
 Reader = Callable[[Any], Any]
 
@@ -100,11 +100,11 @@ def whole_or_list(raw: Any) -> int | list[int]:
     return [whole(entry) for entry in raw] if isinstance(raw, list) else whole(raw)
 
 
-def whole_numbers(text: str, name: str) -> list[int]:
+def parse_whole_numbers(text: str, name: str) -> list[int]:
     """A typed list, such as `4, 8 16`."""
     parts = text.replace(",", " ").replace(";", " ").strip(" []").split()
     if not all(part.isdecimal() and len(part) < 16 for part in parts):
-        raise InputError(f"{name} takes whole numbers, such as 4,8,16, but got {shown(text)}.")
+        raise InputError(f"{name} takes whole numbers, such as 4,8,16, but got {format_value(text)}.")
     return [int(part) for part in parts]
 
 

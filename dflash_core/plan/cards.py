@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from dflash_core.errors import InputError
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.measure.gpus import Gpu
 
 MIB, GIB = 2**20, 2**30
@@ -43,7 +43,9 @@ def named_card(name: str) -> Card:
 
     known = {letters(each): each for each in CARDS_MIB} | {"gb10": "DGX Spark", "h10080gbhbm3": "H100"}
     if letters(name) not in known:
-        raise InputError(f"{shown(name)} is not among the known cards ({', '.join(CARDS_MIB)}). Give its size instead.")
+        raise InputError(
+            f"{format_value(name)} is not among the known cards ({', '.join(CARDS_MIB)}). Give its size instead."
+        )
     found = known[letters(name)]
     total = CARDS_MIB[found] * MIB
     return Card(found, total, total - SYSTEM_RESERVE_BYTES * bool(UNIFIED.search(found)))

@@ -19,7 +19,7 @@ LARGEST_PARALLEL_SIZE = 16
 
 
 @dataclass(frozen=True)
-class Speculator:
+class SpeculatorMemory:
     method: Method
     checkpoint: Checkpoint | None = None
     caches: tuple[AttentionCache, ...] = ()
@@ -38,7 +38,7 @@ class Speculator:
         return sum(map(prod, shapes.values())) * value_bytes
 
 
-def dflash(pair: Pair, config: Config) -> Speculator:
+def dflash(pair: Pair, config: Config) -> SpeculatorMemory:
     if missing := [name for name in (*SIZES, "layer_types", "block_size") if not config[name]]:
         raise InputError(f"Memory cannot be planned while the config lacks {missing[0]}.")
     caches = tuple(
@@ -47,14 +47,14 @@ def dflash(pair: Pair, config: Config) -> Speculator:
         )
         for kind in config["layer_types"]
     )
-    return Speculator(Method.DFLASH, pair.drafter.checkpoint, caches, config)
+    return SpeculatorMemory(Method.DFLASH, pair.drafter.checkpoint, caches, config)
 
 
-def other_method(method: Method, target: Target, eagle3: Checkpoint | None) -> Speculator:
+def other_method(method: Method, target: Target, eagle3: Checkpoint | None) -> SpeculatorMemory:
     """An MTP head's layers are like the target's full ones, and an EAGLE-3 drafter's one layer is taken to be so."""
     layer, count = layer_cache(target, FULL), {Method.MTP: target.mtp_layers, Method.EAGLE3: 1}.get(method, 0)
     caches = (layer,) * count if isinstance(layer, AttentionCache) else ()
-    return Speculator(method, eagle3 if method is Method.EAGLE3 else None, caches)
+    return SpeculatorMemory(method, eagle3 if method is Method.EAGLE3 else None, caches)
 
 
 def parallel_sizes(target: Target, config: Config) -> list[int]:

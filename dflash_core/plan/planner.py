@@ -10,7 +10,7 @@ from dflash_core.plan import servers
 from dflash_core.plan.builtin import builtin
 from dflash_core.plan.caches import AttentionCache, target_caches
 from dflash_core.plan.cards import Card, describe_cards
-from dflash_core.plan.methods import Speculator
+from dflash_core.plan.methods import SpeculatorMemory
 from dflash_core.plan.setting import MOST_REQUESTS, Allocation, Models, Setting
 from dflash_core.plan.weights import target_weights
 from dflash_core.target.quantisation import builtin_refusal, quantisation_of
@@ -32,7 +32,7 @@ UNCACHED = AttentionCache(1, 1)
 class Plan:
     engine: Engine
     target: Target
-    speculator: Speculator
+    speculator: SpeculatorMemory
     setting: Setting
     cards: list[Card]
     """All that it may use. Its allocation names those that it does."""

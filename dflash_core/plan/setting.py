@@ -7,7 +7,7 @@ from pydantic import Field
 from dflash_core.limits import MAX_DRAFTS, MAX_TREE_BUDGET
 from dflash_core.plan.caches import LayerCache
 from dflash_core.plan.cards import Card
-from dflash_core.plan.methods import Speculator
+from dflash_core.plan.methods import SpeculatorMemory
 from dflash_core.plan.weights import TargetWeights
 from dflash_core.target.target import Target
 from dflash_core.workload.request import Dtype, ServerOptions
@@ -64,7 +64,7 @@ class Models:
     target: Target
     weights: TargetWeights
     caches: tuple[LayerCache, ...]
-    speculator: Speculator
+    speculator: SpeculatorMemory
 
 
 @dataclass(frozen=True)

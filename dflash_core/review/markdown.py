@@ -4,7 +4,7 @@ import re
 
 from dflash_core.config.config import Config
 from dflash_core.finding import Finding
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.pair.pair import Pair
 from dflash_core.review.review import UNPROVABLE
 from dflash_core.review.verdict import verdicts
@@ -40,7 +40,14 @@ def review_markdown(pair: Pair, config: Config, findings: list[Finding]) -> str:
         *_table(
             ["Severity", "Field", "Evidence", "If it stays", "Suggested", "Engines"],
             [
-                [f.severity, f.field, f.message, f.consequence, shown(f.fix) if f.fix else "", ", ".join(f.engines)]
+                [
+                    f.severity,
+                    f.field,
+                    f.message,
+                    f.consequence,
+                    format_value(f.fix) if f.fix else "",
+                    ", ".join(f.engines),
+                ]
                 for f in findings
             ],
         ),
@@ -51,7 +58,10 @@ def review_markdown(pair: Pair, config: Config, findings: list[Finding]) -> str:
         "",
         *_table(
             ["Field", "Value", "Origin", "Evidence"],
-            [[name, shown(config[name]), source.origin, source.evidence] for name, source in config.origins.items()],
+            [
+                [name, format_value(config[name]), source.origin, source.evidence]
+                for name, source in config.origins.items()
+            ],
         ),
         "",
         "## config.json",

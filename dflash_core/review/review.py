@@ -6,9 +6,9 @@ from dflash_core.config.config import Config
 from dflash_core.errors import InputError
 from dflash_core.families.dflash import rules  # noqa: F401
 from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.families.dflash.rule_input import RULES, Subject
+from dflash_core.families.dflash.rule_input import RULES, RuleInput
 from dflash_core.finding import ALL, ERROR, NOTE, WARNING, Finding
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.generate import generate_config, known_values
 from dflash_core.pair.pair import Pair
@@ -27,25 +27,25 @@ def review_config(pair: Pair, config: Config | None = None) -> list[Finding]:
     if not pair.drafter.kind.drafts_blocks:
         raise InputError(f"{pair.drafter.checkpoint.name} is not a DFlash drafter ({pair.drafter.kind.label}).")
     if config is None and pair.drafter.config:
-        subject = Subject(pair, pair.drafter.config)
+        given = RuleInput(pair, pair.drafter.config)
     else:
-        subject = Subject(pair, JsonFile("config.json", (config or generate_config(pair)).document))
-    findings = [replace(found, fix_origins=_fix_origins(subject, found)) for rule in RULES for found in rule(subject)]
+        given = RuleInput(pair, JsonFile("config.json", (config or generate_config(pair)).document))
+    findings = [replace(found, fix_origins=_fix_origins(given, found)) for rule in RULES for found in rule(given)]
     if {engine for finding in findings for engine in finding.refused_by} == set(ALL) and not errors(findings):
         findings = [replace(f, severity=ERROR) if f.refused_by and f.severity is WARNING else f for f in findings]
     for origin, words in ((Origin.GUESS, "Guessed, not known"), (Origin.TIED, "Tied in calibration, not known")):
-        if names := [name for name, source in subject.origins.items() if source.origin is origin]:
-            findings.append(Finding(NOTE, names[0], f"{words}: {some(names, 12)}.", UNPROVABLE))
-    return worst_first([_in_speculators_terms(f) for f in findings] if subject.is_speculators else findings)
+        if names := [name for name, source in given.origins.items() if source.origin is origin]:
+            findings.append(Finding(NOTE, names[0], f"{words}: {join_truncated(names, 12)}.", UNPROVABLE))
+    return worst_first([_in_speculators_terms(f) for f in findings] if given.is_speculators else findings)
 
 
-def _fix_origins(subject: Subject, finding: Finding) -> dict[str, Provenance]:
+def _fix_origins(given: RuleInput, finding: Finding) -> dict[str, Provenance]:
     """Nobody typed a fix: its value is proved, or the target's, or else a guess. One that it leaves keeps its own."""
-    changed = {name: v for name, v in (finding.fix or {}).items() if name in FIELDS and v != subject.config[name]}
-    known = known_values(subject.pair) if changed else {}
+    changed = {name: v for name, v in (finding.fix or {}).items() if name in FIELDS and v != given.config[name]}
+    known = known_values(given.pair) if changed else {}
     origins = {}
     for name, value in changed.items():
-        reasons = (guess.reason for guess in subject.guesses.get(name, ()) if guess.value == value)
+        reasons = (guess.reason for guess in given.guesses.get(name, ()) if guess.value == value)
         guess = Provenance(Origin.GUESS, next(reasons, f"suggested by the review: {finding.message}"))
         origins[name] = known[name][1] if name in known and known[name][0] == value else guess
     return origins

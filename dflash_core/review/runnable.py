@@ -5,7 +5,7 @@ from dflash_core.config.config import Config
 from dflash_core.errors import InputError, LensError
 from dflash_core.families.dflash.fields import FIELDS
 from dflash_core.finding import Finding
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 from dflash_core.pair.pair import Pair
 from dflash_core.review.verdict import errors
 
@@ -26,8 +26,8 @@ def require_no_errors(findings: list[Finding], pair: Pair) -> None:
 
 def require_weights(*checkpoints: Checkpoint) -> None:
     for checkpoint in checkpoints:
-        if checkpoint.unrunnable:
-            raise InputError(checkpoint.unrunnable)
+        if checkpoint.why_unrunnable:
+            raise InputError(checkpoint.why_unrunnable)
 
 
 def require_modelled(pair: Pair, config: Config) -> None:
@@ -42,5 +42,5 @@ def require_modelled(pair: Pair, config: Config) -> None:
     if ignored or not drafter.kind.is_modelled:
         raise InputError(
             f"The built-in engine does not model all of this {drafter.kind.label}, and would ignore "
-            f"{some(ignored) or 'what sets it apart'}. Benchmark it on vLLM or SGLang."
+            f"{join_truncated(ignored) or 'what sets it apart'}. Benchmark it on vLLM or SGLang."
         )

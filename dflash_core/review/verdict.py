@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from dflash_core.finding import ALL, ENGINE_LABELS, ERROR, WARNING, Finding, Severity
-from dflash_core.formatting import plural, some
+from dflash_core.formatting import join_truncated, plural
 
 
 class State(StrEnum):
@@ -48,7 +48,7 @@ def verdicts(findings: list[Finding]) -> list[Verdict]:
 
 def _verdict(engine: str, findings: list[Finding]) -> Verdict:
     def named(chosen: list[Finding]) -> str:
-        return some(list(dict.fromkeys(finding.gist or finding.field for finding in chosen)), 3)
+        return join_truncated(list(dict.fromkeys(finding.gist or finding.field for finding in chosen)), 3)
 
     tensors = tuple(name for finding in findings for name in finding.tensors)
     if refusals := [finding for finding in findings if engine in finding.refused_by]:

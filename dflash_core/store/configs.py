@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.store.database import database
 
 
@@ -32,6 +32,8 @@ def load_config(config_id: str) -> SavedConfig:
     with database() as db:
         row = db.execute("SELECT * FROM configs WHERE id = ?", (config_id,)).fetchone()
     if row is None:
-        raise InputError(f"No config {shown(config_id, 40)} is saved here. Is the link from another DFlash Lens?")
+        raise InputError(
+            f"No config {format_value(config_id, 40)} is saved here. Is the link from another DFlash Lens?"
+        )
     document, origins = json.loads(row["document"]), json.loads(row["origins"])
     return SavedConfig(row["drafter"], row["target"], bool(row["bare"]), document, origins)

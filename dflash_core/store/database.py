@@ -85,7 +85,7 @@ def keep_reserve() -> None:
             path.write_bytes(random.randbytes(RESERVE_BYTES))  # Zeros would take no space where files are compressed.
 
 
-def with_reserve(action: Callable[[], Value]) -> Value:
+def retry_on_full_disk(action: Callable[[], Value]) -> Value:
     """A first failure on a full disk frees the reserve, which a second try can use."""
     with suppress(StoreError):
         return action()

@@ -22,7 +22,7 @@ def lives(pid: float, started: float) -> bool:
         return False
 
 
-def owned_environment(scratch: Path) -> dict[str, str]:
+def run_marker_environment(scratch: Path) -> dict[str, str]:
     """Marks a process, and all that it starts, as the run's that has this scratch folder.
 
     The servers rename their processes with setproctitle, which unless told otherwise writes over the environment.
@@ -30,9 +30,9 @@ def owned_environment(scratch: Path) -> dict[str, str]:
     return {OWNER: str(scratch.resolve()), "SPT_NOENV": "1"}
 
 
-def kill_owned(scratch: Path) -> None:
+def kill_run_processes(scratch: Path) -> None:
     """Finds them even when every parent is dead, and whatever session they are in."""
-    owner = owned_environment(scratch)[OWNER]
+    owner = run_marker_environment(scratch)[OWNER]
     kill_all([each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get(OWNER) == owner])
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.formatting import some
-from dflash_core.store.database import StoreError, database, keep_reserve, with_reserve
+from dflash_core.formatting import join_truncated
+from dflash_core.store.database import StoreError, database, keep_reserve, retry_on_full_disk
 from dflash_core.store.home import data_folder
-from dflash_core.store.processes import kill_owned, lives, own_identity
+from dflash_core.store.processes import kill_run_processes, lives, own_identity
 
 _UNFINISHED = "status IN ('queued', 'running')"
 _COLUMNS = "id, created, kind, status, drafter, target, holds, processes, stop_requested, progress, facts, error, name"
@@ -134,11 +134,11 @@ def begin_run(run_id: int) -> None:
 def end_run(run_id: int, status: Status, error: str | None = None) -> bool:
     """The first ending stands. False if the store cannot take it: this process then writes it once it can."""
     if (scratch := scratch_folder(run_id)).exists():
-        kill_owned(scratch)
+        kill_run_processes(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
     ending = _unwritten_endings.get(run_folder(run_id), (status, error))
     try:
-        with_reserve(lambda: _update(run_id, "status = ?, error = ?, ended = ?", *ending, time.time()))
+        retry_on_full_disk(lambda: _update(run_id, "status = ?, error = ?, ended = ?", *ending, time.time()))
     except StoreError:
         _unwritten_endings[run_folder(run_id)] = ending
         return False
@@ -180,16 +180,18 @@ def delete_runs(run_ids: Collection[int]) -> str:
     """All of them or none. Returns what was done."""
     found = [load_run(run_id) for run_id in run_ids]
     if active := [run.title for run in found if run.is_active]:
-        raise InputError(f"Nothing was deleted, because this has not ended: {some(active, 8)}. Stop it first.")
+        raise InputError(
+            f"Nothing was deleted, because this has not ended: {join_truncated(active, 8)}. Stop it first."
+        )
 
     def delete() -> None:
         with database() as db:
             db.executemany("DELETE FROM runs WHERE id = ?", [(run.id,) for run in found])
 
-    with_reserve(delete)
+    retry_on_full_disk(delete)
     for run in found:
         shutil.rmtree(run_folder(run.id), ignore_errors=True)
-    return f"Deleted {some([run.title for run in found], 8)}."
+    return f"Deleted {join_truncated([run.title for run in found], 8)}."
 
 
 def _update(run_id: int, assignments: str, *values: Any) -> None:
@@ -204,7 +206,7 @@ def _select(clause: str, *values: Any) -> list[Run]:
         with database() as db:
             return [_run(row) for row in db.execute(f"SELECT {_COLUMNS} FROM runs {clause}", values)]
 
-    runs = with_reserve(fetch)
+    runs = retry_on_full_disk(fetch)
     unwritten = {run.id: ending for run in runs if (ending := _unwritten_ending(run))}
     if not unwritten:
         return runs

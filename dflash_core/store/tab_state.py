@@ -12,7 +12,7 @@ from dflash_core.store.home import data_folder
 EXPIRY_S = 30 * 24 * 3600
 
 
-def keep_draft(data: bytes) -> str | None:
+def keep_tab_state(data: bytes) -> str | None:
     """Returns its name, or None on a full disk, which must not stop the pages."""
     name = hashlib.sha256(data).hexdigest()[:16]
     with suppress(OSError, InputError):
@@ -25,14 +25,14 @@ def keep_draft(data: bytes) -> str | None:
     return None
 
 
-def load_draft(name: str) -> bytes | None:
+def load_tab_state(name: str) -> bytes | None:
     with suppress(OSError, InputError):
         if re.fullmatch(r"[0-9a-f]{16}", name):
             return (data_folder("drafts") / name).read_bytes()
     return None
 
 
-def expire_drafts() -> None:
+def expire_tab_states() -> None:
     with suppress(OSError, InputError):
         for path in data_folder("drafts").iterdir():
             if time.time() - path.stat().st_mtime > EXPIRY_S:

@@ -12,7 +12,7 @@ from dflash_core.store import runs
 from dflash_core.store.database import StoreError
 from dflash_core.store.home import data_folder
 
-HOLD = "traces"
+TRACES_RESOURCE = "traces"
 
 
 def trace_folder(fingerprint: str) -> Path:
@@ -39,7 +39,9 @@ def _size_bytes(files: Collection[Path]) -> int:
 def make_room(size_bytes: int, needed: Collection[Path]) -> None:
     """Drop the least recently used files until `size_bytes` more fit, but none that a job may be using."""
     cap, used = trace_cap_bytes(), traces_size_bytes()
-    users = [run.created for run in runs.active_runs() if HOLD in run.holds and run.status is runs.Status.RUNNING]
+    users = [
+        run.created for run in runs.active_runs() if TRACES_RESOURCE in run.holds and run.status is runs.Status.RUNNING
+    ]
     in_use_since = min(users, default=float("inf"))
     for path in sorted(trace_files(), key=lambda path: path.stat().st_mtime):
         if used + size_bytes > cap and path not in needed and path.stat().st_mtime < in_use_since:
@@ -58,7 +60,7 @@ def clear_traces(files: Collection[Path]) -> str:
     """Delete these of `trace_files`, and return what was done. It needs no free space."""
     with suppress(StoreError):  # A store that cannot even be read has no running job.
         for run in runs.active_runs():
-            if HOLD in run.holds:
+            if TRACES_RESOURCE in run.holds:
                 raise InputError(f"Run {run.id} is using the traces. Stop it, or wait until it ends.")
     present = [path for path in files if path.exists()]
     cleared = f"Cleared {describe_traces(present)}."

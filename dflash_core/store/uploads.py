@@ -143,9 +143,9 @@ def begin_upload(name: str, files: tuple[UploadedFile, ...]) -> Upload:
 
 
 def _write_manifest(upload: Upload) -> None:
-    draft = upload.folder / "manifest.new"
-    draft.write_text(json.dumps({"name": upload.name, "files": [asdict(file) for file in upload.files]}))
-    draft.replace(upload.folder / "manifest.json")
+    temporary = upload.folder / "manifest.new"
+    temporary.write_text(json.dumps({"name": upload.name, "files": [asdict(file) for file in upload.files]}))
+    temporary.replace(upload.folder / "manifest.json")
 
 
 def reserve(upload: Upload, numbers: list[int]) -> None:
@@ -190,9 +190,9 @@ def write_head(upload: Upload, number: int, data: bytes) -> None:
         if upload.is_whole or number not in upload.weights or len(data) > upload.files[number].size_bytes:
             raise InputError("This upload takes no such header.")
         _require_room(len(data))
-        draft = upload.head(number).with_suffix(".new")
-        draft.write_bytes(data)
-        draft.replace(upload.head(number))
+        temporary = upload.head(number).with_suffix(".new")
+        temporary.write_bytes(data)
+        temporary.replace(upload.head(number))
 
 
 def chunk_checksum(upload: Upload, number: int, chunk: int) -> int:
@@ -265,8 +265,8 @@ def delete_upload(upload: Upload, successor: Upload | None = None) -> None:
     """Its location then opens `successor`, if there is one."""
     with _writing(_lock()):
         if successor:
-            (draft := upload.folder / "same.new").write_text(successor.id)
-            draft.replace(_pointer(upload.id))
+            (temporary := upload.folder / "same.new").write_text(successor.id)
+            temporary.replace(_pointer(upload.id))
         (upload.folder / "manifest.json").unlink(missing_ok=True)
         shutil.rmtree(upload.folder, ignore_errors=True)
 

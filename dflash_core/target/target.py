@@ -7,7 +7,7 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint, read_json_file
 from dflash_core.checkpoint.table import layer_of, part_of
 from dflash_core.errors import InputError
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.parsing.dotted import find
 from dflash_core.parsing.values import Reader, depth, flag, list_of, positive, size, whole, word
 from dflash_core.target.layer_types import FULL, LINEAR, MAMBA, SLIDING
@@ -92,7 +92,9 @@ class _Settings:
                 try:
                     return read(raw)
                 except ValueError as expected:
-                    raise InputError(f"In {self.name}, {path} is {shown(raw)}, but must be {expected}.") from None
+                    raise InputError(
+                        f"In {self.name}, {path} is {format_value(raw)}, but must be {expected}."
+                    ) from None
         return None
 
     def required(self, read: Reader, *paths: str) -> Any:

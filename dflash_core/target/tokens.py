@@ -31,7 +31,7 @@ class Tokens:
     has_thinking_mode: bool
     """Its chat template can switch thinking on and off."""
 
-    def has_a_job(self, token_id: int) -> bool:
+    def is_bos_eos_or_pad(self, token_id: int) -> bool:
         return self.roles.get(token_id) in ("BOS", "EOS", "pad")
 
     def spare(self) -> list[int]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from dflash_core.config.config import Config
 from dflash_core.formatting import plural
 from dflash_core.intervals import MIN_TERMS, Column, Estimate, mean
-from dflash_core.workload.settings_found import Result, applied
+from dflash_core.workload.settings_found import SettingResult, applied
 
 USEFUL_LENGTH = 1.5
 """Below this acceptance length, wrong settings can score better than the true ones, so no winner is believed."""
@@ -40,7 +40,7 @@ class Outcome(StrEnum):
 class Calibration(BaseModel, frozen=True):
     values: dict[str, Any]
     """The winner. Empty, like `results`, if it drafts too poorly to be believed."""
-    results: list[Result]
+    results: list[SettingResult]
     before: Estimate
     after: Estimate
     """Acceptance length on the held-out prompts."""

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from dflash_core.checkpoint.files import reading
 from dflash_core.errors import InputError
-from dflash_core.formatting import human_bytes, shown, some
-from dflash_core.parsing.foreign import foreign_cause
+from dflash_core.formatting import format_value, human_bytes, join_truncated
+from dflash_core.parsing.foreign import wrong_file_cause
 from dflash_core.parsing.jsonfile import parse_json
 from dflash_core.parsing.text import decode_text
 
@@ -55,7 +55,7 @@ def read_prompts(data: bytes, name: str) -> list[Prompt]:
         raise InputError(f"{name} is larger than {human_bytes(MAX_FILE_BYTES)}. Take a sample of it.")
     if data.startswith((b"PK\x03\x04", b"PAR1")):
         raise InputError(f"{name} is a spreadsheet, archive or Parquet file. Save it as CSV or JSON Lines.")
-    if cause := foreign_cause(data[:512]):
+    if cause := wrong_file_cause(data[:512]):
         raise InputError(f"{name} {cause}")
     text, _ = decode_text(data, name)
     if "\0" in text:
@@ -120,7 +120,7 @@ def _table_body(body: list[str], offset: int, header: list[str], delimiter: str,
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise InputError(
                     f"{name}, line {line}: {len(cells)} cells under a header of {len(header)}. "
-                    f"Put quotes around a prompt that has {shown(delimiter)} in it."
+                    f"Put quotes around a prompt that has {format_value(delimiter)} in it."
                 )
             row = {key: _cell(key, cell.strip()) for key, cell in zip(header, cells, strict=False)}
             if any(row.values()) and [cell.strip().lower() for cell in cells] != header:
@@ -147,7 +147,7 @@ def _prompt(row: Any, where: str) -> Prompt:
     row = _lowered(row) if isinstance(row, dict) else {"prompt": row}
     key = next((key for key in _KEYS if row.get(key)), None)
     if key is None:
-        found = some([shown(key) for key in row]) or "nothing"
+        found = join_truncated([format_value(key) for key in row]) or "nothing"
         raise InputError(f"{where}: no prompt. One of prompt, messages or turns must have text; the row has {found}.")
     value = row[key][0] if key == "turns" and isinstance(row[key], list) else row[key]
     if key == "instruction" and isinstance(value, str) and isinstance(row.get("input"), str):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from dflash_core.errors import InputError
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.limits import MAX_CONCURRENCY, MAX_DRAFTS, MAX_NEW_TOKENS, MAX_TREE_BUDGET
 from dflash_core.workload.prompts import Prompt
 from dflash_core.workload.records import Variant
@@ -240,4 +240,4 @@ def validated(model: type[Model], **values: Any) -> Model:
         error = invalid.errors()[0]
         name = next((part for part in reversed(error["loc"]) if isinstance(part, str)), None)
         rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        raise InputError(f"{name} cannot be {shown(error['input'], 60)}: {rule}." if name else rule) from None
+        raise InputError(f"{name} cannot be {format_value(error['input'], 60)}: {rule}." if name else rule) from None

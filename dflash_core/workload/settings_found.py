@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dflash_core.config.config import Config
-from dflash_core.formatting import shown, some
+from dflash_core.formatting import format_value, join_truncated
 from dflash_core.intervals import Estimate
 from dflash_core.origins import Origin, Provenance
 from dflash_core.target.layer_types import SLIDING
@@ -28,7 +28,7 @@ class Certainty(StrEnum):
     """A choice, which no measurement of the weights can recover."""
 
 
-class Result(BaseModel, frozen=True):
+class SettingResult(BaseModel, frozen=True):
     field: str
     slot: int | None = None
     """For one of the layer ids."""
@@ -48,9 +48,11 @@ class Result(BaseModel, frozen=True):
 
     @property
     def evidence(self) -> str:
-        parts = [f"ties with {some([shown(value) for value in self.equals], 24)}"] if self.equals else []
+        parts = (
+            [f"ties with {join_truncated([format_value(value) for value in self.equals], 24)}"] if self.equals else []
+        )
         if self.margin and self.certainty is not Certainty.UNDETERMINED:
-            parts.append(f"{self.margin.text('.4f')} nats over {shown(self.runner_up)}")
+            parts.append(f"{self.margin.text('.4f')} nats over {format_value(self.runner_up)}")
         return "; ".join(filter(None, [*parts, self.remark]))
 
 
@@ -59,7 +61,7 @@ def protected_fields(config: Config) -> list[str]:
     return [name for name, source in config.origins.items() if not source.origin.is_unsure]
 
 
-def applied(results: Sequence[Result], config: Config, label: str = "") -> Config:
+def applied(results: Sequence[SettingResult], config: Config, label: str = "") -> Config:
     """`label` leads each evidence. A field that is not determined, or not among the results, is left alone."""
     values, origins, protected = {}, {}, protected_fields(config)
     for field in dict.fromkeys(result.field for result in results):
@@ -78,13 +80,13 @@ def applied(results: Sequence[Result], config: Config, label: str = "") -> Confi
     return config.with_values({name: value for name, value in values.items() if value != config[name]}, origins)
 
 
-def _takes(result: Result, present: Any, is_protected: bool) -> bool:
+def _takes(result: SettingResult, present: Any, is_protected: bool) -> bool:
     if result.certainty is Certainty.UNDETERMINED:
         return False
     return not is_protected or present == result.value or present in result.beaten
 
 
-def _alternatives(results: list[Result], chosen: list[Any]) -> list[Any]:
+def _alternatives(results: list[SettingResult], chosen: list[Any]) -> list[Any]:
     """Of the layer ids, each differs from the chosen ones in one slot."""
     found = []
     for place, result in enumerate(results):
@@ -94,7 +96,7 @@ def _alternatives(results: list[Result], chosen: list[Any]) -> list[Any]:
 
 
 def _settle_window(
-    results: Sequence[Result], config: Config, values: dict[str, Any], origins: dict[str, Provenance]
+    results: Sequence[SettingResult], config: Config, values: dict[str, Any], origins: dict[str, Provenance]
 ) -> None:
     """Sliding layers need a window, and without them a window says nothing."""
     name, slides = "sliding_window", SLIDING in values.get("layer_types", config["layer_types"])

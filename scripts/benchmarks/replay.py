@@ -36,7 +36,7 @@ def main() -> None:
         started = time.perf_counter()
         live = [list(Decoder(target, prompt, NEW_TOKENS, Sampling(), speculation).steps()) for prompt in prompts]
         live_s, started = time.perf_counter() - started, time.perf_counter()
-        shortlist = Shortlist(proposer, trace.embedding_and_head()[1], sequences)
+        shortlist = Shortlist(proposer, trace.embedding_and_lm_head()[1], sequences)
         replayed = [steps for _, steps in replay(speculation, shortlist, sequences, NEW_TOKENS)]
         replay_s = time.perf_counter() - started
         verified = [step for steps in live for step in steps[1:]]

@@ -2,7 +2,7 @@
 
 python -m scripts.benchmarks.search_memory
 
-It asks layer questions until the cache of projections is full and turning over, then the mask question, then replays.
+It searches layers until the cache of projections is full and evicting, then the mask token, and then replays.
 The drafter has one narrow layer, so that this takes minutes on a CPU. It needs 11 GB of memory and 4 GB of disk.
 """
 
@@ -14,9 +14,9 @@ from pathlib import Path
 import torch
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.calibrate import dimensions as questions
+from dflash_core.calibrate import dimensions
 from dflash_core.calibrate.replay import step_counts
-from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Drafting, Scorer
+from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Scorer, ScoringWeights
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.decode.generate import Speculation
@@ -47,14 +47,14 @@ def main(folder: Path) -> None:
 
     proposer = build_proposer(spec, weights, embedding, fast_linear(embedding))
     shortlist = Shortlist(proposer, embedding, sequences)
-    scorer = Scorer(lambda: Drafting(proposer, weights["fc.weight"], shortlist))
+    scorer = Scorer(lambda: ScoringWeights(proposer, weights["fc.weight"], shortlist))
     search = Search(scorer, spec, (), MemoryReporter())
-    for question in questions.layer_questions(TAPS, target.num_hidden_layers):
+    for dimension in dimensions.layer_dimensions(TAPS, target.num_hidden_layers):
         was_full = scorer.projection_bytes > 0.99 * PROJECTION_CACHE_BYTES
-        search.ask(question, sequences, thorough=False)
+        search.search_dimension(dimension, sequences, thorough=False)
         if was_full:
             break
-    search.ask(questions.mask_question(target, spec, lambda: embedding), sequences, thorough=False)
+    search.search_dimension(dimensions.mask_token_dimension(target, spec, lambda: embedding), sequences, thorough=False)
     cut = [replace(each, tokens=each.tokens[: PROMPT_TOKENS + REPLAYED_TOKENS]) for each in sequences]
     step_counts(Speculation(proposer, spec.drafts), shortlist, cut, REPLAYED_TOKENS)
     print(f"Drafter, embedding and head: {loaded / 1e9:.2f} GB. Projections: {scorer.projection_bytes / 1e9:.2f} GB.")

@@ -58,7 +58,7 @@ class Sender:
 def test_tables_open_before_any_weight_and_the_file_appears_only_when_whole(client, drafter):
     sender = Sender(client, drafter)
     checkpoint = open_model(sender.location)
-    assert (len(checkpoint.tensors), "Only the headers" in checkpoint.unrunnable) == (25, True)
+    assert (len(checkpoint.tensors), "Only the headers" in checkpoint.why_unrunnable) == (25, True)
     sender.send([0, 1])
     assert (sender.finish().status_code, sender.stored.exists()) == (422, False)
     sender.send()

@@ -59,7 +59,7 @@ def test_a_later_config_joins_its_weights_and_other_json_is_no_drafter(tab, dash
     expect(status).to_contain_text("config.json joined model.safetensors")
     expect(status).to_contain_text("stored and verified")
     (checkpoint,) = (open_model(entry.location) for entry in library.library())
-    assert (checkpoint.config.content, checkpoint.unrunnable) == ({"block_size": 6}, None)
+    assert (checkpoint.config.content, checkpoint.why_unrunnable) == ({"block_size": 6}, None)
     upload(tab, target / "config.json")
     tab.get_by_text("is a language model's config, not a drafter's").wait_for()
     expect(sidebar(tab)).to_contain_text("model.safetensors")

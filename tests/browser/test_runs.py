@@ -14,7 +14,7 @@ from dflash_core.store import runs, traces
 from dflash_core.workload.calibration import Calibration
 from dflash_core.workload.records import Variant
 from dflash_core.workload.request import BenchRequest
-from dflash_core.workload.settings_found import Result
+from dflash_core.workload.settings_found import SettingResult
 from scripts.browser import button, downloaded, go_to, settle, visit
 from scripts.dashboard import eventually
 from tests.support.browsing import each_return, enter, pick, table_rows
@@ -105,8 +105,8 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
     request = calibration_request(pair, generate_config(pair), prompts=asking(*"abcd")).model_dump_json()
     lengths = {"before": Estimate(1.1, 0.1), "after": Estimate(3.5, 0.1)}
     results = [
-        Result(field="block_size", value=6, certainty="recommended"),
-        Result(field="mask_token_id", value=990, certainty="tied", equals=[983]),
+        SettingResult(field="block_size", value=6, certainty="recommended"),
+        SettingResult(field="mask_token_id", value=990, certainty="tied", equals=[983]),
     ]
     found = Calibration(
         values={}, results=results, by_block_size={}, held_out_prompts=[0, 1], is_estimate=False, **lengths

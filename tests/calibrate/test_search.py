@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from dflash_core.calibrate.dimensions import simple
+from dflash_core.calibrate.dimensions import listed_values
 from dflash_core.calibrate.search import Search
 from dflash_core.intervals import Estimate
 from dflash_core.workload.calibration import Calibration, Outcome, surplus_over_useful
@@ -36,7 +36,7 @@ class Scores:
 def searched(truth, noise=0.02, stated=(), seed=0, held_out=None):
     scores = Scores(truth, noise, seed, held_out or {})
     search = Search(scores, replace(tiny_spec(), mask_token_id=2), stated, MemoryReporter())
-    search.settle([simple("mask_token_id", list(truth))], PROMPTS, thorough=True)
+    search.optimise([listed_values("mask_token_id", list(truth))], PROMPTS, thorough=True)
     prompts = dict(scores.prompts)
     return search.results(range(100, 110))[0], prompts
 

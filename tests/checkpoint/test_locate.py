@@ -93,7 +93,7 @@ def test_a_trainers_folder_opens_its_last_checkpoint(tmp_path):
 def test_a_config_alone_has_unknown_parameters_and_cannot_run(target):
     checkpoint = open_checkpoint(str(target / "config.json"))
     assert checkpoint.parameters is None
-    assert "no weights" in checkpoint.unrunnable
+    assert "no weights" in checkpoint.why_unrunnable
 
 
 def test_a_pickle_is_never_loaded(tmp_path):

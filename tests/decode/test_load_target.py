@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dflash_core.decode.generate import Speculation
-from dflash_core.decode.load_target import load_target, refuse_early
+from dflash_core.decode.load_target import load_target, require_loadable_target
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
 from tests.support.files import make_target
@@ -28,7 +28,7 @@ def test_a_target_that_cannot_be_rolled_back_is_refused_by_name(model_type, tmp_
     changes = {"mamba2": {"num_heads": 4}, "lfm2": {"full_attn_idxs": [1]}}.get(model_type, {})
     folder = make_target(tmp_path, model_type=model_type, **changes)
     with pytest.raises(InputError, match=f"cannot run {model_type} targets"):
-        refuse_early(open_model(str(folder)))
+        require_loadable_target(open_model(str(folder)))
 
 
 @pytest.mark.parametrize("model_type", ["llama", "home_made"])

@@ -60,12 +60,12 @@ def test_scales_that_would_be_dropped_are_refused_from_the_headers(lens, tmp_pat
 def test_a_method_whose_package_is_missing_is_refused_before_the_weights_are_read(tmp_path):
     store_in_fp8(save_target(tiny_model("qwen3"), tmp_path), {"quant_method": "quark"})
     with pytest.raises(InputError, match=r"quark, which transformers cannot load here.*vLLM or SGLang"):
-        loading.refuse_early(open_model(str(tmp_path)))
+        loading.require_loadable_target(open_model(str(tmp_path)))
 
 
 def test_scales_dropped_in_spite_of_that_are_noticed(tmp_path, monkeypatch):
     store_in_fp8(save_target(tiny_model("qwen3"), tmp_path), MODELOPT)
-    monkeypatch.setattr(loading, "refuse_early", lambda *_, **__: None)
+    monkeypatch.setattr(loading, "require_loadable_target", lambda *_, **__: None)
     with pytest.raises(InputError, match="without the scales"):
         load(tmp_path)
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from dflash_core.calibrate import dimensions as questions
-from dflash_core.calibrate.scorer import Drafting, Scorer
+from dflash_core.calibrate.scorer import Scorer, ScoringWeights
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.decode.generate import Decoder, Speculation
@@ -80,12 +80,12 @@ def test_calibrations_search_asks_every_question(models, tmp_path, record_proper
     target, spec, layers = models.target, models.proposer.drafter.spec, len(models.target.layers)
     sequences = random_trace(tmp_path, CALIBRATION_PROMPTS if models.plan else 3, layers, target.embedding)
     shortlist = Shortlist(models.proposer, target.model.get_output_embeddings().weight, sequences)
-    search = Search(Scorer(lambda: Drafting(models.proposer, models.fc, shortlist)), spec, (), MemoryReporter())
+    search = Search(Scorer(lambda: ScoringWeights(models.proposer, models.fc, shortlist)), spec, (), MemoryReporter())
     asked = [
-        *([questions.mask_question(PAIR.target, spec, lambda: target.embedding)] if models.plan else []),
-        *questions.layer_questions(len(spec.target_layer_ids), layers),
-        *questions.rope_questions(PAIR.target, spec),
-        *questions.attention_questions(spec, len(sequences[0].tokens)),
+        *([questions.mask_token_dimension(PAIR.target, spec, lambda: target.embedding)] if models.plan else []),
+        *questions.layer_dimensions(len(spec.target_layer_ids), layers),
+        *questions.rope_dimensions(PAIR.target, spec),
+        *questions.attention_dimensions(spec, len(sequences[0].tokens)),
     ]
     started = time.perf_counter()
     for question in asked:

@@ -81,7 +81,7 @@ def test_the_shapes_example_has_the_real_sizes_and_a_releases_guesses():
     pair = open_pair(examples.SHAPES_DRAFTER, examples.SHAPES_TARGET)
     config = generate_config(pair)
     assert (pair.drafter.checkpoint.parameters, pair.target.checkpoint.parameters) == (1_730_213_120, 27_781_427_952)
-    assert "no weights" in pair.drafter.checkpoint.unrunnable
+    assert "no weights" in pair.drafter.checkpoint.why_unrunnable
     assert (config["mask_token_id"], config["layer_types"]) == (248070, [SLIDING] * 4 + [FULL])
     assert config.origins["mask_token_id"].origin is Origin.GUESS
     assert "release" in config.origins["mask_token_id"].evidence

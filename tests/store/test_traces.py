@@ -27,7 +27,7 @@ def test_a_trace_past_the_cap_is_refused(recorded):
 
 
 def test_traces_are_cleared_unless_a_job_uses_them(recorded):
-    run = runs.create_run("calibration", None, None, "{}", [traces.HOLD])
+    run = runs.create_run("calibration", None, None, "{}", [traces.TRACES_RESOURCE])
     with pytest.raises(InputError, match=f"Run {run} is using"):
         traces.clear_traces(recorded)
     runs.end_run(run, runs.Status.FINISHED)

@@ -19,7 +19,7 @@ pretend.install()
 
 from dflash_core.api import generate_config  # noqa: E402
 from dflash_core.calibrate import calibration, trace  # noqa: E402
-from dflash_core.calibrate.elimination import race  # noqa: E402
+from dflash_core.calibrate.elimination import eliminate_candidates  # noqa: E402
 from dflash_core.decode import generate, hybrid, load_target, machine  # noqa: E402
 from dflash_core.decode.generate import Decoder  # noqa: E402
 from dflash_core.workload.request import CalibrationRequest  # noqa: E402
@@ -52,9 +52,9 @@ def bench(pair, devices, **options):
         assert reads == {1}, f"a step read from the device {max(reads)} times"
 
 
-def race_of_few(scorer, candidates, *others):
+def eliminate_among_few(scorer, candidates, *others):
     """Every operation is slow here, and three candidates take the paths that all of them would."""
-    return race(scorer, candidates[:1] + candidates[1:][-2:], *others)
+    return eliminate_candidates(scorer, candidates[:1] + candidates[1:][-2:], *others)
 
 
 def calibrate(pair, devices):
@@ -72,7 +72,7 @@ def calibrate(pair, devices):
         stack.enter_context(patch.multiple(calibration, USEFUL_LENGTH=0, BLOCK_SIZES=(4,)))
         stack.enter_context(patch.multiple("dflash_core.calibrate.search", MAX_QUICK_ROUNDS=1, MAX_THOROUGH_ROUNDS=1))
         stack.enter_context(patch("dflash_core.calibrate.scorer.PHASES", (0,)))
-        stack.enter_context(patch("dflash_core.calibrate.search.race", race_of_few))
+        stack.enter_context(patch("dflash_core.calibrate.search.eliminate_candidates", eliminate_among_few))
         assert calibration.calibrate(request, pair, config, MemoryReporter()).results
 
 

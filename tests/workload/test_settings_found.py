@@ -5,7 +5,7 @@ import pytest
 from dflash_core.api import generate_config, open_pair, review_config
 from dflash_core.origins import Origin
 from dflash_core.target.layer_types import SLIDING
-from dflash_core.workload.settings_found import Certainty, Result, applied
+from dflash_core.workload.settings_found import Certainty, SettingResult, applied
 
 MEASURED, TIED, OPEN = Certainty.MEASURED, Certainty.TIED, Certainty.UNDETERMINED
 MASK, IDS = "mask_token_id", "target_layer_ids"
@@ -17,7 +17,7 @@ def pair(drafter, target):
 
 
 def found(field, value, certainty, **more):
-    return Result(field=field, value=value, certainty=certainty, **more)
+    return SettingResult(field=field, value=value, certainty=certainty, **more)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from typing import Any, TypeGuard
 
 from dflash_core.checkpoint.tensors import DTYPE_BITS, Header, TensorInfo
 from dflash_core.errors import InputError
-from dflash_core.formatting import human_bytes, plural, shown
-from dflash_core.parsing.foreign import foreign_cause
+from dflash_core.formatting import format_value, human_bytes, plural
+from dflash_core.parsing.foreign import wrong_file_cause
 
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 MAX_TENSORS = 1_000_000
@@ -39,7 +39,7 @@ def read_header(file: str, size_bytes: int, read: Callable[[int, int], bytes]) -
 def _header_length(file: str, size_bytes: int, start: bytes) -> int:
     length = int.from_bytes(start[:8], "little")
     opens_an_object = start[8:].lstrip().startswith(b"{")
-    if not (opens_an_object and length <= MAX_HEADER_BYTES) and (cause := foreign_cause(start[:512])):
+    if not (opens_an_object and length <= MAX_HEADER_BYTES) and (cause := wrong_file_cause(start[:512])):
         raise InputError(f"{file} {cause}")
     if not opens_an_object or length >= 2**40:
         raise InputError(
@@ -79,17 +79,17 @@ def _are_sizes(values: Any) -> TypeGuard[list[int]]:
 
 def _tensor(file: str, name: str, entry: Any) -> TensorInfo:
     def damaged(what: str) -> InputError:
-        return InputError(f"{file} has a damaged header: tensor {shown(name)} {what}.")
+        return InputError(f"{file} has a damaged header: tensor {format_value(name)} {what}.")
 
     if not _is_text(name) or not isinstance(entry, dict):
         raise damaged("is not a name with a dtype, a shape and offsets")
     dtype, shape, offsets = entry.get("dtype"), entry.get("shape"), entry.get("data_offsets")
     if not isinstance(dtype, str) or dtype not in DTYPE_BITS:
-        raise damaged(f"has the unknown dtype {shown(dtype)}")
+        raise damaged(f"has the unknown dtype {format_value(dtype)}")
     if not _are_sizes(shape) or len(shape) > MAX_DIMENSIONS:
-        raise damaged(f"has the shape {shown(shape)}, which is not a list of sizes")
+        raise damaged(f"has the shape {format_value(shape)}, which is not a list of sizes")
     if not _are_sizes(offsets) or len(offsets) != 2:
-        raise damaged(f"has the offsets {shown(offsets)}, which are not a start and an end")
+        raise damaged(f"has the offsets {format_value(offsets)}, which are not a start and an end")
     tensor = TensorInfo(name, dtype, tuple(shape), offsets[0])
     if tensor.elements * DTYPE_BITS[dtype] != (offsets[1] - offsets[0]) * 8:
         raise damaged(f"spans {offsets[1] - offsets[0]:,} bytes, but {dtype} {shape} needs {tensor.size_bytes:,}")
@@ -101,7 +101,9 @@ def _covered_bytes(file: str, tensors: tuple[TensorInfo, ...]) -> int:
     for offset, size_bytes, name in sorted((t.offset, t.size_bytes, t.name) for t in tensors):
         if offset != end:
             fault = "overlaps" if offset < end else f"leaves a gap of {plural(offset - end, 'byte')} after"
-            raise InputError(f"{file} has damaged offsets: tensor {shown(name)} {fault} {shown(previous)}.")
+            raise InputError(
+                f"{file} has damaged offsets: tensor {format_value(name)} {fault} {format_value(previous)}."
+            )
         end, previous = end + size_bytes, name
     return end
 

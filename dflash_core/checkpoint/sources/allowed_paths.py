@@ -7,20 +7,20 @@ from dflash_core.errors import InputError
 from dflash_core.settings import allowed_folders
 
 
-def within_reach(path: Path) -> bool:
+def is_allowed_path(path: Path) -> bool:
     """Links and `..` are resolved first. A link in a Hub cache snapshot may lead to its own repository's blobs."""
     folders = allowed_folders()
     if folders is None:
         return True
     real, home = Path(os.path.realpath(path)), Path(os.path.realpath(path.parent))
     snapshots = next((parent for parent in home.parents if parent.name == "snapshots"), None)
-    if snapshots and real.parent == snapshots.with_name("blobs") and within_reach(home):
+    if snapshots and real.parent == snapshots.with_name("blobs") and is_allowed_path(home):
         return True
     return any(real.is_relative_to(folder) for folder in folders)
 
 
-def require_reach(path: Path) -> None:
+def require_allowed_path(path: Path) -> None:
     """The answer is the same whether or not the path exists."""
-    if not within_reach(path):
+    if not is_allowed_path(path):
         allowed = ", ".join(map(str, allowed_folders() or ())) or "none; see --allow-folder"
         raise InputError(f"{path} is, or leads, outside the folders that this dashboard may use ({allowed}).")

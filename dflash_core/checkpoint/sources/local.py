@@ -10,7 +10,7 @@ from dflash_core.checkpoint.assemble import assemble
 from dflash_core.checkpoint.files import LocalFiles, reading
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.shards import entry_points, is_training_step, natural_order
-from dflash_core.checkpoint.sources.allowed_paths import require_reach, within_reach
+from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
 from dflash_core.errors import InputError
 
 SEARCH_DEPTH = 2
@@ -35,14 +35,14 @@ def pasted_path(text: str) -> Path:
 
 
 def open_path(path: Path) -> Checkpoint:
-    require_reach(path)
+    require_allowed_path(path)
     if not os.path.lexists(path):
         nearest = next(parent for parent in path.parents if os.path.lexists(parent))
         raise InputError(f"{path} does not exist: there is no {path.relative_to(nearest).parts[0]} in {nearest}.")
     with reading(path):
         if path.is_dir():
             return _open_folder(path)
-    files = _reachable_files(path.parent)
+    files = _allowed_files(path.parent)
     if path.name not in files.sizes:
         raise InputError(f"{path} is not a regular file or a folder.")
     return assemble(files, str(path), name_of(path), path.name)
@@ -54,19 +54,19 @@ def name_of(path: Path) -> str:
     return f"{_folder_name(path.parent)}/{path.name}" if is_usual else _folder_name(path)
 
 
-def _reachable_files(folder: Path) -> LocalFiles:
+def _allowed_files(folder: Path) -> LocalFiles:
     """Engines read a whole folder, so none of its files may be a link that leads out of reach."""
     files = LocalFiles(folder)
     for name in files.sizes:
-        require_reach(folder / name)
+        require_allowed_path(folder / name)
     return files
 
 
 def _open_folder(folder: Path) -> Checkpoint:
     main = folder / "refs" / "main"
-    if within_reach(main) and main.is_file() and (folder / "snapshots").is_dir():  # A repository in the Hub's cache.
+    if is_allowed_path(main) and main.is_file() and (folder / "snapshots").is_dir():  # A repository in the Hub's cache.
         return open_path(folder / "snapshots" / Path(main.read_text(errors="replace").strip()).name)
-    files = _reachable_files(folder)
+    files = _allowed_files(folder)
     has_own = bool(entry_points(files.sizes))
     inner = [child for child in _inner_checkpoints(folder) if is_training_step(child.name) or not has_own]
     if has_own or not inner:
@@ -92,7 +92,7 @@ def _inner_checkpoints(folder: Path) -> list[Path]:
 def subfolders(folder: Path) -> list[Path]:
     children = (child for child in folder.iterdir() if not child.name.startswith(".") and os.access(child, os.R_OK))
     return sorted(
-        (child for child in children if child.is_dir() and within_reach(child)),
+        (child for child in children if child.is_dir() and is_allowed_path(child)),
         key=lambda child: natural_order(child.name),
     )
 

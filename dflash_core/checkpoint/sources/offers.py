@@ -19,7 +19,7 @@ from dflash_core.checkpoint.shards import (
     why_no_weights,
 )
 from dflash_core.errors import InputError
-from dflash_core.formatting import human_bytes, some
+from dflash_core.formatting import human_bytes, join_truncated
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES
 from dflash_core.store.uploads import UploadedFile
 
@@ -88,7 +88,7 @@ def _wanted_files(names: dict[int, str], offers: Sequence[Offer]) -> dict[int, U
         if len(safe) == 1 or (size_bytes <= MAX_JSON_BYTES if is_small else holds_weights(names[place])):
             files[place] = UploadedFile(name, size_bytes, offers[place].fingerprint, is_weights=not is_small)
     if not files:
-        raise InputError(f"None of these is a safetensors file or a config: {some(list(safe.values()))}.")
+        raise InputError(f"None of these is a safetensors file or a config: {join_truncated(list(safe.values()))}.")
     if len({file.name.lower() for file in files.values()}) < len(files):
         raise InputError("Two of these files have the same name. Upload them one at a time, or in their folders.")
     return files

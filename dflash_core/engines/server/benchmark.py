@@ -6,15 +6,15 @@ from contextlib import ExitStack
 from functools import partial
 
 from dflash_core.checkpoint.digest import checkpoint_digest
-from dflash_core.checkpoint.model_folder import stage
+from dflash_core.checkpoint.model_folder import link_model_folder
 from dflash_core.engines.dialects import DIALECTS, PER_REQUEST_METRICS
 from dflash_core.engines.server.client import ServerClient
 from dflash_core.engines.server.counters import PassCounter
 from dflash_core.engines.server.launcher import StartError, launched
 from dflash_core.engines.server.retries import FailureCount
-from dflash_core.engines.server.steady_load import Load
+from dflash_core.engines.server.steady_load import SteadyLoad
 from dflash_core.formatting import plural
-from dflash_core.jobs.drafters import open_subject
+from dflash_core.jobs.drafters import open_requested_pair
 from dflash_core.pair.export.export import Format, destination_for, write_export
 from dflash_core.pair.pair import open_model
 from dflash_core.plan.commands import serving_method
@@ -53,7 +53,7 @@ class ServerEngine:
         reporter.fact("target_sha256", checkpoint_digest(target, reporter.stage))
         folders, methods, block_drafts = {}, {}, 0
         if Method.DFLASH in request.methods:
-            pair, config = open_subject(request)
+            pair, config = open_requested_pair(request)
             reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
             destination = destination_for(pair, reporter.scratch / "drafter", overwrite=False)
             write_export(pair, config, destination, Format.DFLASH, reporter.stage, link=True)
@@ -65,7 +65,7 @@ class ServerEngine:
         self.passes = len(variants) * len(request.concurrencies)
         command = [
             *dialect.program(),
-            *dialect.flags(request, str(stage(target, reporter.scratch / "target", reporter.stage))),
+            *dialect.flags(request, str(link_model_folder(target, reporter.scratch / "target", reporter.stage))),
         ]
         for variant in variants:
             flags = (
@@ -101,7 +101,7 @@ class ServerEngine:
         count = len(self.request.prompts)
         self.reporter.stage(f"Warming up: {variant.label}", self.passes_done / self.passes)
         failed = FailureCount(count, self.reporter)
-        load = Load(client, variant, failed, partial(self._report_failures, variant))
+        load = SteadyLoad(client, variant, failed, partial(self._report_failures, variant))
         load.warm_up()
         counter = PassCounter(client)
         per_request, tokens, scraped = False, 0, time.monotonic()

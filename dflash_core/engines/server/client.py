@@ -15,9 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dflash_core.engines.dialects import DIALECTS, IMPOSSIBLE, Counters, is_plausible
 from dflash_core.engines.server.retries import TryAgainError, UselessAnswerError, retried
-from dflash_core.engines.server.waiting import Silence
+from dflash_core.engines.server.waiting import SilenceNotice
 from dflash_core.errors import RunError
-from dflash_core.formatting import human_bytes, shown
+from dflash_core.formatting import format_value, human_bytes
 from dflash_core.hosts import is_loopback
 from dflash_core.workload.records import Acceptance, Record, Variant
 from dflash_core.workload.reporter import Reporter
@@ -47,7 +47,7 @@ class _Stream:
 class ServerClient:
     def __init__(self, url: str, request: BenchRequest, reporter: Reporter, api_key: str | None = None) -> None:
         self.url, self.request, self.dialect, self._api_key = url, request, DIALECTS[request.engine], api_key
-        self.reporter, self.silence = reporter, Silence(url, request.timeout_s, reporter)
+        self.reporter, self.silence = reporter, SilenceNotice(url, request.timeout_s, reporter)
         self.http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
@@ -142,7 +142,7 @@ class ServerClient:
         if answer.usage is None:
             raise RunError(f"{self.url} reported no token usage, so its tokens cannot be counted.")
         if not 0 < tokens <= most or answer.usage["prompt_tokens"] < 0:
-            raise UselessAnswerError(f"{self.url} reported an impossible usage: {shown(answer.usage)}.")
+            raise UselessAnswerError(f"{self.url} reported an impossible usage: {format_value(answer.usage)}.")
         return answer.usage
 
     def _body(self, index: int, limit: int) -> dict[str, Any]:

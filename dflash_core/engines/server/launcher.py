@@ -19,7 +19,7 @@ import httpx
 
 from dflash_core.engines.server.supervisor import SERVER_EXITED
 from dflash_core.errors import RunError
-from dflash_core.store.processes import kill_owned, owned_environment
+from dflash_core.store.processes import kill_run_processes, run_marker_environment
 from dflash_core.workload.reporter import Reporter
 
 START_TIMEOUT_S = 3600
@@ -63,25 +63,25 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=os.environ | environment | ours | owned_environment(reporter.scratch),
+        env=os.environ | environment | ours | run_marker_environment(reporter.scratch),
         start_new_session=True,
         text=True,
         errors="replace",
-    ) as leash:
-        copier = threading.Thread(target=_copy_to_log, args=(leash.stdout, lines), daemon=True)
-        sweeper = threading.Thread(target=_sweep_after, args=(leash, reporter.scratch), daemon=True)
+    ) as supervisor:
+        copier = threading.Thread(target=_copy_to_log, args=(supervisor.stdout, lines), daemon=True)
+        sweeper = threading.Thread(target=_sweep_after, args=(supervisor, reporter.scratch), daemon=True)
         copier.start()
         sweeper.start()
 
         def require_supervisor() -> None:
             """It ends by itself only after the server, and says so."""
-            if (leash.poll() or 0) < 0 and not any(SERVER_EXITED in line for line in list(lines)):
+            if (supervisor.poll() or 0) < 0 and not any(SERVER_EXITED in line for line in list(lines)):
                 raise RunError(f"The process that supervises {name} was killed, so the server was ended too.")
 
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not _is_healthy(url):
-                if leash.poll() is not None:
+                if supervisor.poll() is not None:
                     copier.join(5)
                     require_supervisor()
                     raise StartError(f"{name} did not start: {cause_in(list(lines))}")
@@ -98,15 +98,15 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
                     raise RunError(f"{name} failed during the run: {cause}") from error
                 raise
         finally:
-            if leash.stdin:
-                leash.stdin.close()
+            if supervisor.stdin:
+                supervisor.stdin.close()
             sweeper.join()
             copier.join(5)
 
 
-def _sweep_after(leash: "subprocess.Popen[str]", scratch: Path) -> None:
-    leash.wait()
-    kill_owned(scratch)
+def _sweep_after(supervisor: "subprocess.Popen[str]", scratch: Path) -> None:
+    supervisor.wait()
+    kill_run_processes(scratch)
 
 
 def _path_for(command: list[str]) -> str:

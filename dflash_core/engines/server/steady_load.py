@@ -15,42 +15,42 @@ WARM_UP_TOKENS = 24
 
 
 @dataclass(frozen=True)
-class Ask:
+class PlannedRequest:
     prompt: int
     limit: int
     is_measured: bool = False
 
 
-class Load:
+class SteadyLoad:
     def __init__(
         self, client: ServerClient, variant: Variant, failed: FailureCount, report: Callable[[Failures], None]
     ):
         self.client, self.variant, self.failed, self.report = client, variant, failed, report
         self.prompts, self.limit = len(client.request.prompts), client.request.max_new_tokens
-        self.open: dict[Future[Record | None], Ask] = {}
+        self.open: dict[Future[Record | None], PlannedRequest] = {}
         self.filler_tokens = 0
         """Generated since the warm-up for requests that were not measured."""
 
     def warm_up(self) -> None:
-        asks = (Ask(prompt, min(self.limit, WARM_UP_TOKENS)) for prompt in range(self.variant.concurrency))
+        asks = (PlannedRequest(prompt, min(self.limit, WARM_UP_TOKENS)) for prompt in range(self.variant.concurrency))
         list(self._run(asks))
         self.filler_tokens = self.failed.wasted_tokens = 0
 
     def measure(self) -> Iterator[Record]:
         return self._run(self._steady_asks())
 
-    def _steady_asks(self) -> Iterator[Ask]:
+    def _steady_asks(self) -> Iterator[PlannedRequest]:
         """Fillers of staggered lengths lead, so that requests do not start in step. More hold the load to the end."""
         at_once = self.variant.concurrency
         for place in range(at_once if at_once > 1 else 0):
-            yield Ask(self.prompts - 1 - place, max(1, self.limit * (place + 1) // at_once))
-        yield from (Ask(prompt, self.limit, is_measured=True) for prompt in range(self.prompts))
+            yield PlannedRequest(self.prompts - 1 - place, max(1, self.limit * (place + 1) // at_once))
+        yield from (PlannedRequest(prompt, self.limit, is_measured=True) for prompt in range(self.prompts))
         for place in count():
             if not any(ask.is_measured for ask in self.open.values()):
                 return
-            yield Ask(place % self.prompts, self.limit)
+            yield PlannedRequest(place % self.prompts, self.limit)
 
-    def _run(self, asks: Iterator[Ask]) -> Iterator[Record]:
+    def _run(self, asks: Iterator[PlannedRequest]) -> Iterator[Record]:
         """After a fault that ends the run no request starts, but those that still finish are kept."""
         faults: list[RunError] = []
         with ThreadPoolExecutor(self.variant.concurrency) as pool:

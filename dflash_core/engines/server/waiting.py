@@ -11,7 +11,7 @@ NOTICE_AFTER_S = 2
 STEP_S = 10
 
 
-class Silence:
+class SilenceNotice:
     """The time in which something was asked of a server, and no token came."""
 
     def __init__(self, url: str, timeout_s: float, reporter: Reporter) -> None:

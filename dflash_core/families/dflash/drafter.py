@@ -6,11 +6,11 @@ from functools import cached_property
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.fields import SIZES
-from dflash_core.families.dflash.layout import Stated, read_stated
+from dflash_core.families.dflash.layout import StatedConfig, read_stated
 from dflash_core.families.dflash.proof import Proof, prove
 from dflash_core.families.dflash.speculators import as_authors_layout
 from dflash_core.families.kind import Kind, is_language_models_config, kind_of, kind_of_config
-from dflash_core.formatting import shown, some
+from dflash_core.formatting import format_value, join_truncated
 from dflash_core.parsing.jsonfile import JsonFile
 
 
@@ -25,7 +25,7 @@ class DrafterFiles:
     notes: tuple[str, ...]
 
     @cached_property
-    def stated(self) -> Stated | None:
+    def stated(self) -> StatedConfig | None:
         return read_stated(as_authors_layout(self.config.content)) if self.config else None
 
     @property
@@ -41,7 +41,7 @@ def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: b
         kind = kind if kind.is_drafter else Kind.DFLASH
         return DrafterFiles(checkpoint, kind, None, config or checkpoint.config, notes)
     if not kind.is_drafter:
-        names = some([shown(tensor.name) for tensor in checkpoint.tensors], 3) or "none at all"
+        names = join_truncated([format_value(tensor.name) for tensor in checkpoint.tensors], 3) or "none at all"
         raise InputError(
             f"{checkpoint.name} is not a drafter that we know: a DFlash drafter has fc.weight, hidden_norm.weight and "
             f"layers.N tensors. Its tensors: {names}."
@@ -65,7 +65,7 @@ def require_drafters_config(checkpoint: Checkpoint) -> None:
             "target_layer_ids or block_size. Give it as the target."
         )
     if not kind_of_config(content).is_drafter and not content.keys() & {*SIZES, "block_size", "mask_token_id"}:
-        keys = some([shown(key) for key in content], 3) or "none"
+        keys = join_truncated([format_value(key) for key in content], 3) or "none"
         raise InputError(f"{checkpoint.name} is not a drafter's config: it states none of its sizes. Its keys: {keys}.")
 
 

@@ -43,7 +43,7 @@ def guesses(pair: Pair, releases: tuple[Release, ...] | None = None) -> dict[str
         for name, value in release.settings.items()
     ]
     for name, guess in (*published, *_conventions(pair)):
-        if name == "mask_token_id" and pair.target.tokens.has_a_job(guess.value):
+        if name == "mask_token_id" and pair.target.tokens.is_bos_eos_or_pad(guess.value):
             continue
         if all(guess.value != earlier.value for earlier in ranked.setdefault(name, [])):
             ranked[name].append(guess)
@@ -81,9 +81,11 @@ def mask_token_guesses(target: Target) -> list[Guess]:
         *(Guess(i, f"the first id past {what}") for i, what in ends if i > 0.9 * rows),
         *(Guess(i, f"an unused special token, {tokens.added[i].text}") for i in _likeliest_spares(target)),
     ]
-    last = next((i for i in reversed(range(rows)) if not tokens.has_a_job(i)), rows - 1)
+    last = next((i for i in reversed(range(rows)) if not tokens.is_bos_eos_or_pad(i)), rows - 1)
     fallback = Guess(last, "the embedding's last free row, for want of an unused token in the tokenizer's files")
-    return [guess for guess in found if 0 <= guess.value < rows and not tokens.has_a_job(guess.value)] or [fallback]
+    return [guess for guess in found if 0 <= guess.value < rows and not tokens.is_bos_eos_or_pad(guess.value)] or [
+        fallback
+    ]
 
 
 def _likeliest_spares(target: Target) -> list[int]:

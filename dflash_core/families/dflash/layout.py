@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dflash_core.families.dflash.fields import AUX_LAYER_IDS, FIELDS, NULLABLE, ORIGINS_KEY, D, Field
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.parsing.dotted import drop, find, has, put
 from dflash_core.parsing.values import depth, is_mistyped, size, whole, whole_or_list
@@ -18,7 +18,7 @@ FIRST_SLIDING_LAYER = 28  # Qwen3Config's default max_window_layers.
 
 
 @dataclass(frozen=True)
-class Stated:
+class StatedConfig:
     """A config file, read once into typed values."""
 
     document: dict[str, Any]
@@ -42,8 +42,8 @@ class Stated:
         return int(self["block_size"]) - (not self["sample_from_anchor"])
 
 
-def read_stated(document: dict[str, Any]) -> Stated:
-    stated = Stated(document)
+def read_stated(document: dict[str, Any]) -> StatedConfig:
+    stated = StatedConfig(document)
     for setting in FIELDS.values():
         for place in setting.places:
             if (raw := find(document, place)) is not None:
@@ -57,10 +57,12 @@ def read_stated(document: dict[str, Any]) -> Stated:
         stated.values["rope_scaling"] = scaling
         for key, value in scaling.items():
             if key != "rope_type" and rope[key] != value:
-                stated.mistyped["rope_scaling"] = f"RoPE's {key} is written as {shown(rope[key])}, not as a number."
+                stated.mistyped["rope_scaling"] = (
+                    f"RoPE's {key} is written as {format_value(rope[key])}, not as a number."
+                )
     for name in ("dflash_config", "rope_parameters"):
         if not isinstance(document.get(name), dict | None):
-            stated.unreadable[name] = f"{name} is {shown(document[name])}, but must be an object, {{...}}."
+            stated.unreadable[name] = f"{name} is {format_value(document[name])}, but must be an object, {{...}}."
     stated.values.update(_implied_masks(stated))
     if is_dspark(document):
         stated.values.setdefault("sample_from_anchor", True)
@@ -72,24 +74,24 @@ def is_dspark(document: dict[str, Any]) -> bool:
     return "dspark" in f"{document.get('architectures')}".lower()
 
 
-def _is_shadowed(stated: Stated, setting: Field, place: str) -> bool:
+def _is_shadowed(stated: StatedConfig, setting: Field, place: str) -> bool:
     """By a value in a stronger place. Not within rope_scaling, which replaces rope_parameters whole."""
     return setting.name in stated.places and not place.startswith("rope_scaling.")
 
 
-def _read_place(stated: Stated, setting: Field, place: str, raw: Any) -> None:
+def _read_place(stated: StatedConfig, setting: Field, place: str, raw: Any) -> None:
     try:
         value = setting.read(raw)
     except ValueError as expected:
-        stated.unreadable[setting.name] = f"{place} is {shown(raw)}, but must be {expected}."
+        stated.unreadable[setting.name] = f"{place} is {format_value(raw)}, but must be {expected}."
         return
     must_be_int = type(raw) is float and setting.read in (whole, whole_or_list, size, depth)
     if must_be_int or is_mistyped(raw, value):
-        stated.mistyped[setting.name] = f"{place} is written as {shown(raw)}, not as {shown(value)}."
+        stated.mistyped[setting.name] = f"{place} is written as {format_value(raw)}, not as {format_value(value)}."
     stated.places.setdefault(setting.name, {})[place] = [i - 1 for i in value] if place == AUX_LAYER_IDS else value
 
 
-def _implied_masks(stated: Stated) -> dict[str, Any]:
+def _implied_masks(stated: StatedConfig) -> dict[str, Any]:
     """Masks that a file gives indirectly."""
     document, layers = stated.document, stated["num_hidden_layers"]
     implied: dict[str, Any] = {}
@@ -148,7 +150,7 @@ def _settle_rope(document: dict[str, Any], scaling_changed: bool) -> None:
         del document["rope_scaling"]
 
 
-def recorded_origins(stated: Stated) -> dict[str, Provenance]:
+def recorded_origins(stated: StatedConfig) -> dict[str, Provenance]:
     """Those that a file records for the values that it still has. An edit by hand leaves a value without one."""
     recorded, found = stated.document.get(ORIGINS_KEY), {}
     for name, entry in recorded.items() if isinstance(recorded, dict) else ():

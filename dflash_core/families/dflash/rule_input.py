@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from dflash_core.families.dflash.guesses import Guess, guesses, releases_of
-from dflash_core.families.dflash.layout import Stated, read_stated, recorded_origins
+from dflash_core.families.dflash.layout import StatedConfig, read_stated, recorded_origins
 from dflash_core.families.dflash.proof import Proof
 from dflash_core.families.dflash.releases import Release
 from dflash_core.families.dflash.speculators import as_authors_layout, is_speculators
@@ -18,7 +18,7 @@ from dflash_core.target.target import Target
 
 
 @dataclass(frozen=True)
-class Subject:
+class RuleInput:
     pair: Pair
     file: JsonFile
 
@@ -32,7 +32,7 @@ class Subject:
         return {name for name, source in self.origins.items() if source.origin is Origin.MEASURED}
 
     @cached_property
-    def config(self) -> Stated:
+    def config(self) -> StatedConfig:
         return read_stated(as_authors_layout(self.file.content))
 
     @property
@@ -67,7 +67,7 @@ class Subject:
         return name not in (*self.config.values, *self.config.unreadable, *self.config.nulls)
 
 
-Rule = Callable[[Subject], Iterable[Finding]]
+Rule = Callable[[RuleInput], Iterable[Finding]]
 RULES: list[Rule] = []
 
 

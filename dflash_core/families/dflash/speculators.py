@@ -12,7 +12,7 @@ from dflash_core.families.dflash.fields import (
     is_modelled_architecture,
 )
 from dflash_core.families.dflash.layout import is_dspark, read_stated, with_values
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 from dflash_core.parsing.values import flag, mapping
 from dflash_core.target.layer_types import FULL, SLIDING
 
@@ -84,7 +84,7 @@ def _read(document: dict[str, Any], key: str, read: Any, absent: Any) -> Any:
     try:
         return read(document.get(key))
     except ValueError as expected:
-        found = shown(document.get(key))
+        found = format_value(document.get(key))
         raise InputError(f"In this speculators config, {key} is {found}, but must be {expected}.") from None
 
 
@@ -113,7 +113,9 @@ def to_speculators(document: dict[str, Any], verifier: str, verifier_architectur
     stated = read_stated(document)
     kind = "dspark" if is_dspark(document) else "dflash2" if stated["selector_rank"] else "dflash"
     if kind != "dspark" and not all(map(is_modelled_architecture, stated["architectures"] or ())):
-        raise InputError(f"The speculators format would turn {shown(stated['architectures'])} into plain DFlash.")
+        raise InputError(
+            f"The speculators format would turn {format_value(stated['architectures'])} into plain DFlash."
+        )
     outer = {key: document[key] for key in (*_DSPARK_KEYS, ORIGINS_KEY) if key in document}
     known = {place.removeprefix("dflash_config.") for setting in FIELDS.values() for place in setting.places}
     unknown = {key: value for key, value in (document.get("dflash_config") or {}).items() if key not in known}

@@ -5,7 +5,7 @@ import re
 from dflash_core.engines.dialects import DIALECTS
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, kind_of
-from dflash_core.jobs.drafters import open_rival, open_subject
+from dflash_core.jobs.drafters import open_ranked_drafter, open_requested_pair
 from dflash_core.jobs.fit import require_fit
 from dflash_core.jobs.launch import start_job
 from dflash_core.limits import require_block_size
@@ -55,7 +55,7 @@ def _check_models(request: BenchRequest) -> None:
     if not request.engine.is_server:
         require_runnable_target(read_target(target), rolls_back=request.engine is Engine.TORCH)
     if Method.DFLASH in request.methods:
-        pair, config = open_subject(request)
+        pair, config = open_requested_pair(request)
         require_weights(pair.drafter.checkpoint)
         require_block_size(config["block_size"] or 0)
         findings = review_config(pair, config)
@@ -67,7 +67,7 @@ def _check_models(request: BenchRequest) -> None:
         if request.engine is Engine.SGLANG and request.draft_lengths and serving_method(config) == "dspark":
             raise InputError("SGLang takes a DSpark drafter's draft length from its config, so it cannot be swept.")
         for location in request.rivals:
-            open_rival(location, pair, config)
+            open_ranked_drafter(location, pair, config)
     if Method.MTP in request.methods and not read_target(target).mtp_layers:
         raise InputError(f"{target.name} has no MTP head of its own.")
     if Method.MTP in request.methods and (missing := read_target(target).missing_mtp):

@@ -9,10 +9,10 @@ from typing import Any
 from dflash_core.checkpoint.files import LocalFiles
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint, read_json_file
 from dflash_core.checkpoint.shards import INDEX_SUFFIX, entry_points, read_headers, why_no_weights
-from dflash_core.checkpoint.stamps import stamp_of
+from dflash_core.checkpoint.stamps import size_and_mtime
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, kind_of, kind_of_config
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 from dflash_core.pair.pair import Pair
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
@@ -61,24 +61,27 @@ class Destination:
 
     @property
     def consequence(self) -> str:
-        files = some(list(self.stamps), 8)
+        files = join_truncated(list(self.stamps), 8)
         if self.mark and self.is_our_export:
             return f"{self.folder} holds an earlier export of {self.mark.drafter}. Overwriting replaces its {files}."
         if self.stamps:
             return f"{self.folder} already holds {files}. Overwriting moves that to a folder beside it."
-        return f"{self.folder} already holds {some(self.names)}. Overwriting adds the export, and removes nothing."
+        return (
+            f"{self.folder} already holds {join_truncated(self.names)}. Overwriting adds the export, and removes "
+            "nothing."
+        )
 
 
 def loaded_stamps(folder: Path) -> dict[str, list[int] | None]:
     """Of the files that an engine would load from a folder."""
     return {
-        name: stamp_of(folder / name)
+        name: size_and_mtime(folder / name)
         for name in sorted(LocalFiles(folder).sizes)
         if name in (CONFIG, MASK_EMBEDDING_FILE) or name.lower().endswith((".safetensors", INDEX_SUFFIX))
     }
 
 
-def look_at(folder: Path, pair: Pair) -> Destination:
+def inspect_destination(folder: Path, pair: Pair) -> Destination:
     """Raises InputError for a folder that no export may go to, even with leave to overwrite."""
     if folder.absolute() == Path(pair.target.checkpoint.location).absolute():  # A folder would hide a Hub id, too.
         raise InputError(f"{folder} names the target, which an export never replaces. Name another folder.")

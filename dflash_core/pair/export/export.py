@@ -15,12 +15,12 @@ from filelock import FileLock, Timeout
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
-from dflash_core.checkpoint.sources.allowed_paths import require_reach, within_reach
+from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.speculators import to_speculators
-from dflash_core.formatting import some
+from dflash_core.formatting import join_truncated
 from dflash_core.pair.export.destination import (
     CONFIG,
     MARK,
@@ -28,8 +28,8 @@ from dflash_core.pair.export.destination import (
     WEIGHTS,
     Destination,
     Mark,
+    inspect_destination,
     loaded_stamps,
-    look_at,
 )
 from dflash_core.pair.export.merged_weights import write_weights
 from dflash_core.pair.pair import Pair
@@ -57,7 +57,7 @@ class Exported:
 
     @property
     def summary(self) -> str:
-        folder, files = self.before.folder, some(list(self.before.stamps), 8)
+        folder, files = self.before.folder, join_truncated(list(self.before.stamps), 8)
         if self.moved_to:
             return f"Exported to {folder}. What was there ({files}) is now in {self.moved_to}."
         return f"Exported to {folder}" + (f", in place of the earlier export ({files})." if files else ".")
@@ -81,7 +81,7 @@ def export_drafter(
 
 def destination_for(pair: Pair, folder: Path, overwrite: bool) -> Destination:
     with _exporting_to(folder):
-        destination = look_at(folder, pair)
+        destination = inspect_destination(folder, pair)
     if destination.names and not overwrite:
         raise InputError(f"{destination.consequence} Name an empty folder, or ask to overwrite.")
     return destination
@@ -102,7 +102,7 @@ def write_export(
         (scratch / CONFIG).write_text(text, encoding="utf-8")
         target = pair.target.checkpoint.location
         Mark(checkpoint.location, target, format, config.document, loaded_stamps(scratch)).write(scratch)
-        if look_at(folder, pair).stamps != destination.stamps:
+        if inspect_destination(folder, pair).stamps != destination.stamps:
             raise InputError(f"What {folder} holds has changed meanwhile, so it was left as it is. Export again.")
         return Exported(destination, _swap(destination, scratch))
 
@@ -154,8 +154,8 @@ def _swap(destination: Destination, scratch: Path) -> Path | None:
 def _unused_neighbour(folder: Path) -> Path:
     real = folder.resolve()
     neighbour = next(path for n in count(1) if not (path := real.parent / f"{real.name}.replaced-{n}").exists())
-    if within_reach(folder):
-        require_reach(neighbour)
+    if is_allowed_path(folder):
+        require_allowed_path(neighbour)
     return neighbour
 
 

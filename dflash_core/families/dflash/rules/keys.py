@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from dflash_core.families.dflash.fields import AUX_LAYER_IDS, DFLASH2_SIZES, FIELDS, D
 from dflash_core.families.dflash.layout import is_dspark
-from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.families.dflash.speculators import (
     is_torchspecs,
     misplaced_layer_settings,
@@ -14,7 +14,7 @@ from dflash_core.families.dflash.speculators import (
 )
 from dflash_core.families.kind import Kind
 from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, SILENT, VLLM, WARNING, Finding
-from dflash_core.formatting import shown, some
+from dflash_core.formatting import format_value, join_truncated
 from dflash_core.pair.generate import known_values
 from dflash_core.parsing.dotted import find
 
@@ -37,71 +37,74 @@ NOT_IMPLEMENTED: dict[str, tuple[str, ...]] = {
 
 
 @rule
-def parses(s: Subject) -> Iterator[Finding]:
-    if s.file.quirks:
-        message = f"{s.file.name} has {' and '.join(s.file.quirks)}, which a strict JSON parser refuses."
+def parses(given: RuleInput) -> Iterator[Finding]:
+    if given.file.quirks:
+        message = f"{given.file.name} has {' and '.join(given.file.quirks)}, which a strict JSON parser refuses."
         consequence = "No engine can parse the file. The config that DFlash Lens writes is clean."
         yield Finding(ERROR, "config.json", message, consequence, {}, refused_by=ALL)
 
 
 @rule
-def values_have_their_types(s: Subject) -> Iterator[Finding]:
-    for name, message in s.config.unreadable.items():
-        fix = s.best(name) if name in s.guesses else None
-        if s.proof and name in s.proof.values:
-            fix = {name: s.proof.values[name]}
+def values_have_their_types(given: RuleInput) -> Iterator[Finding]:
+    for name, message in given.config.unreadable.items():
+        fix = given.best(name) if name in given.guesses else None
+        if given.proof and name in given.proof.values:
+            fix = {name: given.proof.values[name]}
         yield Finding(ERROR, name, message, NO_LOAD, fix, refused_by=ALL)
-    for name, place in s.config.nulls.items():
-        fix = s.best(name) if name in s.guesses else {name: s.config.values.get(name)}
-        fix = {name: known[name][0]} if name in (known := known_values(s.pair)) else fix
+    for name, place in given.config.nulls.items():
+        fix = given.best(name) if name in given.guesses else {name: given.config.values.get(name)}
+        fix = {name: known[name][0]} if name in (known := known_values(given.pair)) else fix
         consequence = "Engines take null for the value, not for their default, and fail on it."
         yield Finding(ERROR, name, f"{place} is null.", consequence, fix, refused_by=ALL)
-    for name, message in s.config.mistyped.items():
+    for name, message in given.config.mistyped.items():
         consequence = "Engines do not convert types: they fail on it, or misread it."
-        yield Finding(ERROR, name, message, consequence, {name: s.config[name]}, refused_by=ALL)
+        yield Finding(ERROR, name, message, consequence, {name: given.config[name]}, refused_by=ALL)
 
 
 @rule
-def spellings_agree(s: Subject) -> Iterator[Finding]:
-    for name, places in s.config.places.items():
-        if any(value != s.config[name] for value in places.values()) and name != "rope_scaling":
-            found = "; ".join(f"{place} is {shown(find(s.config.document, place))}" for place in places)
+def spellings_agree(given: RuleInput) -> Iterator[Finding]:
+    for name, places in given.config.places.items():
+        if any(value != given.config[name] for value in places.values()) and name != "rope_scaling":
+            found = "; ".join(f"{place} is {format_value(find(given.config.document, place))}" for place in places)
             hint = " The aux ids must each be one higher, and they win in vLLM." if AUX_LAYER_IDS in places else ""
             consequence = "Engines and converters that read different keys run different drafters."
             yield Finding(
-                WARNING, name, f"The config contradicts itself: {found}.{hint}", consequence, {name: s.config[name]}
+                WARNING, name, f"The config contradicts itself: {found}.{hint}", consequence, {name: given.config[name]}
             )
 
 
 @rule
-def every_engine_finds_it(s: Subject) -> Iterator[Finding]:
-    for name, places in s.config.places.items():
+def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
+    for name, places in given.config.places.items():
         if blind := tuple(engine for engine in ALL if all(engine in IGNORED_AT.get(place, ()) for place in places)):
-            message = f"The config has {some(list(places))}, but not {FIELDS[name].homes[0]}, where every engine looks."
+            message = (
+                f"The config has {join_truncated(list(places))}, but not {FIELDS[name].homes[0]}, where every "
+                "engine looks."
+            )
             consequence = "Engines that do not look there use their default."
-            yield Finding(WARNING, name, message, consequence, {name: s.config[name]}, blind)
-    if list(s.config.places.get("block_size", ())) == [D + "block_size"]:
+            yield Finding(WARNING, name, message, consequence, {name: given.config[name]}, blind)
+    if list(given.config.places.get("block_size", ())) == [D + "block_size"]:
         consequence = "These engines find it, but tools that look only at the top level assume 16."
-        message, same = "block_size stands only inside dflash_config.", {"block_size": s.config["block_size"]}
+        message, same = "block_size stands only inside dflash_config.", {"block_size": given.config["block_size"]}
         yield Finding(NOTE, "block_size", message, consequence, same)
-    if "num_target_layers" not in s.config.document and not s.is_speculators:
-        fix = {"num_target_layers": s.target.num_hidden_layers}
+    if "num_target_layers" not in given.config.document and not given.is_speculators:
+        fix = {"num_target_layers": given.target.num_hidden_layers}
         message = "There is no num_target_layers at the top level."
         yield Finding(WARNING, "num_target_layers", message, "The authors' package fails.", fix, (AUTHORS,), (AUTHORS,))
 
 
 @rule
-def stray_keys(s: Subject) -> Iterator[Finding]:
+def stray_keys(given: RuleInput) -> Iterator[Finding]:
     """A key that is misspelt, or nested where nobody looks."""
     known = {place for setting in FIELDS.values() for place in setting.places}
-    absent = [name for name in FIELDS if s.lacks(name)]
-    nested = s.config.document.get("dflash_config")
-    keys = [("", s.config.document), (D, nested if isinstance(nested, dict) else {})]
+    absent = [name for name in FIELDS if given.lacks(name)]
+    nested = given.config.document.get("dflash_config")
+    keys = [("", given.config.document), (D, nested if isinstance(nested, dict) else {})]
     for prefix, key, value in [(prefix, key, value) for prefix, part in keys for key, value in part.items()]:
         if prefix + key in known or value is None:
             continue
         for name in get_close_matches(key.strip().lower(), absent, n=1, cutoff=0.9):
-            message = f"No engine reads {shown(prefix + key)}. Was {FIELDS[name].homes[0]} meant?"
+            message = f"No engine reads {format_value(prefix + key)}. Was {FIELDS[name].homes[0]} meant?"
             yield Finding(WARNING, name, message, "The value is ignored.", _moved(prefix + key, name, value))
 
 
@@ -113,19 +116,19 @@ def _moved(path: str, name: str, value: object) -> dict[str, object] | None:
 
 
 @rule
-def every_engine_implements_it(s: Subject) -> Iterator[Finding]:
+def every_engine_implements_it(given: RuleInput) -> Iterator[Finding]:
     for name, engines in NOT_IMPLEMENTED.items():
-        if s.config[name] != FIELDS[name].absent:
-            if name == "input_embedding_scale" and s.pair.drafter.kind is not Kind.DFLASH2:
+        if given.config[name] != FIELDS[name].absent:
+            if name == "input_embedding_scale" and given.pair.drafter.kind is not Kind.DFLASH2:
                 engines = SERVERS
-            message = f"{name} is {shown(s.config[name])}, which not every engine implements."
+            message = f"{name} is {format_value(given.config[name])}, which not every engine implements."
             yield Finding(WARNING, name, message, SILENT, engines=engines)
 
 
 @rule
-def anchor_first(s: Subject) -> Iterator[Finding]:
-    if s.config["sample_from_anchor"] and not is_dspark(s.config.document):
-        size = s.config["block_size"]
+def anchor_first(given: RuleInput) -> Iterator[Finding]:
+    if given.config["sample_from_anchor"] and not is_dspark(given.config.document):
+        size = given.config["block_size"]
         message = (
             f"Anchor-first layout: each slot predicts the next position, so a block of {size} gives {size} drafts."
         )
@@ -134,27 +137,27 @@ def anchor_first(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def torchspec_format(s: Subject) -> Iterator[Finding]:
-    if is_torchspecs(s.file.content) and s.file.content.get("model_type") == "dflash":
+def torchspec_format(given: RuleInput) -> Iterator[Finding]:
+    if is_torchspecs(given.file.content) and given.file.content.get("model_type") == "dflash":
         message = "This is TorchSpec's training config: its model type is its own, and num_target_layers counts taps."
         consequence = "No engine can parse the file. The config that DFlash Lens writes translates it."
         yield Finding(ERROR, "config.json", message, consequence, {}, refused_by=ALL)
 
 
 @rule
-def speculators_format(s: Subject) -> Iterator[Finding]:
-    if not s.is_speculators:
+def speculators_format(given: RuleInput) -> Iterator[Finding]:
+    if not given.is_speculators:
         return
     others = (AUTHORS, SGLANG)
     message = "This is the speculators format. Its ids are one higher than the target_layer_ids shown here."
     consequence = "Only vLLM reads it. The config that DFlash Lens writes serves all three."
     yield Finding(NOTE, "speculators_model_type", message, consequence, {}, others, refused_by=others)
-    if faults := speculators_faults(s.file.content):
+    if faults := speculators_faults(given.file.content):
         consequence = "vLLM cannot parse the file. The config that DFlash Lens writes is clean."
         yield Finding(ERROR, "config.json", " ".join(faults), consequence, {}, (VLLM,), (VLLM,))
-    if misplaced := misplaced_layer_settings(s.file.content):
-        message = f"These stand at the top level, not in transformer_layer_config: {some(misplaced)}."
+    if misplaced := misplaced_layer_settings(given.file.content):
+        message = f"These stand at the top level, not in transformer_layer_config: {join_truncated(misplaced)}."
         consequence = "vLLM ignores them there, or fails on them."
         yield Finding(WARNING, misplaced[0], message, consequence, {}, (VLLM,), unknown_to=(VLLM,))
-    if warning := speculators_mask_warning(s.config.document):
+    if warning := speculators_mask_warning(given.config.document):
         yield Finding(WARNING, "sliding_window_non_causal", warning, SILENT, {}, (VLLM,))

@@ -3,86 +3,90 @@
 from collections.abc import Iterator
 
 from dflash_core.families.dflash.guesses import layer_id_guesses
-from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.finding import ALL, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, SILENT, VLLM, WARNING, Finding
-from dflash_core.formatting import plural, shown
+from dflash_core.formatting import format_value, plural
 
 IDS = "target_layer_ids"
 
 
 @rule
-def ids_are_stated(s: Subject) -> Iterator[Finding]:
-    if not s.lacks(IDS):
+def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
+    if not given.lacks(IDS):
         return
-    layers, taps = s.config["num_hidden_layers"], s.proof.taps if s.proof else None
+    layers, taps = given.config["num_hidden_layers"], given.proof.taps if given.proof else None
     message = "The config has no target_layer_ids" + (
         f"; fc proves {plural(taps, 'tap')}, but not which." if taps else "."
     )
     fallback = f"vLLM takes 3 layers of its own choice, and the others space {layers} by a formula."
     refusing = tuple(e for e in ALL if taps and taps != (3 if e == VLLM else layers))
-    yield Finding(ERROR if refusing == ALL else WARNING, IDS, message, fallback, s.best(IDS), refused_by=refusing)
+    yield Finding(ERROR if refusing == ALL else WARNING, IDS, message, fallback, given.best(IDS), refused_by=refusing)
 
 
 @rule
-def count_matches_fc(s: Subject) -> Iterator[Finding]:
-    ids = s.config[IDS]
-    if ids and s.proof and s.proof.taps and len(ids) != s.proof.taps:
+def count_matches_fc(given: RuleInput) -> Iterator[Finding]:
+    ids = given.config[IDS]
+    if ids and given.proof and given.proof.taps and len(ids) != given.proof.taps:
         message = (
-            f"The config lists {plural(len(ids), 'layer')}, but fc takes {s.proof.taps} ({s.proof.evidence['taps']})."
+            f"The config lists {plural(len(ids), 'layer')}, but fc takes {given.proof.taps} "
+            f"({given.proof.evidence['taps']})."
         )
-        yield Finding(ERROR, IDS, message, NO_LOAD, s.best(IDS), refused_by=ALL)
+        yield Finding(ERROR, IDS, message, NO_LOAD, given.best(IDS), refused_by=ALL)
 
 
 @rule
-def ids_exist(s: Subject) -> Iterator[Finding]:
-    layers = s.target.num_hidden_layers
-    if outside := [i for i in s.config[IDS] or () if not 0 <= i < layers]:
-        message = f"Out of range: {shown(outside)}. The target's layers are 0 to {layers - 1}."
-        yield Finding(ERROR, IDS, message, "Engines fail on the first request.", s.best(IDS), refused_by=ALL)
+def ids_exist(given: RuleInput) -> Iterator[Finding]:
+    layers = given.target.num_hidden_layers
+    if outside := [i for i in given.config[IDS] or () if not 0 <= i < layers]:
+        message = f"Out of range: {format_value(outside)}. The target's layers are 0 to {layers - 1}."
+        yield Finding(ERROR, IDS, message, "Engines fail on the first request.", given.best(IDS), refused_by=ALL)
 
 
 @rule
-def ids_increase(s: Subject) -> Iterator[Finding]:
-    ids = s.config[IDS] or []
+def ids_increase(given: RuleInput) -> Iterator[Finding]:
+    ids = given.config[IDS] or []
     if len(set(ids)) < len(ids):
         consequence = "The servers capture each layer once, so fc gets too few."
-        yield Finding(WARNING, IDS, f"{shown(ids)} repeats a layer.", consequence, s.best(IDS), refused_by=SERVERS)
+        yield Finding(
+            WARNING, IDS, f"{format_value(ids)} repeats a layer.", consequence, given.best(IDS), refused_by=SERVERS
+        )
     elif ids != sorted(ids):
         consequence = "The authors' package joins the taps in list order and the servers in layer order."
-        yield Finding(WARNING, IDS, f"{shown(ids)} is not in increasing order.", consequence, {IDS: sorted(ids)})
+        yield Finding(WARNING, IDS, f"{format_value(ids)} is not in increasing order.", consequence, {IDS: sorted(ids)})
 
 
 @rule
-def last_layer(s: Subject) -> Iterator[Finding]:
-    last = s.target.num_hidden_layers - 1
-    if last in (s.config[IDS] or ()):
+def last_layer(given: RuleInput) -> Iterator[Finding]:
+    last = given.target.num_hidden_layers - 1
+    if last in (given.config[IDS] or ()):
         consequence = (
             "The authors' package reads it after the final norm and vLLM before; SGLang cannot capture it on Qwen or "
             "Llama."
         )
-        fix = None if IDS in s.measured or s.guesses[IDS][0].value == s.config[IDS] else s.best(IDS)
-        refusing = (SGLANG,) if str(s.target.model_type).startswith(("qwen3", "llama")) else ()
+        fix = None if IDS in given.measured or given.guesses[IDS][0].value == given.config[IDS] else given.best(IDS)
+        refusing = (SGLANG,) if str(given.target.model_type).startswith(("qwen3", "llama")) else ()
         message = f"Layer {last} is the target's last, on which engines disagree."
         yield Finding(WARNING, IDS, message, consequence, fix, refused_by=refusing)
 
 
 @rule
-def shifted_by_one(s: Subject) -> Iterator[Finding]:
-    ids = s.config[IDS]
-    if not ids or IDS in s.measured or s.is_published(IDS):
+def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
+    ids = given.config[IDS]
+    if not ids or IDS in given.measured or given.is_published(IDS):
         return
-    formulas = layer_id_guesses(s.target.num_hidden_layers, len(ids), dflash2=False)[:2]
-    usual = [release.settings[IDS] for release in s.releases] + [guess.value for guess in formulas]
+    formulas = layer_id_guesses(given.target.num_hidden_layers, len(ids), dflash2=False)[:2]
+    usual = [release.settings[IDS] for release in given.releases] + [guess.value for guess in formulas]
     if ids in usual:
         return
     for right in usual:
         if ids in ([i - 1 for i in right], [i + 1 for i in right]):
             message = (
-                f"{shown(ids)} is the usual {shown(right)} shifted by one. target_layer_ids count layer outputs; "
-                f"only the aux id keys count inputs, and would be {shown([i + 1 for i in right])}."
+                f"{format_value(ids)} is the usual {format_value(right)} shifted by one. target_layer_ids "
+                "count layer outputs; "
+                f"only the aux id keys count inputs, and would be {format_value([i + 1 for i in right])}."
             )
             yield Finding(WARNING, IDS, message, SILENT, {IDS: right})
             return
-    if not s.releases:
-        message = f"{shown(ids)} follows no common spacing."
+    if not given.releases:
+        message = f"{format_value(ids)} follows no common spacing."
         yield Finding(NOTE, IDS, message, "That is fine if training used these. Calibration can confirm it.")

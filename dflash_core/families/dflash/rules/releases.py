@@ -2,23 +2,26 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.finding import SILENT, WARNING, Finding
-from dflash_core.formatting import shown
+from dflash_core.formatting import format_value
 
 
 @rule
-def like_its_release(s: Subject) -> Iterator[Finding]:
-    for name in dict.fromkeys(name for release in s.releases for name in release.settings):
-        stating = [release for release in s.releases if name in release.settings]
-        undecided = name in s.config.unreadable or (s.lacks(name) and name in ("mask_token_id", "target_layer_ids"))
-        if undecided or name in s.measured or s.is_published(name):
+def like_its_release(given: RuleInput) -> Iterator[Finding]:
+    for name in dict.fromkeys(name for release in given.releases for name in release.settings):
+        stating = [release for release in given.releases if name in release.settings]
+        undecided = name in given.config.unreadable or (
+            given.lacks(name) and name in ("mask_token_id", "target_layer_ids")
+        )
+        if undecided or name in given.measured or given.is_published(name):
             continue
-        if name == "rope_scaling" and s.config[name] and stating[0].settings[name]:
+        if name == "rope_scaling" and given.config[name] and stating[0].settings[name]:
             continue  # A partial source may leave out the scaling's finer keys.
-        published = "; ".join(f"{release.name} has {shown(release.settings[name])}" for release in stating)
+        published = "; ".join(f"{release.name} has {format_value(release.settings[name])}" for release in stating)
         message = (
-            f"The config has {shown(s.config[name])}, but {published}. Its shapes and target are the same as these. "
+            f"The config has {format_value(given.config[name])}, but {published}. Its shapes and target are "
+            "the same as these. "
             "Ignore this for a drafter that you trained yourself."
         )
         fix = {name: stating[0].settings[name]}

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES, SIZES, is_modelled_architecture
 from dflash_core.families.dflash.layout import is_dspark
 from dflash_core.families.dflash.releases import published_releases
-from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.families.kind import Kind
 from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, VLLM, WARNING, Finding
-from dflash_core.formatting import plural, shown
+from dflash_core.formatting import format_value, plural
 from dflash_core.limits import MAX_BLOCK_SIZE
 
 HEADS = ("num_attention_heads", "num_key_value_heads", "head_dim")
 ACTIVATIONS = ("silu", "swish", "gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "relu2")
 
 
-def _copies_target_heads(s: Subject) -> bool:
-    return [s.config[name] for name in HEADS] == [
-        s.target.num_attention_heads,
-        s.target.num_key_value_heads,
-        s.target.head_dim,
+def _copies_target_heads(given: RuleInput) -> bool:
+    return [given.config[name] for name in HEADS] == [
+        given.target.num_attention_heads,
+        given.target.num_key_value_heads,
+        given.target.head_dim,
     ]
 
 
@@ -28,23 +28,23 @@ def _heads(values: list[int]) -> str:
 
 
 @rule
-def sizes_match_shapes(s: Subject) -> Iterator[Finding]:
-    if s.proof is None:
+def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
+    if given.proof is None:
         return
-    for name, proven in s.proof.values.items():
-        stated = s.config["vocab_size"] if name == "draft_vocab_size" and s.lacks(name) else s.config[name]
-        if name in ("architectures", "dtype", *s.config.unreadable, *s.config.nulls) or stated == proven:
+    for name, proven in given.proof.values.items():
+        stated = given.config["vocab_size"] if name == "draft_vocab_size" and given.lacks(name) else given.config[name]
+        if name in ("architectures", "dtype", *given.config.unreadable, *given.config.nulls) or stated == proven:
             continue
         says = (
-            "leaves it out" + (f", which means {shown(stated)}" if stated else "")
-            if s.lacks(name)
-            else f"says {shown(stated)}"
+            "leaves it out" + (f", which means {format_value(stated)}" if stated else "")
+            if given.lacks(name)
+            else f"says {format_value(stated)}"
         )
-        message = f"The weights give {shown(proven)} ({s.proof.evidence[name]}), but the config {says}."
+        message = f"The weights give {format_value(proven)} ({given.proof.evidence[name]}), but the config {says}."
         fix = {name: proven}
-        if name in HEADS and _copies_target_heads(s):
-            message += f" Its heads, {_heads([s.config[n] for n in HEADS])}, are copied from the target."
-            fix = {n: s.proof.values[n] for n in HEADS if n in s.proof.values}
+        if name in HEADS and _copies_target_heads(given):
+            message += f" Its heads, {_heads([given.config[n] for n in HEADS])}, are copied from the target."
+            fix = {n: given.proof.values[n] for n in HEADS if n in given.proof.values}
         if isinstance(proven, bool):
             yield Finding(
                 ERROR, name, message, "Biases or sinks are dropped, or left untrained, without an error.", fix
@@ -54,25 +54,25 @@ def sizes_match_shapes(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def sizes_are_stated(s: Subject) -> Iterator[Finding]:
+def sizes_are_stated(given: RuleInput) -> Iterator[Finding]:
     """With weights, the rule above says what a missing size should be."""
-    for name in SIZES if s.proof is None else ():
-        if s.lacks(name):
-            message = f"The config leaves out {name}, so engines assume {s.config[name]}."
+    for name in SIZES if given.proof is None else ():
+        if given.lacks(name):
+            message = f"The config leaves out {name}, so engines assume {given.config[name]}."
             yield Finding(WARNING, name, message, "Weights of any other size do not load.")
 
 
 @rule
-def heads_copied_before_training(s: Subject) -> Iterator[Finding]:
+def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
     """Only weights can make this an error: some published drafters do share their target's heads."""
-    if s.proof is not None or s.releases or not _copies_target_heads(s):
+    if given.proof is not None or given.releases or not _copies_target_heads(given):
         return
-    stated = [s.config[name] for name in HEADS]
+    stated = [given.config[name] for name in HEADS]
     message = f"The heads, {_heads(stated)}, are the target's, and look copied from its config."
     fix = None
     for release in published_releases():
         heads = {name: release.drafter[name] for name in HEADS}
-        if release.is_for(s.target) and list(heads.values()) != stated:
+        if release.is_for(given.target) and list(heads.values()) != stated:
             message, fix = f"{message} {release.name} has {_heads(list(heads.values()))}.", heads
             break
     consequence = "A drafter trained from scratch works with them, but existing weights with other heads do not load."
@@ -80,26 +80,26 @@ def heads_copied_before_training(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def heads_divide(s: Subject) -> Iterator[Finding]:
-    heads, kv_heads = s.config["num_attention_heads"], s.config["num_key_value_heads"]
-    if heads % kv_heads and s.proof is None:
+def heads_divide(given: RuleInput) -> Iterator[Finding]:
+    heads, kv_heads = given.config["num_attention_heads"], given.config["num_key_value_heads"]
+    if heads % kv_heads and given.proof is None:
         message = f"{heads} query heads cannot be shared evenly among {kv_heads} KV heads."
         yield Finding(ERROR, "num_key_value_heads", message, NO_LOAD, refused_by=ALL)
 
 
 @rule
-def architecture(s: Subject) -> Iterator[Finding]:
-    kind, stated = s.pair.drafter.kind, s.config["architectures"] or []
-    if "architectures" in s.config.unreadable:
+def architecture(given: RuleInput) -> Iterator[Finding]:
+    kind, stated = given.pair.drafter.kind, given.config["architectures"] or []
+    if "architectures" in given.config.unreadable:
         return
-    if is_dspark(s.config.document):
-        anchor_first = "anchor-first, " * s.config["sample_from_anchor"]
-        message = f"This is a DSpark drafter: {anchor_first}with {plural(s.config.drafts, 'draft')} a step."
+    if is_dspark(given.config.document):
+        anchor_first = "anchor-first, " * given.config["sample_from_anchor"]
+        message = f"This is a DSpark drafter: {anchor_first}with {plural(given.config.drafts, 'draft')} a step."
         consequence = "The servers run it by the method dspark, whose own settings are not reviewed here."
         yield Finding(NOTE, "architectures", message, consequence, None, ALL, (AUTHORS,), "a DSpark drafter", SERVERS)
         return
     if not kind.is_modelled or not all(map(is_modelled_architecture, stated)):
-        name = shown(stated[0]) if kind.is_modelled else f"a {kind.label}"
+        name = format_value(stated[0]) if kind.is_modelled else f"a {kind.label}"
         message = f"DFlash Lens does not model {name}, so its architecture is left as it is."
         consequence = "Whether an engine knows it, and what else it needs, is not reviewed here."
         yield Finding(WARNING, "architectures", message, consequence, gist=f"{name} is not modelled", unknown_to=ALL)
@@ -107,7 +107,7 @@ def architecture(s: Subject) -> Iterator[Finding]:
     fitting = ARCHITECTURES[kind]
     if not stated or stated[0] not in fitting:
         fix = {"architectures": [fitting[0]]}
-        message = f"This is a {kind.label}, but architectures is {shown(stated or None)}."
+        message = f"This is a {kind.label}, but architectures is {format_value(stated or None)}."
         if kind is Kind.DFLASH2 or (stated and stated[0] in ARCHITECTURES[Kind.DFLASH2]):
             consequence = "vLLM refuses it; the others run the wrong model, and accept fewer drafts."
             yield Finding(ERROR, "architectures", message, consequence, fix, refused_by=(VLLM,))
@@ -117,66 +117,68 @@ def architecture(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def model_type(s: Subject) -> Iterator[Finding]:
-    name, fix = s.config["model_type"], {"model_type": "qwen3"}
-    if s.lacks("model_type"):
+def model_type(given: RuleInput) -> Iterator[Finding]:
+    name, fix = given.config["model_type"], {"model_type": "qwen3"}
+    if given.lacks("model_type"):
         consequence = "transformers picks the config's class by it, and every engine reads the file through that."
         yield Finding(ERROR, "model_type", "The config has no model_type.", consequence, fix, refused_by=ALL)
     elif name not in (None, "qwen3"):
         unknown_to = (AUTHORS,) if name == "muse_glimmer_assistant" else ALL  # Both servers bring a class for that.
-        message = f"model_type is {shown(name)}, and these rules know only the class and the defaults of qwen3."
+        message = f"model_type is {format_value(name)}, and these rules know only the class and the defaults of qwen3."
         consequence = "An engine may not know that type, or may read other keys."
-        gist = f"model_type {shown(name)}"
+        gist = f"model_type {format_value(name)}"
         yield Finding(WARNING, "model_type", message, consequence, None, unknown_to, (), gist, unknown_to)
 
 
 @rule
-def dflash2_keys(s: Subject) -> Iterator[Finding]:
-    if s.pair.drafter.kind is Kind.DFLASH2:
-        for name in ("selector_top_k", *(DFLASH2_SIZES if s.proof is None else ())):
-            if s.lacks(name):
-                fix = s.best(name) if name in s.guesses else None
+def dflash2_keys(given: RuleInput) -> Iterator[Finding]:
+    if given.pair.drafter.kind is Kind.DFLASH2:
+        for name in ("selector_top_k", *(DFLASH2_SIZES if given.proof is None else ())):
+            if given.lacks(name):
+                fix = given.best(name) if name in given.guesses else None
                 yield Finding(ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix, refused_by=ALL)
 
 
 @rule
-def declared_parts_exist(s: Subject) -> Iterator[Finding]:
-    if s.proof is None:
+def declared_parts_exist(given: RuleInput) -> Iterator[Finding]:
+    if given.proof is None:
         return
-    if s.config["attention_sink_bias"] and "attention_sink_bias" not in s.proof.values:
+    if given.config["attention_sink_bias"] and "attention_sink_bias" not in given.proof.values:
         message = "The config declares attention sinks, but the weights have none."
         consequence = "The servers run with sinks that were never loaded."
         yield Finding(ERROR, "attention_sink_bias", message, consequence, {"attention_sink_bias": False})
-    if s.config["selector_rank"] and s.pair.drafter.kind is Kind.DFLASH:
+    if given.config["selector_rank"] and given.pair.drafter.kind is Kind.DFLASH:
         fix = dict.fromkeys((*DFLASH2_SIZES, "selector_top_k"))
         message = "The config has DFlash2's keys, but the weights have no convolution or selector."
         yield Finding(ERROR, "selector_rank", message, "An engine that obeys them runs untrained weights.", fix)
 
 
 @rule
-def block_has_drafts(s: Subject) -> Iterator[Finding]:
-    if s.config["block_size"] < 2:
+def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
+    if given.config["block_size"] < 2:
         message = "A block of 1 holds only its anchor."
-        yield Finding(ERROR, "block_size", message, "Nothing is ever drafted.", s.best("block_size"))
-    elif s.config["block_size"] > MAX_BLOCK_SIZE:
-        message = f"A block of {s.config['block_size']:,} is beyond the limit of {MAX_BLOCK_SIZE}."
+        yield Finding(ERROR, "block_size", message, "Nothing is ever drafted.", given.best("block_size"))
+    elif given.config["block_size"] > MAX_BLOCK_SIZE:
+        message = f"A block of {given.config['block_size']:,} is beyond the limit of {MAX_BLOCK_SIZE}."
         consequence = "Each step drafts and verifies the whole block, which takes memory and gains nothing."
-        yield Finding(ERROR, "block_size", message, consequence, s.best("block_size"))
-    elif s.config["block_size"] in (7, 9, 15) and not s.releases and not s.config["sample_from_anchor"]:
-        size = s.config["block_size"]
+        yield Finding(ERROR, "block_size", message, consequence, given.best("block_size"))
+    elif given.config["block_size"] in (7, 9, 15) and not given.releases and not given.config["sample_from_anchor"]:
+        size = given.config["block_size"]
         message = f"A block of {size} gives {size - 1} drafts. Was {size} meant as the number of drafts?"
         yield Finding(NOTE, "block_size", message, "One draft fewer a step than trained.", {"block_size": size + 1})
-    elif s.lacks("block_size"):
+    elif given.lacks("block_size"):
         message = "The config leaves out block_size, so 16 is assumed."
         consequence = "A drafter trained on another size drafts worse."
-        yield Finding(WARNING, "block_size", message, consequence, s.best("block_size"), (AUTHORS, SGLANG))
+        yield Finding(WARNING, "block_size", message, consequence, given.best("block_size"), (AUTHORS, SGLANG))
 
 
 @rule
-def activation_is_known(s: Subject) -> Iterator[Finding]:
-    if (name := s.config["hidden_act"]) != "silu":
+def activation_is_known(given: RuleInput) -> Iterator[Finding]:
+    if (name := given.config["hidden_act"]) != "silu":
         known = name in ACTIVATIONS
-        message = f"hidden_act is {shown(name)}; " + ("drafters use silu." if known else "no such activation is known.")
+        message = f"hidden_act is {format_value(name)}; " + (
+            "drafters use silu." if known else "no such activation is known."
+        )
         consequence = "Only right if it was trained so." if known else NO_LOAD
         severity, refusing = (WARNING, ()) if known else (ERROR, ALL)
         yield Finding(severity, "hidden_act", message, consequence, {"hidden_act": "silu"}, refused_by=refusing)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from dflash_core.checkpoint.table import part_of
-from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.finding import ALL, AUTHORS, ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import plural
 from dflash_core.target.layer_types import LINEAR
@@ -14,12 +14,14 @@ ROTATIONS = ("quarot", "spinquant", "hadamard", "is_rot_used")
 
 
 @rule
-def built_for_this_target(s: Subject) -> Iterator[Finding]:
-    hidden = (s.proof.values.get("hidden_size") if s.proof else None) or s.config["hidden_size"]
-    if hidden != s.target.hidden_size:
-        message = f"The drafter is {hidden} wide and the target {s.target.hidden_size}: it was made for another model."
+def built_for_this_target(given: RuleInput) -> Iterator[Finding]:
+    hidden = (given.proof.values.get("hidden_size") if given.proof else None) or given.config["hidden_size"]
+    if hidden != given.target.hidden_size:
+        message = (
+            f"The drafter is {hidden} wide and the target {given.target.hidden_size}: it was made for another model."
+        )
         yield Finding(ERROR, "hidden_size", message, "It cannot read this target's states.", refused_by=ALL)
-    built_for, layers = s.config["num_target_layers"], s.target.num_hidden_layers
+    built_for, layers = given.config["num_target_layers"], given.target.num_hidden_layers
     if built_for not in (None, layers):
         message = f"The config is for a target of {built_for} layers; this one has {layers}. Is it the right target?"
         consequence = "A drafter trained on another model has almost no draft accepted."
@@ -27,15 +29,15 @@ def built_for_this_target(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def shares_the_vocabulary(s: Subject) -> Iterator[Finding]:
-    proven = s.proof.values.get("vocab_size") if s.proof else None
-    own, targets = proven or s.config["vocab_size"], s.target.vocab_size
-    has_other_default = not proven and s.lacks("vocab_size") and s.config["model_type"] not in ("qwen3", None)
+def shares_the_vocabulary(given: RuleInput) -> Iterator[Finding]:
+    proven = given.proof.values.get("vocab_size") if given.proof else None
+    own, targets = proven or given.config["vocab_size"], given.target.vocab_size
+    has_other_default = not proven and given.lacks("vocab_size") and given.config["model_type"] not in ("qwen3", None)
     if own == targets or has_other_default:
         return
     message = f"The drafter's vocabulary is {own:,} and the target's {targets:,}. "
     fix = None if proven else {"vocab_size": targets}
-    if abs(own - targets) <= PADDING_ROWS or s.lacks("vocab_size"):
+    if abs(own - targets) <= PADDING_ROWS or given.lacks("vocab_size"):
         message += "It shares the target's head, so the two must be equal, padding included."
         consequence = "vLLM takes the difference for a head of the drafter's own, attaches none, and accepts nothing."
     else:
@@ -45,19 +47,19 @@ def shares_the_vocabulary(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def float16(s: Subject) -> Iterator[Finding]:
+def float16(given: RuleInput) -> Iterator[Finding]:
     consequence = "Drafters overflow to NaN in float16, and then no draft is accepted. Serve in bfloat16 or float32."
-    if s.target.dtype == "float16":
+    if given.target.dtype == "float16":
         yield Finding(WARNING, "dtype", "The target's dtype is float16, and the drafter inherits it.", consequence)
-    elif s.config["dtype"] == "float16":
+    elif given.config["dtype"] == "float16":
         yield Finding(WARNING, "dtype", "The drafter's dtype is float16.", consequence, {"dtype": "bfloat16"})
 
 
 @rule
-def quantised_head(s: Subject) -> Iterator[Finding]:
-    if s.proof and "draft_vocab_size" in s.proof.values:
+def quantised_head(given: RuleInput) -> Iterator[Finding]:
+    if given.proof and "draft_vocab_size" in given.proof.values:
         return
-    settings = s.target.quantization
+    settings = given.target.quantization
     groups = settings.get("config_groups")
     targets = (
         [group.get("targets") for group in groups.values() if isinstance(group, dict)]
@@ -65,7 +67,7 @@ def quantised_head(s: Subject) -> Iterator[Finding]:
         else []
     )
     named = json.dumps([targets, settings.get("quantized_layers")])
-    stored = any(w.quantisation and part_of(w.name) == "output head" for w in s.target.checkpoint.weights)
+    stored = any(w.quantisation and part_of(w.name) == "output head" for w in given.target.checkpoint.weights)
     if stored or "lm_head" in named or settings.get("lm_head") is True:
         message = "The target's head is quantised, and the drafter shares it."
         consequence = "An engine that borrows the packed weight without its scales accepts almost nothing. Measure it."
@@ -73,8 +75,8 @@ def quantised_head(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def rotated_states(s: Subject) -> Iterator[Finding]:
-    settings = s.target.quantization
+def rotated_states(given: RuleInput) -> Iterator[Finding]:
+    settings = given.target.quantization
     if any(word in json.dumps(settings).lower() for word in ROTATIONS):
         message = "The target's quantisation names a rotation, so its hidden states may be in another basis."
         consequence = "Unless the drafter was trained on this very checkpoint, acceptance length falls to about 1."
@@ -82,16 +84,16 @@ def rotated_states(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def mtp_head(s: Subject) -> Iterator[Finding]:
-    if message := s.target.missing_mtp:
+def mtp_head(given: RuleInput) -> Iterator[Finding]:
+    if message := given.target.missing_mtp:
         consequence = "DFlash does not need it, but this target cannot run its MTP head for a comparison."
         yield Finding(NOTE, "mtp_num_hidden_layers", message, consequence)
 
 
 @rule
-def hybrid(s: Subject) -> Iterator[Finding]:
-    if count := s.target.recurrent_layers:
-        kind = "linear-attention layer" if LINEAR in s.target.layer_types else "Mamba layer"
+def hybrid(given: RuleInput) -> Iterator[Finding]:
+    if count := given.target.recurrent_layers:
+        kind = "linear-attention layer" if LINEAR in given.target.layer_types else "Mamba layer"
         message = f"The target is a hybrid, with {plural(count, kind)}."
         consequence = "The authors' PyTorch path cannot roll these back. The servers can."
         yield Finding(NOTE, "layer_types", message, consequence, None, (AUTHORS,), (AUTHORS,), gist="a hybrid target")

@@ -8,10 +8,10 @@ from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
 from dflash_core.checkpoint.table import pattern_of
 from dflash_core.families.dflash.fields import SIZES, is_modelled_architecture
 from dflash_core.families.dflash.proof import Proof
-from dflash_core.families.dflash.rule_input import Subject, rule
+from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.families.tensor_names import ALIASES, TRAINERS_NAMES, WRAPPERS, unwrapped
 from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SGLANG, VLLM, WARNING, Finding
-from dflash_core.formatting import plural, shown, some
+from dflash_core.formatting import format_value, join_truncated, plural
 from dflash_core.target.quantisation import SERVER_METHODS, TRANSFORMERS_METHODS
 
 NOT_FOUND = "No engine finds the weights under these names."
@@ -25,27 +25,27 @@ def _folded(names: Iterable[str]) -> list[list[str]]:
 
 
 @rule
-def files_are_whole(s: Subject) -> Iterator[Finding]:
-    for header in s.pair.drafter.checkpoint.headers:
+def files_are_whole(given: RuleInput) -> Iterator[Finding]:
+    for header in given.pair.drafter.checkpoint.headers:
         if header.damage:
             yield Finding(ERROR, header.file, header.damage, NO_LOAD, refused_by=ALL)
 
 
 @rule
-def every_tensor_is_accounted_for(s: Subject) -> Iterator[Finding]:
-    if s.proof is None:
+def every_tensor_is_accounted_for(given: RuleInput) -> Iterator[Finding]:
+    if given.proof is None:
         message, consequence = "Only a config was given.", "Whether its weights load cannot be told without them."
         yield Finding(NOTE, "weights", message, consequence, gist="there are no weights to check", unknown_to=ALL)
-    elif tensors := s.proof.unaccounted:
-        unproved = [name for name in SIZES if name not in s.proof.values]
-        message = f"Not understood: {some(list(tensors), 8)}."
-        message += f" No shape proves {some(unproved, 6)}." if unproved else ""
-        gist = f"{plural(len(tensors), 'tensor')} not understood ({some(list(tensors), 1)})"
-        severity = NOTE if set(tensors) <= _reported(s.proof) else WARNING
+    elif tensors := given.proof.unaccounted:
+        unproved = [name for name in SIZES if name not in given.proof.values]
+        message = f"Not understood: {join_truncated(list(tensors), 8)}."
+        message += f" No shape proves {join_truncated(unproved, 6)}." if unproved else ""
+        gist = f"{plural(len(tensors), 'tensor')} not understood ({join_truncated(list(tensors), 1)})"
+        severity = NOTE if set(tensors) <= _reported(given.proof) else WARNING
         consequence = "No engine can be said to load this drafter rightly."
         yield Finding(severity, "weights", message, consequence, gist=gist, unknown_to=ALL, tensors=tensors)
-    elif not s.proof.missing:
-        message = f"All {plural(len(s.pair.drafter.checkpoint.tensors), 'tensor')} are accounted for."
+    elif not given.proof.missing:
+        message = f"All {plural(len(given.pair.drafter.checkpoint.tensors), 'tensor')} are accounted for."
         consequence = "That is by names and shapes. No value was read."
         yield Finding(NOTE, "weights", message, consequence, accounts_for_weights=True)
 
@@ -60,10 +60,10 @@ def _fused_name(name: str) -> str:
 
 
 @rule
-def missing_tensors(s: Subject) -> Iterator[Finding]:
-    for names in _folded(s.proof.missing if s.proof else ()):
-        message = f"Missing from the weights: {some(names, 8)}."
-        if s.proof and _fused_name(names[0]) in s.proof.weights:
+def missing_tensors(given: RuleInput) -> Iterator[Finding]:
+    for names in _folded(given.proof.missing if given.proof else ()):
+        message = f"Missing from the weights: {join_truncated(names, 8)}."
+        if given.proof and _fused_name(names[0]) in given.proof.weights:
             consequence = "The authors' package does not read a fused projection, and leaves this one untrained."
             yield Finding(WARNING, names[0], message, consequence, None, (AUTHORS,), (AUTHORS,))
         else:
@@ -72,20 +72,20 @@ def missing_tensors(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def misshapen_tensors(s: Subject) -> Iterator[Finding]:
-    if s.proof:
-        for name, *_ in _folded(s.proof.misshapen):
-            found, expected = list(s.proof.weights[name].shape or ()), list(s.proof.misshapen[name])
+def misshapen_tensors(given: RuleInput) -> Iterator[Finding]:
+    if given.proof:
+        for name, *_ in _folded(given.proof.misshapen):
+            found, expected = list(given.proof.weights[name].shape or ()), list(given.proof.misshapen[name])
             message = f"{name} is {found}, but the other tensors call for {expected}."
             yield Finding(ERROR, name, message, NO_LOAD, refused_by=ALL)
 
 
 @rule
-def unknown_tensors(s: Subject) -> Iterator[Finding]:
-    kind, architectures = s.pair.drafter.kind, s.config["architectures"] or []
+def unknown_tensors(given: RuleInput) -> Iterator[Finding]:
+    kind, architectures = given.pair.drafter.kind, given.config["architectures"] or []
     has_own_class = not all(map(is_modelled_architecture, architectures))
-    for names in _folded(s.proof.unknown if s.proof else ()):
-        message = f"This {kind.label} has tensors that plain DFlash does not: {some(names, 8)}."
+    for names in _folded(given.proof.unknown if given.proof else ()):
+        message = f"This {kind.label} has tensors that plain DFlash does not: {join_truncated(names, 8)}."
         if has_own_class or re.search("qkv_proj|gate_up_proj", names[0]):
             consequence = "Only an engine that knows them uses them, and they are not reviewed here."
             yield Finding(WARNING, names[0], message, consequence, refused_by=(AUTHORS,))
@@ -95,12 +95,14 @@ def unknown_tensors(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def wrapped_names(s: Subject) -> Iterator[Finding]:
-    names = [weight.name for weight in s.pair.drafter.checkpoint.weights]
+def wrapped_names(given: RuleInput) -> Iterator[Finding]:
+    names = [weight.name for weight in given.pair.drafter.checkpoint.weights]
     exporting = "Export renames them."
     wrappers = {tuple(WRAPPERS.findall(name)): name for name in reversed(names) if unwrapped(name) != name}
     if wrappers:
-        found = some([shown(text) for text in dict.fromkeys(text for each in wrappers for text in each)])
+        found = join_truncated(
+            [format_value(text) for text in dict.fromkeys(text for each in wrappers for text in each)]
+        )
         wrapped, message = (
             [*wrappers.values()][-1],
             f"Tensor names hold {found}, left by a trainer's wrapper. {exporting}",
@@ -111,7 +113,7 @@ def wrapped_names(s: Subject) -> Iterator[Finding]:
         else:
             yield Finding(ERROR, wrapped, message, NOT_FOUND, refused_by=ALL)
     if renamed := [name for name in names if unwrapped(name).startswith(tuple(TRAINERS_NAMES))]:
-        message = f"These are TorchSpec's names for fc, hidden_norm and norm: {some(renamed)}. {exporting}"
+        message = f"These are TorchSpec's names for fc, hidden_norm and norm: {join_truncated(renamed)}. {exporting}"
         yield Finding(ERROR, renamed[0], message, NOT_FOUND, refused_by=ALL)
     if aliased := next((name for name in names if name.startswith(tuple(ALIASES))), None):
         message = f"fc and hidden_norm go by their `encoder.` names. {exporting}"
@@ -121,16 +123,16 @@ def wrapped_names(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def quantised(s: Subject) -> Iterator[Finding]:
-    weights = [weight for weight in s.pair.drafter.checkpoint.weights if weight.quantisation]
-    settings = s.config.document.get("quantization_config")
+def quantised(given: RuleInput) -> Iterator[Finding]:
+    weights = [weight for weight in given.pair.drafter.checkpoint.weights if weight.quantisation]
+    settings = given.config.document.get("quantization_config")
     if not weights and not settings:
         return
     schemes = " and ".join(sorted({str(weight.quantisation) for weight in weights}))
     message = f"{plural(len(weights), 'weight')} stored as {schemes}; sizes here are the unpacked ones."
     message = message if weights else "The config has a quantization_config, but no weight is seen to be quantised."
     method = str(settings.get("quant_method") or "").lower() if isinstance(settings, dict) else ""
-    if any(tensor.name.endswith(".biases") for tensor in s.pair.drafter.checkpoint.tensors):
+    if any(tensor.name.endswith(".biases") for tensor in given.pair.drafter.checkpoint.tensors):
         consequence = (
             "That is MLX's packing, which none of these reads in PyTorch. Use the drafter that it was made from."
         )
@@ -150,21 +152,23 @@ def quantised(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def own_head(s: Subject) -> Iterator[Finding]:
-    if s.proof is None:
+def own_head(given: RuleInput) -> Iterator[Finding]:
+    if given.proof is None:
         return
-    rows, vocabulary = s.proof.values.get("draft_vocab_size"), s.target.vocab_size
-    if rows is None and s.config["draft_vocab_size"] not in (None, vocabulary):
-        message = f"The config gives a draft vocabulary of {s.config['draft_vocab_size']:,}, but there is no lm_head."
+    rows, vocabulary = given.proof.values.get("draft_vocab_size"), given.target.vocab_size
+    if rows is None and given.config["draft_vocab_size"] not in (None, vocabulary):
+        message = (
+            f"The config gives a draft vocabulary of {given.config['draft_vocab_size']:,}, but there is no lm_head."
+        )
         consequence = "vLLM attaches no head, and almost no draft is accepted."
         yield Finding(ERROR, "draft_vocab_size", message, consequence, {"draft_vocab_size": vocabulary})
-    elif rows and rows < vocabulary and "d2t" not in s.proof.weights:
+    elif rows and rows < vocabulary and "d2t" not in given.proof.weights:
         message = f"lm_head has {rows:,} rows for a vocabulary of {vocabulary:,}, and no d2t maps them to token ids."
         yield Finding(ERROR, "d2t", message, "Every draft is the wrong token.")
     elif rows:
         others = (AUTHORS, SGLANG)
         message = f"This drafter has its own head of {rows:,} tokens."
-        message += " Keep it: target id = draft id + d2t[draft id]." if "d2t" in s.proof.weights else ""
+        message += " Keep it: target id = draft id + d2t[draft id]." if "d2t" in given.proof.weights else ""
         consequence = "Only vLLM uses it. The others draft with the target's head, which it was not trained with."
         yield Finding(
             WARNING, "lm_head.weight", message, consequence, None, others, (), "a head that it ignores", others
@@ -172,12 +176,12 @@ def own_head(s: Subject) -> Iterator[Finding]:
 
 
 @rule
-def parts_the_authors_lack(s: Subject) -> Iterator[Finding]:
+def parts_the_authors_lack(given: RuleInput) -> Iterator[Finding]:
     consequence = "The authors' package ignores it, and accepts fewer drafts."
-    if s.pair.drafter.has_mask_embedding:
+    if given.pair.drafter.has_mask_embedding:
         message = f"{MASK_EMBEDDING_FILE} replaces the mask token's embedding. Keep it beside the weights."
         yield Finding(WARNING, "mask_token_id", message, consequence, engines=(AUTHORS,))
-    if s.proof and "attention_sink_bias" in s.proof.values:
+    if given.proof and "attention_sink_bias" in given.proof.values:
         yield Finding(
             WARNING,
             "attention_sink_bias",
