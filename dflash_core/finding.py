@@ -8,12 +8,6 @@ from typing import Any
 
 from dflash_core.origins import Provenance
 
-AUTHORS, VLLM, SGLANG = "dflash", "vllm", "sglang"
-ALL = (AUTHORS, VLLM, SGLANG)
-SERVERS = (VLLM, SGLANG)
-# With the versions whose source the rules were read from.
-ENGINE_LABELS = {AUTHORS: "Authors' package (dflash 0.1.0)", VLLM: "vLLM 0.33.0", SGLANG: "SGLang 0.5.23"}
-
 SILENT = "It loads and the text stays right, but fewer drafts are accepted."
 NO_LOAD = "The drafter does not load."
 
@@ -41,7 +35,8 @@ class Finding:
     """What happens if it stays."""
     fix: Mapping[str, Any] | None = None
     """Values for `Config.with_values`."""
-    engines: tuple[str, ...] = ALL
+    engines: tuple[str, ...] = ()
+    """The engines that it concerns. If a rule leaves this empty, the review fills in all that the rule knows."""
     refused_by: tuple[str, ...] = ()
     """The engines that do not run at all with this."""
     gist: str = ""

@@ -1,6 +1,7 @@
 """Numbers as people read them."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 
@@ -33,3 +34,7 @@ def format_value(value: Any, limit: int = 200) -> str:
 def join_truncated(names: list[str], limit: int = 4) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
+
+
+def format_time(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M")

@@ -5,10 +5,12 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from functools import cache
+from statistics import fmean
 
-_Z = NormalDist().inv_cdf(0.975)
-_SMALL_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+import numpy as np
+from scipy.special import stdtrit
+
 MIN_TERMS = 5
 """With fewer, a ratio's interval covers the truth too seldom to be called 95%."""
 
@@ -38,10 +40,10 @@ class Estimate:
         return self if least <= self.low and self.high <= most else Estimate(self.value, None)
 
 
+@cache
 def student_t(degrees: int) -> float:
-    """The 97.5% quantile: tabled where the Cornish-Fisher series is poor."""
-    series = (_Z**3 + _Z) / 4 / degrees + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96 / degrees**2
-    return _SMALL_T.get(degrees, _Z + series + (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384 / degrees**3)
+    """The 97.5% quantile."""
+    return float(stdtrit(degrees, 0.975))
 
 
 def mean(values: Sequence[float]) -> Estimate:
@@ -80,11 +82,8 @@ def difference_of_ratios(first: tuple[Column, Column], second: tuple[Column, Col
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    ordered, place = sorted(values), share * (len(values) - 1)
-    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
-    return low + (high - low) * (place % 1)
+    return float(np.quantile(values, share))
 
 
 def _standard_error(values: Sequence[float]) -> float:
-    centre, count = fmean(values), len(values)
-    return math.sqrt(sum((value - centre) ** 2 for value in values) / (count - 1) / count)
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values))

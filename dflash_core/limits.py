@@ -7,6 +7,8 @@ MAX_BLOCK_SIZE = MAX_DRAFTS + 1
 MAX_TREE_BUDGET = 4096
 MAX_CONCURRENCY = 1024
 MAX_NEW_TOKENS = 1_000_000
+TRACE_BATCH_TOKENS = 4096
+"""The most tokens that the target processes together while a trace is recorded."""
 
 
 def require_block_size(block_size: int) -> None:

@@ -1,70 +1,88 @@
-"""What the operator decides at start-up. It lives in the environment: workers inherit it, and no browser can set it."""
+"""What the operator decides, by flags and by DFLASH_LENS_* variables. No browser can change it."""
 
 import os
 import shlex
 from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings
 
 from dflash_core.errors import InputError
 
-TRUST_REMOTE_CODE = "DFLASH_LENS_TRUST_REMOTE_CODE"
-UPLOAD_QUOTA_GB = "DFLASH_LENS_UPLOAD_QUOTA_GB"
-TRACE_CAP_GB = "DFLASH_LENS_TRACE_CAP_GB"
-SHARED = "DFLASH_LENS_SHARED"
-ALLOWED_FOLDERS = "DFLASH_LENS_ALLOWED_FOLDERS"
-ALLOWED_URLS = "DFLASH_LENS_ALLOWED_URLS"
-API_KEY = "DFLASH_LENS_API_KEY"
+PREFIX = "DFLASH_LENS_"
 
-DEFAULT_UPLOAD_QUOTA_GB = 200
-DEFAULT_TRACE_CAP_GB = 40
+Gigabytes = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Words = Annotated[list[str], BeforeValidator(lambda text: shlex.split(text) if isinstance(text, str) else text)]
+"""Split as a shell would split them, but never given to a shell."""
 
 
-def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("1", "true", "yes")
+def _folders(value: Any) -> Any:
+    return list(filter(None, value.split(os.pathsep))) if isinstance(value, str) else value
 
 
-def trusts_remote_code() -> bool:
-    return _is_on(TRUST_REMOTE_CODE)
+def _urls(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-def is_shared() -> bool:
-    """Whether people other than the operator can reach this dashboard."""
-    return _is_on(SHARED)
+class Settings(BaseSettings, env_ignore_empty=True, enable_decoding=False):
+    home: Path | None = None
+    """The data folder."""
+    trust_remote_code: bool = False
+    upload_quota_gb: Gigabytes = 200
+    trace_cap_gb: Gigabytes = 40
+    shared: bool = False
+    """Whether people other than the operator can reach this dashboard. The two lists below then apply."""
+    allowed_folders: Annotated[list[Path], BeforeValidator(_folders)] = []
+    allowed_urls: Annotated[list[str], BeforeValidator(_urls)] = []
+    token: SecretStr = Field(default=SecretStr(""), exclude=True)
+    api_key: SecretStr = Field(default=SecretStr(""), exclude=True)
+
+    @property
+    def upload_quota_bytes(self) -> int:
+        return int(self.upload_quota_gb * 1e9)
+
+    @property
+    def trace_cap_bytes(self) -> int:
+        return int(self.trace_cap_gb * 1e9)
 
 
-def gigabytes(variable: str, default_gb: float) -> int:
-    """In bytes."""
-    text = os.environ.get(variable) or str(default_gb)
+class ServerSettings(BaseSettings, env_ignore_empty=True, enable_decoding=False):
+    """How one server engine is launched."""
+
+    command: Words = []
+    flags: Words = []
+
+
+AnySettings = TypeVar("AnySettings", bound=BaseSettings)
+
+_in_use: Settings | None = None
+
+
+def current_settings() -> Settings:
+    """Those given to `use_settings`, or else the environment's."""
+    return _in_use or _read(Settings, PREFIX)
+
+
+def use_settings(**values: Any) -> None:
+    """For the rest of this process. What is not given comes from the environment."""
+    global _in_use
+    _in_use = _read(Settings, PREFIX, **values)
+
+
+def server_settings(engine: str) -> ServerSettings:
+    return _read(ServerSettings, variable(f"{engine}_"))
+
+
+def variable(name: str) -> str:
+    """The environment variable of a setting."""
+    return PREFIX + name.upper()
+
+
+def _read(model: type[AnySettings], prefix: str, **values: Any) -> AnySettings:
     try:
-        size_bytes = int(float(text) * 1e9)
-    except (ValueError, OverflowError):
-        size_bytes = -1
-    if size_bytes < 0:
-        raise InputError(f"{variable} is {text!r}, but must be a number of gigabytes, such as {default_gb}.")
-    return size_bytes
-
-
-def upload_quota_bytes() -> int:
-    return gigabytes(UPLOAD_QUOTA_GB, DEFAULT_UPLOAD_QUOTA_GB)
-
-
-def trace_cap_bytes() -> int:
-    return gigabytes(TRACE_CAP_GB, DEFAULT_TRACE_CAP_GB)
-
-
-def words(variable: str) -> list[str]:
-    """A command or flags, split as a shell would, but never given to one."""
-    try:
-        return shlex.split(os.environ.get(variable, ""))
-    except ValueError as error:
-        raise InputError(f"{variable} cannot be split into words: {str(error).lower()}.") from None
-
-
-def allowed_folders() -> list[Path] | None:
-    """None means any folder."""
-    named = os.environ.get(ALLOWED_FOLDERS, "").split(os.pathsep)
-    return [Path(name).expanduser().resolve() for name in named if name] if is_shared() else None
-
-
-def allowed_urls() -> list[str] | None:
-    """None means any URL."""
-    return os.environ.get(ALLOWED_URLS, "").replace(",", " ").split() if is_shared() else None
+        return model(_env_prefix=prefix, **values)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it must").lower()
+        raise InputError(f"{prefix}{str(error['loc'][0]).upper()} cannot be {error['input']!r}: {rule}.") from None

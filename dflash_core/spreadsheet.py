@@ -14,7 +14,7 @@ def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     if rows:
         writer.writerow(rows[0])
     writer.writerows([_inert(cell) for cell in row.values()] for row in rows)
-    return out.getvalue()
+    return "\ufeff" + out.getvalue()  # The byte-order mark tells Excel that it is UTF-8.
 
 
 def _inert(cell: Any) -> Any:

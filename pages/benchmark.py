@@ -1,10 +1,9 @@
 """Start a benchmark, and watch it."""
 
-from functools import partial
-
 import streamlit as st
 
-from dflash_core.jobs.kinds.benchmark import BENCHMARK, start_benchmark
+from dflash_core.engines.registry import benchmark_engine
+from dflash_core.jobs.kinds.benchmark import BENCHMARK
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.widgets.bench_form import IncompleteError, bench_form
@@ -22,13 +21,13 @@ with st.expander("New run", expanded=run is None, key=f"form_{run and run.id}"),
     except IncompleteError as missing:
         remark(str(missing))
     else:
-        if request.restart_warning:
-            caution(request.restart_warning)
+        if warning := benchmark_engine(request.engine).restart_warning(request):
+            caution(warning)
         if not request.urls:
             warn_if_busy(request.gpus)
-        checked = request if request.urls else checked_for_memory(request, "bench")
+        checked = request if request.urls else checked_for_memory(BENCHMARK, request)
         if start_button(BENCHMARK, is_ready=bool(checked)) and checked:
-            start_and_watch(BENCHMARK, partial(start_benchmark, checked, api_key))
+            start_and_watch(BENCHMARK, checked, api_key)
             st.rerun()
 if run:
     live_panel(run, results_panel)

@@ -6,9 +6,9 @@ import streamlit as st
 
 from dflash_core.errors import InputError
 from dflash_core.formatting import human_bytes
-from dflash_core.jobs.kinds.calibration import CALIBRATION, calibration_request, start_calibration, starting_point
+from dflash_core.jobs.kinds.calibration import CALIBRATION, calibration_request, starting_point
 from dflash_core.review.runnable import require_modelled, require_weights
-from dflash_core.settings import trace_cap_bytes
+from dflash_core.settings import current_settings
 from dflash_core.store.runs import Status, latest_run
 from dflash_core.store.traces import clear_traces, describe_traces, trace_files, traces_size_bytes
 from dflash_core.workload.request import DEFAULT_NEW_TOKENS
@@ -16,7 +16,7 @@ from dflash_lens.app import session
 from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.actions import destructive, notice
 from dflash_lens.app.widgets.calibration_results import calibration_panel
-from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input, warn_if_busy
+from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, prompts_input, warn_if_busy
 from dflash_lens.app.widgets.job_status import live_panel, run_to_show, start_and_watch, start_button
 from dflash_lens.app.widgets.memory_plan import checked_for_memory
 from dflash_lens.app.widgets.text import remark, showing_errors
@@ -35,7 +35,7 @@ def form() -> None:
             width=200,
             **remembered("calibration_new_tokens"),
         )
-        estimate = estimate_option("calibration")
+        from_file = answers_from_file_option("calibration")
     with st.expander("More options"):
         options = model_options("calibration")
         traces_panel()
@@ -43,17 +43,20 @@ def form() -> None:
     request = None
     if prompts:
         asked = calibration_request(
-            pair, start, prompts=prompts, max_new_tokens=new_tokens, estimate=estimate, **options
+            pair, start, prompts=prompts, max_new_tokens=new_tokens, answers_from_file=from_file, **options
         )
-        request = checked_for_memory(asked, "calibration")
+        request = checked_for_memory(CALIBRATION, asked)
     if start_button(CALIBRATION, is_ready=bool(request)) and request:
-        start_and_watch(CALIBRATION, partial(start_calibration, request))
+        start_and_watch(CALIBRATION, request)
         st.rerun()
 
 
 def traces_panel() -> None:
     files = trace_files()
-    st.caption(f"Recorded traces take {human_bytes(traces_size_bytes())} of at most {human_bytes(trace_cap_bytes())}.")
+    st.caption(
+        f"Recorded traces take {human_bytes(traces_size_bytes())} of at most "
+        f"{human_bytes(current_settings().trace_cap_bytes)}."
+    )
     if files:
         question = f"Delete {describe_traces(files)}? They only save time, and are recorded again when needed."
         destructive(
@@ -82,6 +85,6 @@ with st.expander("New calibration", expanded=run is None, key=f"form_{run and ru
 if run:
     live_panel(run, partial(calibration_panel, present=start))
 has_ended_early = run is not None and not run.is_active and run.status is not Status.FINISHED
-if run and has_ended_early and (finished := latest_run(CALIBRATION, run.drafter, run.target, finished=True)):
+if run and has_ended_early and (finished := latest_run(CALIBRATION.name, run.drafter, run.target, finished=True)):
     st.subheader("The last finished calibration")
     calibration_panel(finished, start, key="_finished")

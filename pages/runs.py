@@ -1,6 +1,5 @@
 """Every stored run: name them, overlay them, see what differed, and export them."""
 
-import json
 from functools import partial
 
 import streamlit as st
@@ -9,18 +8,18 @@ from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
 from dflash_core.jobs import report
 from dflash_core.jobs.kinds.benchmark import BENCHMARK
-from dflash_core.jobs.results import Results, load_results
+from dflash_core.jobs.results import Results
 from dflash_core.review.markdown import literal
 from dflash_core.store import runs
 from dflash_lens.app import session
 from dflash_lens.app.charts.overlay import overlay_charts
-from dflash_lens.app.html_report import html_report
 from dflash_lens.app.navigation import link_to
+from dflash_lens.app.run_exports import EXPORTS
 from dflash_lens.app.tab import remembered, set_widget, this_tab, write_address
 from dflash_lens.app.widgets.actions import action_callback, destructive, notice
 from dflash_lens.app.widgets.bench_results import results_panel, shared_results
 from dflash_lens.app.widgets.calibration_results import calibration_panel
-from dflash_lens.app.widgets.components import chart, download, download_csv
+from dflash_lens.app.widgets.components import chart, download
 from dflash_lens.app.widgets.job_status import live_panel
 from dflash_lens.app.widgets.run_list import run_table
 from dflash_lens.app.widgets.text import caution, text_table
@@ -48,13 +47,9 @@ def overlay(compared: list[Results]) -> None:
 def exports(run_ids: list[int]) -> None:
     """Each reads the runs when it is clicked, since one may still be going on."""
 
-    def compared() -> list[Results]:
-        return [load_results(run_id) for run_id in run_ids]
-
     name = "run-" + "-".join(map(str, run_ids))
-    download("JSON", lambda: json.dumps([report.as_json(r) for r in compared()]), f"{name}.json", "application/json")
-    download_csv(lambda: [row for r in compared() for row in report.request_rows(r)], f"{name}.csv", "CSV")
-    download("HTML report", lambda: html_report(compared()), f"{name}.html", "text/html")
+    for suffix, export in EXPORTS.items():
+        download(export.label, partial(export.make, run_ids), f"{name}.{suffix}", export.mime)
 
 
 def naming(run: runs.Run) -> None:
@@ -92,7 +87,7 @@ def chosen_runs() -> list[runs.Run]:
     run_ids = st.multiselect(
         "Show one run, or overlay several benchmarks",
         stored,
-        format_func=lambda run_id: stored[run_id].title + ", calibration" * (stored[run_id].kind != BENCHMARK),
+        format_func=lambda run_id: stored[run_id].title + ", calibration" * (stored[run_id].kind != BENCHMARK.name),
         max_selections=MAX_OVERLAID,
         on_change=tab.choices.update,
         kwargs={HAS_CHOSEN: True},
@@ -113,7 +108,7 @@ if not stored:
 
 run_table(list(stored.values()))
 chosen = chosen_runs()
-benchmarks = [run for run in chosen if run.kind == BENCHMARK]
+benchmarks = [run for run in chosen if run.kind == BENCHMARK.name]
 with st.container(horizontal=True, vertical_alignment="center"):
     if benchmarks:
         exports([run.id for run in benchmarks])
@@ -128,6 +123,6 @@ if len(benchmarks) == 1:
 elif benchmarks:
     overlay([shared_results(run) for run in benchmarks])
 for run in chosen:
-    if run.kind != BENCHMARK:
+    if run.kind != BENCHMARK.name:
         st.subheader(literal(f"{run.title}: calibration of {session.label(run.drafter or '')}"))
         live_panel(run, partial(calibration_panel, key=f"_{run.id}"))

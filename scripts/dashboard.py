@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import urlencode
 
-import httpx
+import httpx2
 
 LENS = str(Path(sys.executable).with_name("dflash-lens"))
 Value = TypeVar("Value")
@@ -60,8 +60,8 @@ class Dashboard:
     def _is_up(self) -> bool:
         if self.process.poll() is not None:
             raise RuntimeError(self.log.read_text())
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/_stcore/health", trust_env=False).is_success
+        with suppress(httpx2.TransportError):
+            return httpx2.get(f"{self.url}/_stcore/health", trust_env=False).is_success
         return False
 
     def kill(self) -> None:

@@ -1,33 +1,33 @@
-"""A reporter for running a job's work in this process."""
+"""A reporter for running a benchmark's work in this process."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from dflash_core.store.facts import RunFacts, RunProgress
+from dflash_core.workload.facts import BenchFacts
 from dflash_core.workload.records import Record
 
 
 @dataclass
 class MemoryReporter:
     scratch: Path = Path()
-    secrets: Mapping[str, str] = field(default_factory=dict)
+    api_key: str = ""
     stages: list[str] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: BenchFacts = field(default_factory=BenchFacts)
 
     def stage(self, text: str, fraction: float | None = None) -> None:
         self.stages.append(text)
 
-    def live(self, name: str, value: Any) -> None:
-        self.facts[name] = value
+    def show(self, progress: RunProgress) -> None:
+        """Nothing watches."""
 
     def record(self, record: Record) -> None:
         self.records.append(record)
 
-    def fact(self, name: str, value: Any) -> None:
-        self.facts[name] = value
+    def add_facts(self, facts: RunFacts) -> None:
+        self.facts = self.facts.model_copy(update={name: getattr(facts, name) for name in facts.model_fields_set})
 
     def note(self, text: str) -> None:
         self.notes.append(text)

@@ -28,6 +28,7 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DFLASH_LENS_")}
     before = dict(os.environ)
+    monkeypatch.setattr("dflash_core.settings._in_use", None)
     os.environ.clear()
     os.environ.update(environment, DFLASH_LENS_HOME=str(folder))
     yield folder

@@ -12,9 +12,9 @@ SCALE = [(0, DRAFTER), (0.01, "#ee9a55"), (0.05, "#f3c9a2"), (0.25, "#c9ccd1"), 
 WIDEST_GAP = 0.5
 
 
-def slot_heatmap(gaps: Mapping[str, Sequence[float]], slots: int, layers: int) -> go.Figure:
+def slot_heatmap(gaps: Mapping[int, Sequence[float]], slots: int, layers: int) -> go.Figure:
     """For each slot of fc, how far each target layer is behind the best one. Slots not yet tried stay empty."""
-    rows: list[Sequence[float | None]] = [gaps.get(str(slot), [None] * layers) for slot in range(slots)]
+    rows: list[Sequence[float | None]] = [gaps.get(slot, [None] * layers) for slot in range(slots)]
     chart = figure("Which layer does each slot read?", x="Target layer", y="Slot of fc", height=170 + 36 * slots)
     chart.add_heatmap(
         z=rows,
@@ -27,7 +27,7 @@ def slot_heatmap(gaps: Mapping[str, Sequence[float]], slots: int, layers: int) -
         hoverongaps=False,
         hovertemplate="slot %{y}, layer %{x}: %{z:.4f} nats behind the best<extra></extra>",
     )
-    best = {int(slot): list(row).index(min(row)) for slot, row in gaps.items()}
+    best = {slot: list(row).index(min(row)) for slot, row in gaps.items()}
     labels = {"mode": "text", "text": [f"<b>{layer}</b>" for layer in best.values()], "textfont": {"color": "white"}}
     chart.add_scatter(x=list(best.values()), y=list(best), hoverinfo="skip", showlegend=False, **labels)
     chart.update_xaxes(range=[-0.5, layers - 0.5], zeroline=False)

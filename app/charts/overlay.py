@@ -10,7 +10,7 @@ TITLES = {"acceptance_length": "Acceptance length", "speedup": "Speed-up, ×", "
 
 def overlay_charts(compared: list[Results]) -> list[go.Figure]:
     named = [
-        (f"{results.run.title}, {results.request.engine.label}: {summary.variant.label}", summary)
+        (f"{results.run.title}, {results.engine.label}: {summary.variant.label}", summary)
         for results in compared
         for summary in results.summaries
     ]

@@ -2,12 +2,14 @@
 
 import io
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
 from dflash_core.errors import InputError, LensError
-from dflash_lens.app.cli import bench, calibrate, configs, models, plan, serve
-from dflash_lens.app.cli.output import say, with_flags
+from dflash_lens.app.cli import bench, calibrate, configs, models, plan, runs, serve
+from dflash_lens.app.cli.output import say, show, with_flags
 
 app = typer.Typer(
     help="Inspect, configure, calibrate and benchmark DFlash drafters. With no command, serve the dashboard.",
@@ -29,11 +31,27 @@ for command in (
     bench.bench,
 ):
     app.command()(command)
+app.add_typer(runs.runs_app, name="runs")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        show(f"dflash-lens {metadata.version('dflash-lens')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
         arguments = ["serve", *arguments]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has ± or ≠.

@@ -8,8 +8,9 @@ from typer import Exit, Option
 
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
+from dflash_core.engines.registry import reviewed_engines
 from dflash_core.families.dflash.speculators import speculators_mask_warning
-from dflash_core.finding import ALL, ERROR, NOTE, Finding
+from dflash_core.finding import ERROR, NOTE, Finding
 from dflash_core.formatting import format_value, plural
 from dflash_core.pair.export.export import Format, destination_for, formatted, write_export
 from dflash_core.review.review import review_config
@@ -30,7 +31,7 @@ from dflash_lens.app.cli.options import (
 from dflash_lens.app.cli.output import StagePrinter, say, show, show_json
 
 FormatOption = Annotated[Format, Option("--format", help="The authors' layout, or the speculators format.")]
-Judge = StrEnum("Judge", ALL)  # type: ignore[misc]
+Judge = StrEnum("Judge", list(reviewed_engines()))  # type: ignore[misc]
 
 
 def config(
@@ -102,7 +103,7 @@ def export(
     port: Annotated[int | None, Option(min=1, max=65535, help="The port in the printed commands.")] = None,
 ) -> None:
     """Write a folder that engines load, and print the commands that serve it."""
-    from dflash_core.plan.serving import commands_for_any_card, setting_for
+    from dflash_core.engines.serving import commands_for_any_card, setting_for
 
     folder, pair = pasted_path(output), load_pair(drafter, target, config_file, bare)
     destination = destination_for(pair, folder, overwrite=force)
@@ -116,13 +117,12 @@ def export(
         f"To serve {plural(setting.concurrency, 'request')} of {setting.context_length:,} tokens at "
         "once (`dflash-lens plan` says how many fit your card):"
     )
-    for engine, command in commands_for_any_card(pair, setting, str(folder), port).items():
-        if layout is Format.DFLASH or engine == "vllm":
-            show(shlex.join(command))
+    for command in commands_for_any_card(pair, setting, str(folder), layout, port):
+        show(shlex.join(command))
 
 
 def _line(finding: Finding) -> str:
-    only = "" if finding.engines == ALL else f" [{', '.join(finding.engines)}]"
+    only = "" if finding.engines == tuple(reviewed_engines()) else f" [{', '.join(finding.engines)}]"
     return f"{finding.severity}: {finding.field}{only}: {finding.message}"
 
 

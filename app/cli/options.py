@@ -1,6 +1,5 @@
 """Arguments that several commands share, and how they are read."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +14,7 @@ from dflash_core.pair.generate import corrections, generate_config
 from dflash_core.pair.pair import Pair, open_pair
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, JsonFile, parse_json, read_json
 from dflash_core.parsing.values import parse_whole_numbers
-from dflash_core.settings import TRUST_REMOTE_CODE
+from dflash_core.settings import use_settings
 from dflash_lens.app.cli.output import say
 
 if TYPE_CHECKING:
@@ -33,7 +32,15 @@ NewTokens = Annotated[int | None, Option("--max-new-tokens", metavar="N", help="
 Thinking = Annotated[bool | None, Option("--thinking/--no-thinking", help="Unset, the chat template decides.")]
 DtypeName = Annotated[str, Option("--dtype", metavar="NAME", help="auto, bfloat16, float16 or float32.")]
 Gpus = Annotated[list[str] | None, Option("--gpu", metavar="N,...", help="Which of the visible GPUs it may use.")]
-Estimate = Annotated[bool, Option("--estimate", help="Trace the file's own answers, for a target larger than memory.")]
+AnswersFromFile = Annotated[
+    bool,
+    Option(
+        "--answers-from-file",
+        "--estimate",
+        help="Use the answers in the prompts file, for a target larger than memory.",
+    ),
+]
+RunName = Annotated[str, Option("--name", metavar="TEXT", help="A name for the stored run.")]
 SkipMemoryCheck = Annotated[bool, Option("--skip-memory-check", help="Run a job that by arithmetic does not fit.")]
 Concurrency = Annotated[int | None, Option("--concurrency", metavar="N", help="Requests at once; 1 if unset.")]
 ContextLength = Annotated[int | None, Option("--context-length", metavar="N", help="Tokens a request; 4096 if unset.")]
@@ -42,7 +49,7 @@ TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Let a targ
 
 def allow_remote_code(allowed: bool) -> None:
     if allowed:
-        os.environ[TRUST_REMOTE_CODE] = "1"
+        use_settings(trust_remote_code=True)
 
 
 def load_pair(drafter: str, target: str, config_file: str | None, bare: bool) -> Pair:
@@ -74,7 +81,9 @@ def load_prompts_or_default(file: str | None, pair: Pair | None, limit: int | No
     from dflash_core.jobs.kinds.benchmark import default_prompts
     from dflash_core.workload.prompts import load_prompts
 
-    return (load_prompts(pasted_path(file)) if file else default_prompts(pair))[:limit]
+    return (load_prompts(pasted_path(file), lambda text: say(f"warning: {text}")) if file else default_prompts(pair))[
+        :limit
+    ]
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -3,14 +3,15 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+SECOND_TABLE = ("First token, ms p50 / p95", "Per token, ms p50 / p95", "Same output")
 _FLAGS = {
     "ask to overwrite": "--force",
     "skip the memory check": "--skip-memory-check",
-    "takes the answers from the prompts file": "--estimate",
+    "takes the answers from the prompts file": "--answers-from-file",
 }
 
 
@@ -41,6 +42,18 @@ def show_json(value: Any) -> None:
 def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def dict_table(rows: Sequence[Mapping[str, str]]) -> str:
+    """Under a header of the rows' keys."""
+    return table([list(rows[0]), *(list(row.values()) for row in rows)]) if rows else ""
+
+
+def show_summaries(rows: Sequence[Mapping[str, str]]) -> None:
+    """A benchmark's rows, as two tables that each fit a terminal."""
+    for is_second in (False, True) if rows else ():
+        if names := [name for name in list(rows[0])[1:] if (name in SECOND_TABLE) == is_second]:
+            show(dict_table([{name: row[name] for name in ("Decoding", *names)} for row in rows]) + "\n")
 
 
 class StagePrinter:

@@ -35,8 +35,9 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Say whether a setting fits a card on each engine, and give the command that runs it. Reads headers only."""
+    from dflash_core.engines.serving import EXPORTED, plan_engines, setting_for
     from dflash_core.plan.planner import ARITHMETIC
-    from dflash_core.plan.serving import EXPORTED, command_of, plan_engines, servable_name, setting_for
+    from dflash_core.review.servable import servable_name
 
     cards = _cards(gpu_memory_gb, card, gpus)
     pair = options.load_pair(drafter, target, config_file, bare)
@@ -58,14 +59,14 @@ def plan(
     own_options = [*(["--config", config_file] if config_file else []), *["--bare"] * bare]
     own_options += [word for text in settings or [] for word in ("--set", text)]
     commands = {
-        each.engine: command_of(each, folder or EXPORTED)
+        each.engine.name: each.command(folder or EXPORTED)
         if each.engine.is_server
-        else command_of(each, pair.drafter.checkpoint.location) + own_options
+        else each.command(pair.drafter.checkpoint.location) + own_options
         for each in plans
     }
     if as_json:
         asked = setting.model_dump(include={"concurrency", "context_length", "drafts"})
-        engines = {each.engine: _as_json(each) | {"command": commands[each.engine]} for each in plans}
+        engines = {each.engine.name: _as_json(each) | {"command": commands[each.engine.name]} for each in plans}
         show_json({"basis": ARITHMETIC, **asked, "engines": engines})
         return
     show(
@@ -73,7 +74,7 @@ def plan(
         f"{plural(setting.drafts, 'draft')} a step. {ARITHMETIC}"
     )
     for each in plans:
-        show(f"\n{each.engine.label}: {each.answer}. {each.verdict}\n    {shlex.join(commands[each.engine])}")
+        show(f"\n{each.engine.label}: {each.answer}. {each.verdict}\n    {shlex.join(commands[each.engine.name])}")
     show("\n" + table([["", *(each.engine.label for each in plans)], *_rows(plans)]))
 
 

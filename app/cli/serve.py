@@ -7,18 +7,19 @@ import socket
 import threading
 import time
 import webbrowser
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from dflash_core import settings
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.errors import InputError
 from dflash_core.hosts import is_loopback
-from dflash_lens.app.cli.options import TrustRemoteCode, allow_remote_code
+from dflash_core.settings import current_settings, use_settings, variable
+from dflash_lens.app.cli.options import TrustRemoteCode
 from dflash_lens.app.cli.output import say
 
-TOKEN_VARIABLE = "DFLASH_LENS_TOKEN"
+TOKEN_VARIABLE = variable("token")
 MIN_TOKEN_LENGTH = 12
 EVERY_ADDRESS = ("0.0.0.0", "::")
 
@@ -47,15 +48,19 @@ def serve(
     from dflash_lens.app.server import run_server
 
     proxies = frozenset(name.lower().split("://")[-1].strip("/") for name in allow_host or [])
-    token = os.environ.pop(TOKEN_VARIABLE, "")  # Taken out, so that no worker or engine inherits it.
-    is_shared = bool(token or proxies or allow_folder or allow_url) or not is_loopback(host) or settings.is_shared()
+    settings = current_settings()
+    token = settings.token.get_secret_value()
+    is_shared = bool(token or proxies or allow_folder or allow_url) or not is_loopback(host) or settings.shared
     if token and not re.fullmatch(rf"[\w.~-]{{{MIN_TOKEN_LENGTH},}}", token, re.ASCII):
         raise InputError(f"{TOKEN_VARIABLE} must have at least {MIN_TOKEN_LENGTH} letters, digits, dots or dashes.")
-    if is_shared:
-        _share(allow_folder or [], allow_url or [])
-    allow_remote_code(trust_remote_code)
+    use_settings(
+        shared=is_shared,
+        allowed_folders=[*settings.allowed_folders, *_existing_folders(allow_folder or [])],
+        allowed_urls=[*settings.allowed_urls, *(allow_url or [])],
+        trust_remote_code=trust_remote_code or settings.trust_remote_code,
+    )
     _require_free(host, port)
-    settings.upload_quota_bytes()
+
     active_runs()  # A store that cannot be used is better reported here than on every page.
     expire_parts()
     expire_tab_states()
@@ -77,16 +82,11 @@ def serve(
     run_server(host, port, access)
 
 
-def _share(folders: list[str], urls: list[str]) -> None:
+def _existing_folders(folders: list[str]) -> list[Path]:
     paths = [pasted_path(folder) for folder in folders]
     if missing := [path for path in paths if not path.is_dir()]:
         raise InputError(f"--allow-folder {missing[0]} is not a folder.")
-    os.environ[settings.SHARED] = "1"
-    for variable, separator, added in (
-        (settings.ALLOWED_FOLDERS, os.pathsep, paths),
-        (settings.ALLOWED_URLS, " ", urls),
-    ):
-        os.environ[variable] = separator.join([os.environ.get(variable, ""), *map(str, added)])
+    return paths
 
 
 def _require_free(host: str, port: int) -> None:

@@ -4,37 +4,35 @@ from typing import Any, get_args
 
 import streamlit as st
 
-from dflash_core.engines.dialects import DIALECTS
+from dflash_core.config.config import Config
+from dflash_core.engines.engine import BenchmarkEngine
+from dflash_core.engines.registry import benchmark_engine, benchmark_engines
+from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
+from dflash_core.jobs.kinds.benchmark import benchmark_request
 from dflash_core.limits import MAX_NEW_TOKENS
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.values import parse_whole_numbers
 from dflash_core.review.runnable import require_weights
 from dflash_core.workload.records import METHOD_LABELS
-from dflash_core.workload.request import DEFAULT_NEW_TOKENS, BenchRequest, Engine, KvDtype, Method, validated
+from dflash_core.workload.request import DEFAULT_ENGINE, DEFAULT_NEW_TOKENS, BenchRequest, KvDtype, Method
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered
-from dflash_lens.app.widgets.job_form import estimate_option, model_options, prompts_input
+from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, prompts_input
 from dflash_lens.app.widgets.replays import other_checkpoints
 
-ENGINE_NOTES = {
-    Engine.TORCH: "Our own PyTorch decoder, one request at a time, beside plain decoding of the same prompts.",
-    Engine.REPLAY: "Acceptance only, from a recording of the target's answers. The target loads only once.",
-    Engine.VLLM: "The figures that decide a deployment on vLLM.",
-    Engine.SGLANG: "The figures that decide a deployment on SGLang.",
-}
 LAUNCH, ATTACH = "Launch it here", "Attach by URL"
 
 
 def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
     """The request and the API key. Raises InputError while the form does not describe a run that could start."""
     with st.container(horizontal=True):
-        names = {engine: engine.label for engine in Engine}
-        engine = Engine(
+        names = {name: engine.label for name, engine in benchmark_engines().items()}
+        engine = benchmark_engine(
             st.segmented_control(
                 "Engine",
                 names,
-                default=Engine.TORCH,
+                default=DEFAULT_ENGINE,
                 required=True,
                 format_func=names.__getitem__,
                 **remembered("engine"),
@@ -47,17 +45,18 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
             )
             == ATTACH
         )
-    st.caption(ENGINE_NOTES[engine])
-    values, api_key = _attachment() if attaching else (_chosen_pair(pair, engine), "")
+    st.caption(engine.description)
+    values, api_key = _attachment() if attaching else ({}, "")
+    config = None if attaching else _config_to_run(pair, engine)
     prompts = prompts_input(pair, "bench_prompts")
     values |= _sweeps(engine, attaching, len(prompts))
     count = values.pop("count")
-    if engine is Engine.REPLAY and pair:
-        values["rivals"] = _rivals(pair)
+    if engine.uses_traces and pair:
+        values["rank_with"] = _ranked_with(pair)
     with st.expander("More options"):
         values |= model_options("bench", local=not attaching)
-        if engine is Engine.REPLAY:
-            values["estimate"] = estimate_option("bench")
+        if engine.uses_traces:
+            values["answers_from_file"] = answers_from_file_option("bench")
         else:
             values["sampling"] = _sampling()
         if engine.is_server and not attaching:
@@ -67,30 +66,28 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
         ("tree_budgets", "Tree budgets"),
         ("concurrencies", "Requests at once"),
     ):
-        if numbers := parse_whole_numbers(values.pop(name, ""), label):
-            values[name] = numbers
+        values[name] = parse_whole_numbers(values.get(name, ""), label)
     if not prompts or (attaching and not values["url"].strip()):
         raise IncompleteError("Give the server's URL." if prompts else "Give some prompts.")
-    return validated(BenchRequest, engine=engine, prompts=prompts[:count], **values), api_key
+    return benchmark_request(
+        None if attaching else pair, config, engine=engine.name, prompts=prompts[:count], **values
+    ), api_key
 
 
 class IncompleteError(InputError):
     """Nothing is wrong, but something is still to be chosen."""
 
 
-def _chosen_pair(pair: Pair | None, engine: Engine) -> dict[str, Any]:
+def _config_to_run(pair: Pair | None, engine: BenchmarkEngine) -> Config | None:
     if pair is None:
-        raise IncompleteError(
-            "Choose a drafter and a target on the Models page, or attach to a running vLLM or SGLang."
-        )
+        raise IncompleteError("Choose a drafter and a target on the Models page, or attach to a running server.")
     try:
         require_weights(pair.drafter.checkpoint, pair.target.checkpoint)
-        if engine.is_server:
-            DIALECTS[engine].program()
+        if isinstance(engine, ServerEngine):
+            engine.program()
     except InputError as error:
         raise IncompleteError(str(error)) from None
-    config = session.current_config(pair).document if pair.drafter.kind.drafts_blocks else None
-    return {"drafter": pair.drafter.checkpoint.location, "target": pair.target.checkpoint.location, "config": config}
+    return session.current_config(pair) if pair.drafter.kind.drafts_blocks else None
 
 
 def _attachment() -> tuple[dict[str, Any], str]:
@@ -114,7 +111,7 @@ def _attachment() -> tuple[dict[str, Any], str]:
     return values, third.text_input("API key", type="password", help=why, key="api_key", persist_state="session")
 
 
-def _sweeps(engine: Engine, attaching: bool, prompts: int) -> dict[str, Any]:
+def _sweeps(engine: BenchmarkEngine, attaching: bool, prompts: int) -> dict[str, Any]:
     first, second, third, fourth = st.columns(4)
     values: dict[str, Any] = {
         "count": first.number_input(
@@ -142,7 +139,7 @@ def _sweeps(engine: Engine, attaching: bool, prompts: int) -> dict[str, Any]:
     return values
 
 
-def _rivals(pair: Pair) -> list[str]:
+def _ranked_with(pair: Pair) -> list[str]:
     names = other_checkpoints(pair)
     placeholder = "Choose some" if names else "Open a trainer's output folder, or upload more checkpoints"
     why = "Each runs under its own config, on the same recording. A bare one borrows this drafter's."

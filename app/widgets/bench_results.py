@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections import OrderedDict
 from functools import lru_cache
 from html import escape
 
 import plotly.graph_objects as go
 import streamlit as st
+from cachetools import LRUCache
 
 from dflash_core.intervals import Estimate
 from dflash_core.jobs import report
@@ -42,7 +42,7 @@ SPAN_STYLES = {
     False: f"color:{TARGET};font-weight:600",
 }
 
-_loaded: OrderedDict[tuple[int, float], tuple[float, Results]] = OrderedDict()
+_loaded: LRUCache[tuple[int, float], tuple[float, Results]] = LRUCache(KEPT_RUNS)
 _loading = threading.Lock()
 
 
@@ -50,13 +50,11 @@ def shared_results(run: Run) -> Results:
     """Every tab that watches a run shares one reading of it, and so its summaries and charts too."""
     key = (run.id, run.created)
     with _loading:
-        loaded_at, results = _loaded.pop(key, (0.0, None))
+        loaded_at, results = _loaded.get(key, (0.0, None))
         is_stale = run.is_active and time.monotonic() - loaded_at > FRESH_S
         if results is None or is_stale or (results.run.status, results.run.name) != (run.status, run.name):
             loaded_at, results = time.monotonic(), load_results(run.id, results)
         _loaded[key] = (loaded_at, results)
-        if len(_loaded) > KEPT_RUNS:
-            _loaded.popitem(last=False)
     return results
 
 
@@ -101,7 +99,7 @@ def _metrics(results: Results, title: str) -> None:
         value = f"{estimate.value:{spec}}{unit}" if estimate else report.NOT_MEASURED
         column.metric(name, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
     same = {True: " Its output is identical to plain decoding's.", False: "", None: ""}[main.identical_outputs]
-    where = ", ".join(filter(None, map(results.run.facts.get, ("engine_version", "dtype", "hardware"))))
+    where = ", ".join(filter(None, (results.facts.engine_version, results.facts.dtype, results.facts.hardware)))
     count = sum(not summary.variant.is_baseline for summary in results.summaries)
     which = main.variant.label + (f", the best of {count}" if count > 1 else "")
     thinking = f"Thinking {THINKING[results.request.thinking]}."
@@ -145,7 +143,7 @@ def _answer(results: Results) -> None:
         number = st.number_input("Request", 1, len(records), 1, key=f"request_{results.run.id}", width=160)
         record = records[number - 1]
     st.text(results.request.prompts[record.prompt].text[:600])
-    if results.request.engine.is_server:
+    if results.engine.is_server:
         st.code(record.text, language=None, wrap_lines=True)
         return
     key = _marked([("accepted drafts", True)]) + " and " + _marked([("the target's own tokens", False)])
@@ -168,5 +166,5 @@ def _details(results: Results) -> None:
         with st.expander("By category"):
             text_table(rows[:200])
     with st.expander("Conditions, and the command that repeats it"):
-        st.code(results.run.facts.get("command", ""), language="bash", wrap_lines=True)
-        text_table([{"Setting": name, "Value": value} for name, value in report.conditions(results).items()])
+        st.code(results.facts.command, language="bash", wrap_lines=True)
+        text_table(report.condition_rows(results))

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from dflash_core.config.config import Config
-from dflash_core.formatting import format_value
-from dflash_core.jobs.kinds.calibration import calibration_of, starting_config
+from dflash_core.formatting import format_time, format_value
+from dflash_core.jobs.kinds.calibration import CalibrationRun
 from dflash_core.review.markdown import literal
 from dflash_core.store.runs import Run
 from dflash_core.workload.calibration import Calibration, Outcome
@@ -14,7 +14,7 @@ from dflash_lens.app.charts.calibration import by_block_size, slot_heatmap
 from dflash_lens.app.navigation import switch_to
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.job_status import log_panel, status_line
-from dflash_lens.app.widgets.text import caution, problem, text_table, when
+from dflash_lens.app.widgets.text import caution, problem, text_table
 
 BADGES = {
     Certainty.MEASURED: ":green-badge[✓ measured]",
@@ -27,14 +27,15 @@ BADGES = {
 def calibration_panel(run: Run, present: Config | None = None, key: str = "") -> None:
     """With the `present` config, it offers to apply the result. `key` tells a second panel on a page from the first."""
     status_line(run)
-    found, start = calibration_of(run), starting_config(run)
+    stored = CalibrationRun(run)
+    found, start = stored.found, stored.starting_config
     with st.container():
         if found:
             _outcome(found)
             _origin(run, start, present)
         if found and found.is_trusted and present:
             _offer(found, present, run.id)
-    if (gaps := run.progress.get("heatmap")) and (found is None or found.is_trusted):
+    if (gaps := stored.heatmap) and (found is None or found.is_trusted):
         layers = len(next(iter(gaps.values())))
         chart(slot_heatmap(gaps, len(start[IDS]), layers), f"heatmap{key}", run.id)
     if found and found.is_trusted:
@@ -61,7 +62,7 @@ def _outcome(found: Calibration) -> None:
 
 
 def _origin(run: Run, start: Config, present: Config | None) -> None:
-    with st.expander(literal(f"{run.title}, started {when(run.created)}, and the config that it started from")):
+    with st.expander(literal(f"{run.title}, started {format_time(run.created)}, and the config that it started from")):
         text_table([{"Field": name, "Value": format_value(start[name])} for name in SEARCHED_FIELDS])
     if present and (changed := [name for name in SEARCHED_FIELDS if present[name] != start[name]]):
         was = "; ".join(f"{name} was {format_value(start[name])}" for name in changed)

@@ -45,8 +45,7 @@ def download(label: str, make: Callable[[], str], file_name: str, mime: str, pri
 
 
 def download_csv(rows: Callable[[], Sequence[Mapping[str, Any]]], file_name: str, label: str = "Download CSV") -> None:
-    """The mark at its start tells Excel that it is UTF-8."""
-    download(label, lambda: "\ufeff" + to_csv(rows()), file_name, "text/csv")
+    download(label, lambda: to_csv(rows()), file_name, "text/csv")
 
 
 def chart(figure: go.Figure | str, key: str, revision: object = 0) -> None:

@@ -111,7 +111,7 @@ def _quirks(file: JsonFile) -> str | None:
 
 
 def alternatives(pair: Pair, config: Config) -> None:
-    ranked = {name: found for name, found in guesses(pair).items() if len(found) > 1}
+    ranked = {name: found for name, found in guesses(pair.drafter, pair.target).items() if len(found) > 1}
     for tied, source in config.origins.items():
         if source.alternatives:
             equals = [Guess(value, TIED) for value in (config[tied], *source.alternatives)]

@@ -10,6 +10,7 @@ import streamlit as st
 from dflash_core.checkpoint.sources.allowed_paths import require_allowed_path
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
+from dflash_core.engines.serving import EXPORTED
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.speculators import speculators_mask_warning
 from dflash_core.finding import Finding
@@ -18,9 +19,9 @@ from dflash_core.pair.export.destination import Destination, Mark, loaded_stamps
 from dflash_core.pair.export.export import Exported, Format, destination_for, formatted, write_export
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import to_text
-from dflash_core.plan.serving import EXPORTED, servable_name
 from dflash_core.review.markdown import literal, review_markdown
 from dflash_core.review.runnable import require_no_errors, require_weights
+from dflash_core.review.servable import servable_name
 from dflash_core.review.verdict import errors
 from dflash_core.store.home import data_folder
 from dflash_lens.app import session

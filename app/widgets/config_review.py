@@ -3,7 +3,8 @@
 import streamlit as st
 
 from dflash_core.config.config import Config, config_of_file
-from dflash_core.finding import ALL, AUTHORS, ENGINE_LABELS, ERROR, NOTE, SGLANG, VLLM, WARNING, Finding
+from dflash_core.engines.registry import benchmark_engines, reviewed_engines
+from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated, plural
 from dflash_core.origins import Origin
 from dflash_core.pair.pair import Pair
@@ -32,7 +33,6 @@ ORIGIN_STYLES = {
     Origin.WEIGHTS: ("orange", "bolt"),
 }
 EVERY_ENGINE = "all"
-ENGINE_NAMES = {VLLM: "vLLM", SGLANG: "SGLang", AUTHORS: "Authors' package", EVERY_ENGINE: "All three"}
 FIRST = ("target_layer_ids", "mask_token_id")
 ORIGIN_HELP = (
     "**weights**: proved by a tensor's shape. **target**: taken from the target's files. **file**: stated by the "
@@ -47,17 +47,19 @@ def _badge(style: tuple[str, str], text: str) -> str:
 
 def verdict_cards(findings: list[Finding]) -> str | None:
     """Returns the user's engine, if they have named one."""
+    names = {name: engine.label for name, engine in reviewed_engines().items()}
+    names = dict(sorted(names.items(), key=lambda item: item[0] not in benchmark_engines())) | {EVERY_ENGINE: "All"}
     engine = st.segmented_control(
         "Your engine",
-        ENGINE_NAMES,
+        names,
         default=EVERY_ENGINE,
         required=True,
-        format_func=ENGINE_NAMES.__getitem__,
+        format_func=names.__getitem__,
         help="The verdict and the findings are then that engine's alone.",
         **remembered("own_engine"),
     )
     by_engine = {verdict.engine: verdict for verdict in verdicts(findings)}
-    wanted = [by_engine[name] for name in ENGINE_NAMES if name in by_engine and engine in (name, EVERY_ENGINE)]
+    wanted = [by_engine[name] for name in names if name in by_engine and engine in (name, EVERY_ENGINE)]
     for column, verdict in zip(st.columns(len(wanted), border=True), wanted, strict=True):
         colour, icon = ("gray", "help") if verdict.state is State.UNKNOWN else SEVERITY_STYLES[verdict.severity]
         column.markdown(f":small[{verdict.label}]  \n:{colour}[:material/{icon}: **{literal(verdict.summary)}**]")
@@ -93,8 +95,8 @@ def finding_list(config: Config, findings: list[Finding]) -> None:
 
 def _finding(config: Config, finding: Finding, key: str) -> None:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        labels = ", ".join(ENGINE_LABELS[engine] for engine in finding.engines)
-        engines = "" if finding.engines == ALL else f" Concerns: {labels}."
+        labels = ", ".join(reviewed_engines()[engine].review_label for engine in finding.engines)
+        engines = "" if finding.engines == tuple(reviewed_engines()) else f" Concerns: {labels}."
         st.markdown(
             f"{_badge(SEVERITY_STYLES[finding.severity], finding.severity)} **{literal(finding.field)}** "
             f"{literal(finding.message)}  \n:small[:gray[{literal(finding.consequence + engines)}]]",

@@ -11,7 +11,7 @@ from dflash_core.measure.telemetry import busy_warning
 from dflash_core.pair.examples import DEMO_CAVEAT, is_demo
 from dflash_core.pair.pair import Pair
 from dflash_core.store.tab_state import keep_tab_state, load_tab_state
-from dflash_core.workload.prompts import Prompt, read_prompts
+from dflash_core.workload.prompts import Prompt, read_prompts, user_prompt
 from dflash_core.workload.request import Dtype
 from dflash_lens.app.tab import remembered, this_tab
 from dflash_lens.app.widgets.text import caption, caution
@@ -30,9 +30,7 @@ def prompts_input(pair: Pair | None, key: str) -> list[Prompt]:
         prompts = _prompts_file(f"{key}_file")
     elif source == "Typed":
         text = st.text_area("One prompt a line", **remembered(f"{key}_text"))
-        prompts = [
-            Prompt(messages=[{"role": "user", "content": line.strip()}]) for line in text.split("\n") if line.strip()
-        ]
+        prompts = [user_prompt(line.strip()) for line in text.split("\n") if line.strip()]
     else:
         prompts = default_prompts(pair)
     categories = ", ".join(list(dict.fromkeys(prompt.category for prompt in prompts))[:12])
@@ -45,7 +43,7 @@ def prompts_input(pair: Pair | None, key: str) -> list[Prompt]:
 
 
 def _prompts_file(key: str) -> list[Prompt]:
-    """Streamlit forgets an upload with its page, so a copy is kept among the drafts."""
+    """Streamlit forgets an upload with its page, so a copy is kept with the tab's state."""
     choices = this_tab().choices
 
     def keep() -> None:
@@ -54,12 +52,19 @@ def _prompts_file(key: str) -> list[Prompt]:
 
     forms = "JSON Lines, JSON, CSV or text, with a prompt, messages or turns field and an optional category"
     if file := st.file_uploader(forms, key=key, on_change=keep):
-        return read_prompts(file.getvalue(), file.name)
-    name, draft = choices.get(f"kept_{key}") or ("", None)
-    if (data := load_tab_state(draft or "")) is None:
+        return _read(file.getvalue(), file.name)
+    name, state = choices.get(f"kept_{key}") or ("", None)
+    if (data := load_tab_state(state or "")) is None:
         return []
     caption(f"Using {name}, which you chose earlier.")
-    return read_prompts(data, name)
+    return _read(data, name)
+
+
+def _read(data: bytes, name: str) -> list[Prompt]:
+    found = read_prompts(data, name)
+    if found.warning:
+        caution(found.warning)
+    return found.prompts
 
 
 def model_options(key: str, local: bool = True) -> dict[str, Any]:
@@ -86,8 +91,8 @@ def model_options(key: str, local: bool = True) -> dict[str, Any]:
     return options
 
 
-def estimate_option(key: str) -> bool:
-    why = "For a target larger than memory: one forward pass over the file's own answers. Its figures are estimates."
+def answers_from_file_option(key: str) -> bool:
+    why = "For a target larger than memory: one forward pass over the file's own answers. The figures are approximate."
     return st.checkbox("Take the answers from the file", help=why, **remembered(f"{key}_estimate"))
 
 

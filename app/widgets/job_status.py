@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import streamlit as st
 
 from dflash_core.errors import InputError
-from dflash_core.jobs.launch import log_tail
+from dflash_core.jobs.kind import JobKind, Request
+from dflash_core.jobs.launch import log_tail, start_job
 from dflash_core.review.markdown import literal
 from dflash_core.store import runs
 from dflash_core.store.runs import Run, Status
@@ -17,31 +19,30 @@ from dflash_lens.app.widgets.text import caution, problem, remark, showing_error
 POLL_S = 1.0
 
 
-def run_to_show(kind: str) -> Run | None:
+def run_to_show(kind: JobKind[Any, Any]) -> Run | None:
     """This tab's own run. Without one, the latest of the pair's and the attached ones, or any that is going on."""
     chosen = session.selection()
     with suppress(InputError):
         return runs.load_run(this_tab().choices.get(_own_run_key(kind), 0))
-    latest = (runs.latest_run(kind, chosen.drafter, chosen.target), runs.latest_run(kind, None, None))
+    latest = (runs.latest_run(kind.name, chosen.drafter, chosen.target), runs.latest_run(kind.name, None, None))
     run = max(filter(None, latest), key=lambda run: (run.is_active, run.id), default=None)
-    return run or next((active for active in runs.active_runs() if active.kind == kind), None)
+    return run or next((active for active in runs.active_runs() if active.kind == kind.name), None)
 
 
-def start_and_watch(kind: str, start: Callable[[], int]) -> None:
-    """`start` returns the new run's id."""
+def start_and_watch(kind: JobKind[Request, Any], request: Request, api_key: str = "") -> None:
     choices, key = this_tab().choices, _own_run_key(kind)
-    choices[key] = start()
+    choices[key] = start_job(kind, request, api_key).run_id
 
 
-def start_button(kind: str, is_ready: bool) -> bool:
+def start_button(kind: JobKind[Any, Any], is_ready: bool) -> bool:
     """Its key changes with each start, so the second click of a double click finds no button."""
     key = f"start_after_{this_tab().choices.get(_own_run_key(kind))}"
     return st.button("Start", key, type="primary", icon=":material/play_arrow:", disabled=not is_ready)
 
 
-def _own_run_key(kind: str) -> str:
+def _own_run_key(kind: JobKind[Any, Any]) -> str:
     chosen = session.selection()
-    return f"run_{kind}_{chosen.drafter}_{chosen.target}"
+    return f"run_{kind.name}_{chosen.drafter}_{chosen.target}"
 
 
 def live_panel(run: Run, draw: Callable[[Run], None]) -> None:
@@ -62,14 +63,14 @@ def status_line(run: Run) -> None:
     with st.container():
         if run.is_active:
             with st.container(horizontal=True, vertical_alignment="center"):
-                stage = "Stopping…" if run.stop_requested else run.progress.get("stage", "Starting the worker")
-                st.progress(run.progress.get("fraction") or 0.0, literal(f"{run.title}. {stage}"))
+                stage = "Stopping…" if run.stop_requested else run.progress.stage or "Starting the worker"
+                st.progress(run.progress.fraction or 0.0, literal(f"{run.title}. {stage}"))
                 st.button("Stop", f"stop_{run.id}", on_click=runs.request_stop, args=(run.id,), icon=":material/stop:")
         elif run.status is Status.FAILED:
             problem(f"{run.title} failed. {run.error}")
         elif run.status is not Status.FINISHED:
             caution(f"{run.title} was {run.status}. {run.error or ''} What it had recorded is kept.")
-        for note in run.notes:
+        for note in run.facts.notes:
             remark(note)
 
 

@@ -5,13 +5,13 @@ import streamlit as st
 from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
 from dflash_core.errors import LensError
 from dflash_core.families.kind import Kind
-from dflash_core.formatting import human_bytes, join_truncated
+from dflash_core.formatting import format_time, human_bytes, join_truncated
 from dflash_core.store import library, uploads
 from dflash_core.store.library import Entry
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered, set_widget, this_tab
 from dflash_lens.app.widgets.actions import action_callback, destructive, notice
-from dflash_lens.app.widgets.text import progress_bar, showing_errors, when
+from dflash_lens.app.widgets.text import progress_bar, showing_errors
 
 PLACE = "library_entry"
 COLUMN_WIDTHS = {"Name": 240, "State": 150, "Where": 160, "SHA-256": 80}
@@ -30,7 +30,7 @@ def library_panel() -> None:
             "Kind": Kind(entry.kind).label,
             "State": _state(entry),
             "Size": human_bytes(entry.size_bytes) if entry.size_bytes else "",
-            "Added": when(entry.created),
+            "Added": format_time(entry.created),
             "Where": "uploaded" if entry.is_upload else location,
             "SHA-256": _digest(entry),
             "Note": entry.note,

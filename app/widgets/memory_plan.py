@@ -1,23 +1,23 @@
 """Whether a setting fits a card: for serving a pair, and for the job that a form describes."""
 
 import shlex
-from typing import TypeVar, get_args
+from typing import Any, get_args
 
 import streamlit as st
 
 from dflash_core.config.config import Config
+from dflash_core.engines.serving import plan_engines, servers_reading, setting_for
 from dflash_core.formatting import plural
-from dflash_core.jobs.fit import memory_demand
+from dflash_core.jobs.kind import JobKind, Request
 from dflash_core.limits import MAX_DRAFTS
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.pair.export.export import Format
 from dflash_core.pair.pair import Pair
 from dflash_core.plan.cards import CARDS_MIB, LARGEST_CARD_GB, Card, cards_of, copies, named_card, sized_card
 from dflash_core.plan.planner import ARITHMETIC, Plan
-from dflash_core.plan.serving import command_of, plan_engines, setting_for
 from dflash_core.plan.setting import MOST_REQUESTS
 from dflash_core.review.markdown import literal
-from dflash_core.workload.request import Engine, JobRequest, KvDtype
+from dflash_core.workload.request import KvDtype
 from dflash_lens.app import session
 from dflash_lens.app.charts.memory import needs
 from dflash_lens.app.tab import remembered
@@ -26,12 +26,6 @@ from dflash_lens.app.widgets.text import caption, problem, text_table
 
 HERE, BY_SIZE, USUAL_CARD = "This machine's", "Another size", "H100"
 BADGES = {True: ":green-badge[✓ {}]", False: ":red-badge[✗ {}]", None: ":gray-badge[? {}]"}
-COMMAND_NOTES = {
-    Engine.TORCH: "The built-in engine serves nothing: this measures it, one request at a time.",
-    Engine.VLLM: "vLLM counts drafts: the block size less one.",
-    Engine.SGLANG: "SGLang counts the whole block.",
-}
-Request = TypeVar("Request", bound=JobRequest)
 
 
 def serving_plan(pair: Pair, config: Config, drafter_folder: str, layout: Format) -> None:
@@ -55,7 +49,7 @@ def serving_plan(pair: Pair, config: Config, drafter_folder: str, layout: Format
         kv_cache_dtype=fourth.selectbox("Servers' KV cache dtype", get_args(KvDtype), **remembered("plan_kv")),
     )
     plans = plan_engines(pair, config, setting, cards)
-    plans = [plan for plan in plans if layout is Format.DFLASH or plan.engine is not Engine.SGLANG]
+    plans = [plan for plan in plans if not plan.engine.is_server or plan.engine in servers_reading(layout)]
     for column, plan in zip(st.columns(len(plans), border=True), plans, strict=True):
         column.markdown(f"**{plan.engine.label}** {BADGES[plan.fits].format(plan.answer)}")
         column.caption(literal(plan.verdict))
@@ -64,8 +58,8 @@ def serving_plan(pair: Pair, config: Config, drafter_folder: str, layout: Format
     caption(f"{ARITHMETIC} Every request is taken to fill its context.")
     text_table([_most_requests(plan) for plan in plans if plan.engine.is_server])
     for plan in plans:
-        st.caption(COMMAND_NOTES[plan.engine] + " It would not fit as it stands." * (plan.fits is False))
-        st.code(shlex.join(command_of(plan, drafter_folder)), language="bash", wrap_lines=True)
+        st.caption(plan.engine.command_note + " It would not fit as it stands." * (plan.fits is False))
+        st.code(shlex.join(plan.command(drafter_folder)), language="bash", wrap_lines=True)
 
 
 def _chosen_cards() -> list[Card]:
@@ -94,13 +88,13 @@ def _most_requests(plan: Plan) -> dict[str, str]:
     return {"Most requests at once": plan.engine.label} | counts
 
 
-def checked_for_memory(request: Request, key: str) -> Request | None:
+def checked_for_memory(kind: JobKind[Request, Any], request: Request) -> Request | None:
     """The request to start, or None while it does not fit and the user has not overruled that."""
-    demand = memory_demand(request, session.checkpoint_at)
+    demand = kind.memory_demand(request, session.checkpoint_at)
     plan = demand.plan_when_idle()
     if refusal := demand.refusal(plan):
         problem(f"{refusal} {ARITHMETIC}")
-        is_overruled = st.checkbox("Skip the memory check and try anyway", key=f"{key}_skip_memory_check")
+        is_overruled = st.checkbox("Skip the memory check and try anyway", key=f"{kind.name}_skip_memory_check")
         return request.model_copy(update={"skip_memory_check": True}) if is_overruled else None
     if plan and plan.fits is not False:
         caption(f"Memory, by arithmetic: {plan.answer}. {plan.verdict}")

@@ -7,10 +7,9 @@ import streamlit as st
 from dflash_core.checkpoint.files import reading
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.shards import natural_order
-from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
+from dflash_core.checkpoint.sources.allowed_paths import allowed_folders, is_allowed_path, require_allowed_path
 from dflash_core.checkpoint.sources.local import subfolders
 from dflash_core.review.markdown import literal
-from dflash_core.settings import allowed_folders
 from dflash_lens.app import session
 from dflash_lens.app.tab import this_tab
 from dflash_lens.app.widgets.actions import notice

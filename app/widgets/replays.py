@@ -5,7 +5,7 @@ import streamlit as st
 from dflash_core.formatting import plural
 from dflash_core.jobs.diagnosis import comparable, replay_of_server_run
 from dflash_core.jobs.drafters import open_requested_pair
-from dflash_core.jobs.kinds.benchmark import BENCHMARK, start_benchmark
+from dflash_core.jobs.kinds.benchmark import BENCHMARK
 from dflash_core.jobs.ranking import alike_in_library, ranking_request
 from dflash_core.jobs.results import Results
 from dflash_core.pair.pair import Pair
@@ -51,5 +51,5 @@ def offer_diagnosis(served: Results) -> None:
 
 
 def _start(request: BenchRequest) -> None:
-    start_and_watch(BENCHMARK, lambda: start_benchmark(request))
+    start_and_watch(BENCHMARK, request)
     switch_to("Benchmark")

@@ -1,17 +1,14 @@
 """The table of every stored run."""
 
-from functools import lru_cache
 from typing import Any
 
 import streamlit as st
 
-from dflash_core.jobs.kinds.benchmark import BENCHMARK
-from dflash_core.jobs.kinds.calibration import calibration_of
-from dflash_core.jobs.results import load_results
+from dflash_core.formatting import format_time
+from dflash_core.jobs.kinds.registry import job_kind
 from dflash_core.store.runs import Run
 from dflash_lens.app import session
 from dflash_lens.app.navigation import run_link
-from dflash_lens.app.widgets.text import when
 
 FORMATS = {"Acceptance length": "%.2f", "Speed-up": "%.2f×", "Tokens/s": "%.1f"}
 
@@ -24,30 +21,17 @@ def run_table(stored: list[Run]) -> None:
 
 
 def _row(run: Run) -> dict[str, object]:
-    figures = _figures(run)
+    listing = job_kind(run.kind).listing(run)
     return {
         "Run": run.id,
         "Link": run_link(run.id),
         "Name": run.name,
-        "Started": when(run.created),
+        "Started": format_time(run.created),
         "Status": run.status.value,
-        "Job": run.facts.get("engine", run.kind.capitalize()),
-        "Acceptance length": figures.get("acceptance_length"),
-        "Speed-up": figures.get("speedup"),
-        "Tokens/s": figures.get("tokens_per_s"),
+        "Job": listing.job,
+        "Acceptance length": listing.figures.acceptance_length,
+        "Speed-up": listing.figures.speedup,
+        "Tokens/s": listing.figures.tokens_per_s,
         "Drafter": run.drafter and session.label(run.drafter),
-        "Target": session.label(run.target) if run.target else run.facts.get("served_model"),
+        "Target": session.label(run.target) if run.target else listing.served_model,
     }
-
-
-def _figures(run: Run) -> dict[str, Any]:
-    """A sweep's are its best setting's. A run that ended early has those of what it recorded."""
-    if run.kind != BENCHMARK:
-        found = calibration_of(run)
-        return {"acceptance_length": found.after.value} if found else {}
-    return dict(run.facts.get("best_figures") or ({} if run.is_active else _from_records(run.id, run.created)))
-
-
-@lru_cache(10_000)
-def _from_records(run_id: int, _created: float) -> dict[str, Any]:
-    return load_results(run_id).best_figures

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 
 import streamlit as st
 
@@ -50,7 +49,3 @@ def progress_bar() -> Progress:
         place.progress(fraction or 0.0, literal(stage))
 
     return update
-
-
-def when(timestamp: float) -> str:
-    return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M")

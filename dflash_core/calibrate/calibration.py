@@ -61,7 +61,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
             change=difference_of_ratios(after, before),
             useful_surplus=surplus_over_useful(*after),
             held_out_prompts=sorted(each.index for each in held_out),
-            is_estimate=request.estimate,
+            answers_from_file=request.answers_from_file,
             **found,
         )
 

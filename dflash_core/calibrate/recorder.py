@@ -12,8 +12,7 @@ from dflash_core.decode.generate import non_finite, until_stop
 from dflash_core.decode.load_target import Chat
 from dflash_core.decode.target import TargetModel
 from dflash_core.errors import RunError
-from dflash_core.limits import require_context
-from dflash_core.plan.builtin import TRACE_BATCH_TOKENS
+from dflash_core.limits import TRACE_BATCH_TOKENS, require_context
 from dflash_core.workload.request import JobRequest
 
 HEAD_ROWS_AT_ONCE = 512
@@ -28,7 +27,7 @@ class Recorder:
 
     def prompt_tokens(self, index: int) -> list[int]:
         prompt, new_tokens = self.request.prompts[index], self.request.max_new_tokens
-        if self.request.estimate:
+        if self.request.answers_from_file:
             new_tokens = min(new_tokens, len(self.chat.encode_answer(prompt.answer or "")))
         tokens = self.chat.encode(prompt, self.request.thinking)
         require_context(index, len(tokens), new_tokens, self.target.positions)
@@ -48,7 +47,7 @@ class Recorder:
     @torch.inference_mode()
     def answers(self, prompts: dict[int, list[int]]) -> dict[int, list[int]]:
         limit, stops = self.request.max_new_tokens, self.target.stop_tokens
-        if self.request.estimate or not prompts:
+        if self.request.answers_from_file or not prompts:
             return {i: self.chat.encode_answer(self.request.prompts[i].answer or "")[:limit] for i in prompts}
         rows = [torch.tensor(tokens, device=self.device) for tokens in prompts.values()]
         padded = pad_sequence(rows, batch_first=True, padding_side="left")

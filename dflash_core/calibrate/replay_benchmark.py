@@ -1,6 +1,6 @@
-"""The replay engine: acceptance from a trace, at the drafter's cost alone. It measures no time."""
+"""A benchmark by replay: acceptance from a trace, running only the drafter. It measures no time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -14,35 +14,37 @@ from dflash_core.decode.packed import fast_linear
 from dflash_core.decode.step_records import steps_record
 from dflash_core.describe.labels import labels
 from dflash_core.formatting import join_truncated
-from dflash_core.jobs.drafters import open_ranked_drafter, open_requested_pair
+from dflash_core.pair.pair import ConfiguredPair
+from dflash_core.store.facts import RunFacts
+from dflash_core.workload.facts import BenchFacts
 from dflash_core.workload.records import Record
 from dflash_core.workload.reporter import Reporter
-from dflash_core.workload.request import BenchRequest
+from dflash_core.workload.request import ANSWERS_FROM_FILE_NOTE, BenchRequest
 
 
-def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
-    pair, config = open_requested_pair(request)
-    reporter.fact("engine_version", f"replay, torch {torch.__version__}")
-    if request.estimate:
-        reporter.note("These are estimates: the answers came from the prompts file, not from the target.")
+def replayed_records(request: BenchRequest, drafters: Sequence[ConfiguredPair], reporter: Reporter) -> Iterator[Record]:
+    pair, others = drafters[0].pair, drafters[1:]
+    reporter.add_facts(RunFacts(engine_version=f"replay, torch {torch.__version__}"))
+    if request.answers_from_file:
+        reporter.note(ANSWERS_FROM_FILE_NOTE)
     trace = Trace(pair.target, request, reporter)
-    reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
-    others = [location for location in request.rivals if location != request.drafter]
-    entrants = [(pair, config), *(open_ranked_drafter(location, pair, config) for location in others)]
-    sequences = trace.sequences(sorted({tap for _, own in entrants for tap in own.spec.target_layer_ids}))
+    reporter.add_facts(RunFacts(drafter_sha256=checkpoint_digest(pair.drafter.checkpoint, reporter.stage)))
+    sequences = trace.sequences(sorted({tap for _, own in drafters for tap in own.spec.target_layer_ids}))
     embedding, head = trace.embedding_and_lm_head()
     fast_head = fast_linear(head)
-    names = labels(each.drafter.checkpoint.location for each, _ in entrants)
+    names = labels(each.drafter.checkpoint.location for each, _ in drafters)
     if others:
-        reporter.fact("rival_configs", {each.drafter.checkpoint.location: own.document for each, own in entrants[1:]})
-    if bare := [names[each.drafter.checkpoint.location] for each, _ in entrants[1:] if not each.drafter.config]:
+        reporter.add_facts(
+            BenchFacts(ranked_configs={each.drafter.checkpoint.location: own.document for each, own in others})
+        )
+    if bare := [names[each.drafter.checkpoint.location] for each, _ in others if not each.drafter.config]:
         first = names[pair.drafter.checkpoint.location]
         reporter.note(
             f"Having no config, these borrowed that of {first}: {join_truncated(bare, 20)}. Any other ran "
             "under its own."
         )
-    done, total = 0, len(sequences) * sum(len(request.variants(own.spec.drafts)) for _, own in entrants)
-    for each, own in entrants:
+    done, total = 0, len(sequences) * sum(len(request.variants(own.spec.drafts)) for _, own in drafters)
+    for each, own in drafters:
         name, variants = names[each.drafter.checkpoint.location], request.variants(own.spec.drafts)
         weights = read_weights(each.drafter, embedding, reporter.stage)
         proposer = build_proposer(own.spec, weights, embedding, fast_head)

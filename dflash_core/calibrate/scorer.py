@@ -3,14 +3,15 @@
 Acceptance length would be the natural score, but it is so noisy that it ranks near misses above the truth.
 """
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
 import torch
+from cachetools import LRUCache, cachedmethod
 from torch import Tensor
 from torch.nn.functional import linear
 
@@ -57,8 +58,7 @@ class ScoringWeights:
 class Scorer:
     def __init__(self, load: Callable[[], ScoringWeights]) -> None:
         self.load = load
-        self.projections: OrderedDict[tuple[int, int, int], Tensor] = OrderedDict()
-        self.projection_bytes = 0
+        self.projections: LRUCache[Hashable, Tensor] = LRUCache(PROJECTION_CACHE_BYTES, lambda tensor: tensor.nbytes)
         self.known: dict[tuple[str, int, int], float] = {}
 
     @cached_property
@@ -69,7 +69,6 @@ class Scorer:
         """Free the device. The scores stay, and the drafter is loaded again when it is next needed."""
         vars(self).pop("drafting", None)
         self.projections.clear()
-        self.projection_bytes = 0
 
     def scores(
         self, specs: Sequence[DrafterSpec], sequences: Sequence[TracedPrompt], phases: int = 1
@@ -127,13 +126,7 @@ class Scorer:
         """fc is linear, so its output is a sum with one term for each slot, and each term is worked out once."""
         return torch.stack([self._projection(sequence, slot, layer) for slot, layer in enumerate(ids)]).sum(0)
 
+    @cachedmethod(lambda self: self.projections, key=lambda _self, sequence, slot, layer: (sequence.index, slot, layer))
     def _projection(self, sequence: TracedPrompt, slot: int, layer: int) -> Tensor:
-        key = (sequence.index, slot, layer)
-        if key not in self.projections:
-            by_slot = self.drafting.fc.unflatten(1, (-1, len(self.drafting.fc)))
-            self.projections[key] = linear(sequence.outputs([layer]), by_slot[:, slot])
-            self.projection_bytes += self.projections[key].nbytes
-            while self.projection_bytes > PROJECTION_CACHE_BYTES and len(self.projections) > 1:
-                self.projection_bytes -= self.projections.popitem(last=False)[1].nbytes
-        self.projections.move_to_end(key)
-        return self.projections[key]
+        by_slot = self.drafting.fc.unflatten(1, (-1, len(self.drafting.fc)))
+        return linear(sequence.outputs([layer]), by_slot[:, slot])

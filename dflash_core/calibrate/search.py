@@ -10,6 +10,7 @@ from dflash_core.calibrate.scorer import Scorer
 from dflash_core.calibrate.trace import TracedPrompt
 from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.intervals import Estimate
+from dflash_core.workload.facts import CalibrationProgress
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.settings_found import Certainty, SettingResult
 
@@ -51,7 +52,7 @@ class Search:
         self.searched[dimension.field, dimension.slot] = (dimension, candidates, chosen)
         if dimension.slot is not None:
             self.heatmap[dimension.slot] = [round(each.score_gap.value, 4) for each in candidates]
-            self.reporter.live("heatmap", self.heatmap)
+            self.reporter.show(CalibrationProgress(heatmap=self.heatmap))
         equals = (s for s in candidates if not s.is_beaten and (thorough or s.score_gap.value <= dimension.min_lead))
         moved = self.best not in (each.candidate.spec for each in (chosen, *equals))
         self.best = chosen.candidate.spec

@@ -23,6 +23,7 @@ from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.decode.load_target import choose_dtype, load_target, require_loadable_target
 from dflash_core.decode.machine import compute_device, report_kernels
 from dflash_core.formatting import plural
+from dflash_core.store.facts import RunFacts
 from dflash_core.store.traces import make_room, trace_folder
 from dflash_core.target.target import Target
 from dflash_core.workload.calibration import MOST_PROMPTS
@@ -73,12 +74,16 @@ class Trace:
         self.folder = trace_folder(fingerprint.hexdigest()[:24])
         self.embedding_and_lm_head_path = self.folder / "borrowed.safetensors"
         self.paths = [self._path(index) for index in range(len(request.prompts))]
-        reporter.fact("target_sha256", digest)
-        reporter.fact("dtype", str(self.dtype).removeprefix("torch."))
+        reporter.add_facts(RunFacts(target_sha256=digest, dtype=str(self.dtype).removeprefix("torch.")))
 
     def _path(self, index: int) -> Path:
         request, prompt = self.request, self.request.prompts[index]
-        key = [prompt.messages, request.max_new_tokens, request.thinking, prompt.answer if request.estimate else None]
+        key = [
+            prompt.messages,
+            request.max_new_tokens,
+            request.thinking,
+            prompt.answer if request.answers_from_file else None,
+        ]
         return self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}.safetensors"
 
     def sequences(self, taps: Sequence[int], indexes: Sequence[int] | None = None) -> list[TracedPrompt]:
@@ -126,7 +131,7 @@ class Trace:
     def _record(self, missing: dict[int, TracedPrompt | None], taps: Sequence[int]) -> None:
         _release_memory()
         with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
-            offload = Path(scratch) if self.request.estimate else None
+            offload = Path(scratch) if self.request.answers_from_file else None
             recorder = Recorder(
                 *load_target(
                     self.target.checkpoint, self.dtype, self.reporter.stage, offload, self.request.layers_per_gpu

@@ -13,6 +13,10 @@ Progress = Callable[[str, float | None], None]
 """Told what is happening, and the fraction of it that is done."""
 
 
+def no_progress(stage: str, fraction: float | None) -> None:
+    """A Progress that shows nothing."""
+
+
 class Files(Protocol):
     @property
     def local_folder(self) -> Path | None:

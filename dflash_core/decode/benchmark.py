@@ -1,4 +1,4 @@
-"""The built-in engine: our drafter over a transformers target, beside plain decoding of the same prompts."""
+"""A benchmark on the built-in engine: speculative and plain decoding of the same prompts, timed."""
 
 import time
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.config.config import Config
 from dflash_core.decode.generate import Decoder, Speculation, Step
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import Chat, choose_dtype, load_target, require_loadable_target
@@ -14,8 +15,10 @@ from dflash_core.decode.machine import report_kernels
 from dflash_core.decode.proposer import Proposer
 from dflash_core.decode.step_records import steps_record
 from dflash_core.decode.target import TargetModel
-from dflash_core.jobs.drafters import open_requested_pair
 from dflash_core.limits import require_context
+from dflash_core.pair.pair import Pair
+from dflash_core.store.facts import RunFacts
+from dflash_core.workload.facts import BenchProgress
 from dflash_core.workload.records import Record, Variant
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest
@@ -24,7 +27,7 @@ WARM_UP_TOKENS = 24
 LIVE_INTERVAL_S = 0.4
 
 
-class BuiltinEngine:
+class _Benchmark:
     def __init__(self, request: BenchRequest, reporter: Reporter, target: TargetModel, chat: Chat, proposer: Proposer):
         self.request, self.reporter = request, reporter
         self.target, self.chat, self.proposer = target, chat, proposer
@@ -66,24 +69,31 @@ class BuiltinEngine:
             elapsed.append(time.perf_counter() - resumed)
             steps.append(step)
             if not variant.is_baseline and time.perf_counter() - reported > LIVE_INTERVAL_S:
-                self.reporter.live("request", record().model_dump())
+                self.reporter.show(BenchProgress(request=record()))
                 reported = time.perf_counter()
             resumed = time.perf_counter()
         return record()
 
 
-def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
-    pair, config = open_requested_pair(request)
+def decoded_records(request: BenchRequest, pair: Pair, config: Config, reporter: Reporter) -> Iterator[Record]:
     require_loadable_target(pair.target.checkpoint)
-    reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
-    reporter.fact("target_sha256", checkpoint_digest(pair.target.checkpoint, reporter.stage))
+    reporter.add_facts(
+        RunFacts(
+            drafter_sha256=checkpoint_digest(pair.drafter.checkpoint, reporter.stage),
+            target_sha256=checkpoint_digest(pair.target.checkpoint, reporter.stage),
+        )
+    )
     dtype = choose_dtype(request.dtype)
     target, chat = load_target(pair.target.checkpoint, dtype, reporter.stage, layers_per_gpu=request.layers_per_gpu)
     report_kernels(target, reporter)
     weights = read_weights(pair.drafter, target.embedding, reporter.stage)
     proposer = build_proposer(config.spec, weights, target.embedding, target.model.get_output_embeddings())
     del weights
-    reporter.fact("engine_version", f"torch {torch.__version__}, transformers {transformers.__version__}")
-    reporter.fact("device", target.device.type)
-    reporter.fact("dtype", str(dtype).removeprefix("torch."))
-    yield from BuiltinEngine(request, reporter, target, chat, proposer).records()
+    reporter.add_facts(
+        RunFacts(
+            engine_version=f"torch {torch.__version__}, transformers {transformers.__version__}",
+            device=target.device.type,
+            dtype=str(dtype).removeprefix("torch."),
+        )
+    )
+    yield from _Benchmark(request, reporter, target, chat, proposer).records()

@@ -24,8 +24,8 @@ from dflash_core.decode.placement import device_map, memory_limits
 from dflash_core.decode.target import HYBRIDS, TargetModel, check_rollback
 from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
-from dflash_core.settings import trusts_remote_code
-from dflash_core.target.quantisation import quantisation_of, require_runnable_target, where_to_run
+from dflash_core.settings import current_settings
+from dflash_core.target.quantisation import QuantisationError, quantisation_of, require_known_quantisation
 from dflash_core.target.target import read_target
 from dflash_core.workload.prompts import Prompt
 
@@ -44,7 +44,9 @@ class Chat:
             (folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model")
         ):
             raise InputError(f"{name} has no tokenizer files (tokenizer.json or the like) beside its weights.")
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusts_remote_code())
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=current_settings().trust_remote_code
+        )
 
     def encode(self, prompt: Prompt, thinking: bool | None) -> list[int]:
         """A base model has no template, and gets the turns as plain text."""
@@ -85,7 +87,7 @@ def load_target(
         folder = link_model_folder(checkpoint, Path(offload or scratch, "target"), progress)
         progress(f"Loading {checkpoint.name}", None)
         chat = Chat(folder, checkpoint.name)
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=trusts_remote_code())
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=current_settings().trust_remote_code)
         only_multimodal = (
             config.model_type in CONFIG_MAPPING and config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         )
@@ -99,16 +101,17 @@ def load_target(
             **_placement(loader, config, layers_per_gpu, offload),
             **hub_kernels,
             use_safetensors=True,
-            trust_remote_code=trusts_remote_code(),
+            trust_remote_code=current_settings().trust_remote_code,
             output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{checkpoint.name} lacks weights that its config calls for: {join_truncated(missing)}.")
     if dropped := sorted(name for name in report["unexpected_keys"] if is_companion(name) and _is_used(name)):
-        raise InputError(
+        raise QuantisationError(
             f"transformers loaded {checkpoint.name} without the scales of its quantised weights "
             f"({join_truncated(dropped, 2)}), "
-            f"so its answers would be wrong. {where_to_run(quantisation_of(read_target(checkpoint)))}"
+            f"so its answers would be wrong.",
+            quantisation_of(read_target(checkpoint)),
         )
     if offload is None and {parameter.device.type for parameter in model.parameters()} != {compute_device().type}:
         raise InputError(f"{checkpoint.name} does not fit in the free memory of the chosen GPUs. Choose more of them.")
@@ -127,7 +130,7 @@ def _placement(loader: Any, config: Any, layers_per_gpu: Sequence[int], offload:
         return {"device_map": {"": gpus[0]}}
     if gpus:
         with torch.device("meta"):
-            skeleton = loader.from_config(copy.deepcopy(config), trust_remote_code=trusts_remote_code())
+            skeleton = loader.from_config(copy.deepcopy(config), trust_remote_code=current_settings().trust_remote_code)
         return {"device_map": device_map(skeleton, layers_per_gpu, gpus)}
     if offload or device.type == "cuda":
         return {"device_map": "auto", "offload_folder": offload, "max_memory": memory_limits(device)}
@@ -145,20 +148,21 @@ def require_loadable_target(checkpoint: Checkpoint, rolls_back: bool = True) -> 
         return
     content, target = checkpoint.config.content, read_target(checkpoint)
     model_type = content.get("model_type")
-    if model_type not in CONFIG_MAPPING and not trusts_remote_code():
+    if model_type not in CONFIG_MAPPING and not current_settings().trust_remote_code:
         raise InputError(
             f"transformers does not know {model_type} models, and a checkpoint's own code runs only if DFlash Lens "
             "was started with --trust-remote-code."
         )
-    require_runnable_target(target, rolls_back)
+    require_known_quantisation(target)
     if method := quantisation_of(target):
         try:
             quantiser = AutoHfQuantizer.from_config(copy.deepcopy(target.quantization), pre_quantized=True)
             quantiser.validate_environment(device_map={"": str(compute_device())}, weights_only=True)
         except (ImportError, RuntimeError, ValueError, TypeError) as error:
-            raise InputError(
+            raise QuantisationError(
                 f"{checkpoint.name} is quantised with {method}, which transformers cannot load here: "
-                f"{str(error).strip().rstrip('.')[:300]}. {where_to_run(method)}"
+                f"{str(error).strip().rstrip('.')[:300]}.",
+                method,
             ) from None
     if rolls_back and model_type in CONFIG_MAPPING:
         check_rollback(CONFIG_MAPPING[str(model_type)].from_dict(copy.deepcopy(content)))

@@ -7,6 +7,7 @@ import torch
 
 from dflash_core.decode.delta_rule import FusedChain, chain_rule
 from dflash_core.decode.target import TargetModel
+from dflash_core.store.facts import RunFacts
 from dflash_core.workload.reporter import Reporter
 
 SLOW_PATH_WARNING = (
@@ -62,6 +63,6 @@ def _from_the_hub(model: Any) -> list[str]:
 
 def report_kernels(target: TargetModel, reporter: Reporter) -> None:
     device_type = compute_device().type
-    reporter.fact("kernels", kernels(target, device_type))
+    reporter.add_facts(RunFacts(kernels=kernels(target, device_type)))
     if target.is_hybrid and device_type == "cuda" and not isinstance(chain_rule(device_type), FusedChain):
         reporter.note(SLOW_PATH_WARNING)

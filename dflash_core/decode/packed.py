@@ -1,7 +1,7 @@
 """Linear layers with their weights laid out once for oneDNN, which on a CPU beats the stock layer."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -25,11 +25,22 @@ class PackedLinear(nn.Module):
 
 
 def packable(weight: Tensor) -> bool:
-    if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        return False
-    return weight.dtype == torch.float32 or (
-        weight.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return (
+        weight.device.type == "cpu" and weight.dtype in (torch.float32, torch.bfloat16) and _packing_works(weight.dtype)
     )
+
+
+@cache
+def _packing_works(dtype: torch.dtype) -> bool:
+    """The operations are private to torch, so they are used only if they exist and agree with the stock layer here."""
+    values = torch.arange(64 * 64, device="cpu") % 3 - 1  # Small whole numbers, whose sums are exact in both dtypes.
+    weight = values.view(64, 64).to(dtype)
+    inputs, bias = weight[:TYPICAL_TOKENS].flip(1), weight[0]
+    try:
+        is_native = dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return bool(is_native) and torch.equal(PackedLinear(weight, bias)(inputs), linear(inputs, weight, bias))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def fast_linear(weight: Tensor) -> Callable[[Tensor], Tensor]:

@@ -1,1 +1,1 @@
-"""One interface over everything that can run a benchmark."""
+"""The programs that load a drafter, one file each: what it loads, its flags, its memory and its protocol."""

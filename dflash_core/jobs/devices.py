@@ -1,21 +1,19 @@
 """In the worker, once its turn has come: take the cards that the plan names, and hide the others."""
 
 import os
-from typing import TypeVar
 
 from dflash_core.errors import InputError
-from dflash_core.jobs.fit import memory_demand
-from dflash_core.measure.gpus import Gpu, chosen_gpus, environment_for
+from dflash_core.jobs.fit import MemoryDemand
+from dflash_core.measure.gpus import Gpu, chosen_gpus, describe_hardware, environment_for
 from dflash_core.plan.cards import this_cpu
+from dflash_core.store.facts import RunFacts
 from dflash_core.workload.reporter import Reporter
-from dflash_core.workload.request import BenchRequest, JobRequest, ServerOptions
-
-Request = TypeVar("Request", bound=JobRequest)
+from dflash_core.workload.request import JobRequest, ServerOptions
 
 
-def claim(request: Request, reporter: Reporter) -> tuple[Request, list[Gpu]]:
+def claim_devices(demand: MemoryDemand, reporter: Reporter) -> tuple[JobRequest, list[Gpu]]:
     """The request with what the plan adds to it, and the GPUs that it gets. Nothing has been downloaded or loaded."""
-    demand, offered = memory_demand(request), chosen_gpus(request.gpus)
+    request, offered = demand.request, chosen_gpus(demand.request.gpus)
     plan, gpus = demand.plan(demand.cards(offered)), offered
     if offered and plan and plan.allocation and (plan.fits or demand.engine.is_server):
         by_index = {gpu.index: gpu for gpu in offered}
@@ -32,15 +30,26 @@ def claim(request: Request, reporter: Reporter) -> tuple[Request, list[Gpu]]:
             reporter.note(f"This job runs on the CPU. {problem}")
             plan, gpus = demand.plan([this_cpu()]), []
     demand.require_fit(plan)
-    reporter.fact("has_thinking_mode", demand.target.tokens.has_thinking_mode)
-
-    if isinstance(request, BenchRequest) and demand.engine.is_server:
+    hardware = describe_hardware(gpu.name for gpu in gpus)
+    reporter.add_facts(RunFacts(hardware=hardware, has_thinking_mode=demand.target.tokens.has_thinking_mode))
+    if demand.engine.is_server:
         setting = plan.launch if plan else demand.runs[0][1]
-        limits = setting.model_dump(include={"context_length", "memory_share"})
-        limits["max_sequences"] = setting.request_limit
-        for name, value in limits.items():
-            reporter.fact(name, value)
-        server: ServerOptions = request.server.model_copy(update=limits)
-        return request.model_copy(update={"server": server}), gpus
+        server = setting.model_dump(include=set(ServerOptions.model_fields)) | {"max_sequences": setting.request_limit}
+        reporter.add_facts(
+            RunFacts(
+                context_length=setting.context_length,
+                max_sequences=setting.request_limit,
+                memory_share=setting.memory_share,
+            )
+        )
+        return request.model_copy(update={"server": ServerOptions.model_validate(server)}), gpus
     layers = plan.allocation.layers_per_gpu if gpus and plan and plan.allocation and plan.fits else ()
     return request.model_copy(update={"layers_per_gpu": layers}), gpus
+
+
+def report_used_devices(demand: MemoryDemand, reporter: Reporter) -> None:
+    """After the work. A job whose trace was already recorded may not have needed every card that it was given."""
+    if not demand.engine.is_server:
+        from dflash_core.decode.machine import used_gpu_names
+
+        reporter.add_facts(RunFacts(hardware=describe_hardware(used_gpu_names())))

@@ -1,40 +1,69 @@
 """Start a job in a worker process, and record the cause if that process dies."""
 
-import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any
 from urllib.parse import urlsplit
+
+from pydantic import BaseModel
 
 from dflash_core.checkpoint.stamps import Stamps, first_change, weight_stamps
 from dflash_core.errors import InputError
 from dflash_core.hosts import is_loopback
+from dflash_core.jobs.job import Job
+from dflash_core.jobs.kind import JobKind, Request, Result
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.pair.pair import open_model
-from dflash_core.settings import API_KEY
+from dflash_core.settings import current_settings, variable
 from dflash_core.store import runs, traces
 from dflash_core.store.home import data_folder
-from dflash_core.workload.request import JobRequest
+from dflash_core.store.runs import Ending
 
-DEVICE = "device:"
 LOG_TAIL_BYTES = 20_000
 COULD_NOT_WRITE = os.EX_IOERR
 """The exit status of a worker that could not record its own end."""
 
 
-def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None = None) -> int:
-    """Queue a job and return its run's id. `secrets` reach the worker through a pipe and are stored nowhere."""
-    holds = [
-        *(DEVICE + name for name in _devices(request)),
-        *request.locations,
-        *[traces.TRACES_RESOURCE] * request.uses_traces,
-    ]
-    stamps = {} if request.urls else weight_stamps(map(open_model, request.locations))
-    run_id = runs.create_run(kind, request.drafter, request.target, request.model_dump_json(), holds)
+class Handover(BaseModel):
+    """What a worker is told through its pipe. None of it is stored."""
+
+    settings: dict[str, Any] = {}
+    api_key: str = ""
+    stamps: Stamps = {}
+    """Of the weights, as they were when the job was queued."""
+
+
+def start_job(kind: JobKind[Request, Result], request: Request, api_key: str = "", name: str = "") -> Job[Result]:
+    """Check a job as far as headers allow, and queue it. `api_key` is for the servers that it attaches to."""
+    kind.check(request)
+    needs, api_key = kind.needs(request), api_key.strip()
+    if needs.urls and not re.fullmatch(r"[!-~]*", api_key):
+        raise InputError("The API key has spaces or other characters that a key cannot have. Paste it again.")
+    if not needs.urls:
+        demand = kind.memory_demand(request)
+        demand.require_fit(demand.plan_when_idle())
+    holds = [runs.DEVICE + device for device in _devices(needs.urls, request.gpus)]
+    holds += [*needs.checkpoints, *[traces.TRACES_RESOURCE] * needs.uses_traces]
+    handover = Handover(
+        settings=current_settings().model_dump(mode="json"),
+        api_key=api_key,
+        stamps={} if needs.urls else weight_stamps(map(open_model, needs.checkpoints)),
+    )
+    run_id = runs.create_run(kind.name, request.drafter, request.target, request.model_dump_json(), holds)
+    if name:
+        runs.rename_run(run_id, name)
+    _start_worker(run_id, handover)
+    return Job(kind, run_id)
+
+
+def _start_worker(run_id: int, handover: Handover) -> None:
+    secrets = (variable("api_key"), variable("token"))
     try:
         runs.run_folder(run_id).mkdir(parents=True, exist_ok=True)
         with runs.log_path(run_id).open("wb") as log:
@@ -44,22 +73,13 @@ def start_job(kind: str, request: JobRequest, secrets: Mapping[str, str] | None 
                 stdout=log,
                 stderr=log,
                 bufsize=0,
-                env={k: v for k, v in os.environ.items() if k != API_KEY},
+                env={name: value for name, value in os.environ.items() if name.upper() not in secrets},
                 start_new_session=True,
             )
     except OSError as error:
-        runs.end_run(run_id, runs.Status.FAILED, f"The worker could not be started: {error.strerror}.")
-        return run_id
-    threading.Thread(target=_attend, args=(run_id, worker, dict(secrets or {}), stamps), daemon=True).start()
-    return run_id
-
-
-def stop_job(run_id: int, patience_s: float = 15) -> None:
-    """Ask the worker to stop, and wait until it has."""
-    runs.request_stop(run_id)
-    deadline = time.monotonic() + patience_s
-    while runs.load_run(run_id).is_active and time.monotonic() < deadline:
-        time.sleep(0.1)
+        runs.end_run(run_id, Ending(runs.Status.FAILED, f"The worker could not be started: {error.strerror}."))
+        return
+    threading.Thread(target=_supervise, args=(run_id, worker, handover), daemon=True).start()
 
 
 def log_tail(run_id: int) -> str:
@@ -71,28 +91,28 @@ def log_tail(run_id: int) -> str:
         return ""
 
 
-def _devices(request: JobRequest) -> list[str]:
+def _devices(urls: Sequence[str], chosen: list[int]) -> list[str]:
     """A server on loopback may be using this machine's devices, so a job that measures it holds those too."""
-    if request.urls and not any(is_loopback(urlsplit(url).hostname or "") for url in request.urls):
-        return request.urls
+    if urls and not any(is_loopback(urlsplit(url).hostname or "") for url in urls):
+        return list(urls)
     gpus = visible_gpus()
-    if missing := sorted(set(request.gpus) - {gpu.index for gpu in gpus}):
+    if missing := sorted(set(chosen) - {gpu.index for gpu in gpus}):
         numbers = ", ".join(str(gpu.index) for gpu in gpus) or "none"
         raise InputError(f"There is no GPU {missing[0]} that NVML can read: this machine shows {numbers}.")
-    return request.urls + ([gpu.uuid for gpu in gpus if gpu.index in request.gpus or not request.gpus] or ["cpu"])
+    return list(urls) + ([gpu.uuid for gpu in gpus if gpu.index in chosen or not chosen] or ["cpu"])
 
 
-def _attend(run_id: int, worker: "subprocess.Popen[bytes]", secrets: dict[str, str], stamps: Stamps) -> None:
+def _supervise(run_id: int, worker: "subprocess.Popen[bytes]", handover: Handover) -> None:
     with worker:
         try:
             if worker.stdin:
-                worker.stdin.write(json.dumps([secrets, stamps]).encode() + b"\n")
+                worker.stdin.write(handover.model_dump_json().encode() + b"\n")
         except BrokenPipeError:
             pass
         code = worker.wait()
     if code:
-        cause = first_change(stamps) or _cause_of_death(run_id, code)  # A mapped file that shrinks is a bus error.
-        while not runs.end_run(run_id, runs.Status.FAILED, cause):  # Other processes' jobs wait for this.
+        cause = first_change(handover.stamps) or _cause_of_death(run_id, code)  # A shrinking file is a bus error.
+        while not runs.end_run(run_id, Ending(runs.Status.FAILED, cause)):  # Other processes' jobs wait for this.
             time.sleep(1)
 
 
@@ -103,4 +123,4 @@ def _cause_of_death(run_id: int, code: int) -> str:
         return "The worker was killed (SIGKILL). Most often that is the system running out of memory."
     how = f"on a signal ({signal.strsignal(-code)})" if code < 0 else f"with exit status {code}"
     last_line = log_tail(run_id).rpartition("\n")[2]
-    return f"The worker died {how}." + (f" Its last words: {last_line[:300]}" if last_line else "")
+    return f"The worker died {how}." + (f" Its log ends with: {last_line[:300]}" if last_line else "")

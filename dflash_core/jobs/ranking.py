@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from dflash_core.config.config import Config, config_of_document
+from dflash_core.engines.registry import REPLAY
 from dflash_core.errors import LensError
 from dflash_core.jobs.drafters import open_ranked_drafter
-from dflash_core.jobs.kinds.benchmark import BENCHMARK, default_prompts
+from dflash_core.jobs.kinds.benchmark import BENCHMARK, benchmark_request
 from dflash_core.pair.pair import Pair
-from dflash_core.store import library, runs
-from dflash_core.workload.request import BenchRequest, Engine
+from dflash_core.store import library, runs, traces
+from dflash_core.workload.request import BenchRequest
 
 SIZE_TOLERANCE = 0.01
 
@@ -29,21 +30,19 @@ def ranking_request(pair: Pair, config: Config, others: Iterable[str]) -> BenchR
     """The target's last replay that this drafter fits, with the drafter added. So a new checkpoint that came as a bare
     file runs under the config and on the recording that the others did. Without one, `config` and the default prompts.
     """
-    own, target = pair.drafter.checkpoint.location, pair.target.checkpoint.location
-    request = _last_fitting_replay(pair) or BenchRequest(
-        engine=Engine.REPLAY, target=target, config=config.document, prompts=default_prompts(pair)
-    )
+    own = pair.drafter.checkpoint.location
+    request = _last_fitting_replay(pair) or benchmark_request(pair, config, engine=REPLAY.name)
     if pair.drafter.config:
         request = request.model_copy(update={"config": config.document})
     used = config_of_document(request.config)
-    candidates = dict.fromkeys(filter(None, [request.drafter, *request.rivals, *others]))
-    rivals = [location for location in candidates if location != own and _fits(location, pair, used)]
-    return request.model_copy(update={"drafter": own, "rivals": rivals, "beside": None})
+    candidates = dict.fromkeys(filter(None, [request.drafter, *request.rank_with, *others]))
+    fitting = [location for location in candidates if location != own and _fits(location, pair, used)]
+    return request.model_copy(update={"drafter": own, "rank_with": fitting, "replay_run": None})
 
 
 def _last_fitting_replay(pair: Pair) -> BenchRequest | None:
     for run in runs.recent_runs():
-        is_replay = run.kind == BENCHMARK and run.facts.get("engine") == Engine.REPLAY.label
+        is_replay = run.kind == BENCHMARK.name and traces.TRACES_RESOURCE in run.holds
         if is_replay and run.status is runs.Status.FINISHED and run.target == pair.target.checkpoint.location:
             request = BenchRequest.model_validate_json(runs.load_request(run.id))
             if _fits(pair.drafter.checkpoint.location, pair, config_of_document(request.config)):

@@ -13,7 +13,6 @@ _RENAMED = {
     "tree_budgets": "tree-budget",
     "concurrencies": "concurrency",
     "methods": "method",
-    "rivals": "rival",
     "gpus": "gpu",
     "timeout_s": "timeout",
 }
@@ -27,14 +26,18 @@ def repeating_command(request: BenchRequest, folder: Path) -> str:
     if request.config is not None:
         (folder / "config.json").write_text(to_text(request.config))
         words += ["--config", str(folder / "config.json")]
-    apart = {"drafter", "config", "prompts", "thinking", "estimate", "skip_memory_check", "sampling", "server"}
+    apart = {"drafter", "config", "prompts", "thinking", "answers_from_file", "skip_memory_check", "sampling", "server"}
     options: dict[str, Any] = {}
     parts: list[Sampling | ServerOptions | BenchRequest] = [request, request.sampling, request.server]
     for part in parts:
-        options |= part.model_dump(mode="json", exclude_defaults=True, exclude=apart)
+        options |= part.model_dump(mode="json", exclude_defaults=True, exclude=apart, by_alias=False)
     for name, value in options.items():
         for item in value if isinstance(value, list) else [value]:
             words += [f"--{_RENAMED.get(name, name.replace('_', '-'))}", str(item)]
     if request.thinking is not None:
         words.append("--thinking" if request.thinking else "--no-thinking")
-    return shlex.join(words + ["--estimate"] * request.estimate + ["--skip-memory-check"] * request.skip_memory_check)
+    return shlex.join(
+        words
+        + ["--answers-from-file"] * request.answers_from_file
+        + ["--skip-memory-check"] * request.skip_memory_check
+    )

@@ -1,5 +1,6 @@
 """Runs as rows and as JSON, for tables and downloads."""
 
+import json
 from dataclasses import asdict
 from typing import Any
 
@@ -10,6 +11,8 @@ from dflash_core.intervals import Estimate
 from dflash_core.jobs.results import Results
 from dflash_core.measure.advice import THINKING
 from dflash_core.measure.summary import Latency, Summary, by_category, key_figures
+from dflash_core.store.runs import Run
+from dflash_core.workload.request import JobRequest
 
 NOT_MEASURED = "–"
 _FACTS = (
@@ -67,7 +70,10 @@ def request_rows(results: Results) -> list[dict[str, Any]]:
             **{name: getattr(record.acceptance, name, None) for name in ("steps", "drafted", "accepted")},
             "prompt_text": results.request.prompts[record.prompt].text,
             "text": record.text,
-            **{f"pooled_{name}": pooled[record.variant][name] for name in ("acceptance_length", "acceptance_rate")},
+            **{
+                f"pooled_{name}": getattr(pooled[record.variant], name)
+                for name in ("acceptance_length", "acceptance_rate")
+            },
         }
         for record in results.records
     ]
@@ -76,15 +82,19 @@ def request_rows(results: Results) -> list[dict[str, Any]]:
 def conditions(results: Results) -> dict[str, str]:
     """Everything that could make one run differ from another."""
     request = results.request
-    settings = request.model_dump(mode="json", exclude={"config", "prompts", "sampling", "server"})
-    settings |= request.sampling.model_dump() | (request.server.model_dump() if request.engine.is_server else {})
+    settings = request.model_dump(mode="json", exclude={"config", "prompts", "sampling", "server"}, by_alias=False)
+    settings |= request.sampling.model_dump() | (request.server.model_dump() if results.engine.is_server else {})
     settings["thinking"] = THINKING[request.thinking]
     settings["prompts"] = f"{plural(len(request.prompts), 'prompt')}, {request.prompts_digest[:8]}"
-    settings |= {name: results.run.facts[name] for name in _FACTS if name in results.run.facts}
+    settings |= {name: value for name in _FACTS if (value := getattr(results.facts, name)) is not None}
     if request.config:
         stated = read_stated(request.config)
         settings |= {f"config: {name}": stated[name] for name in FIELDS}
     return {name: v if isinstance(v, str) else format_value(v) for name, v in settings.items() if v not in (None, [])}
+
+
+def condition_rows(results: Results) -> list[dict[str, str]]:
+    return [{"Setting": name, "Value": value} for name, value in conditions(results).items()]
 
 
 def differing_conditions(compared: list[Results]) -> list[dict[str, str]]:
@@ -99,7 +109,7 @@ def differing_conditions(compared: list[Results]) -> list[dict[str, str]]:
 def _best_as_json(results: Results) -> dict[str, Any] | None:
     if (best := results.best) is None:
         return None
-    return results.best_figures | {
+    return results.best_figures.model_dump() | {
         "variant": best.summary.variant.model_dump(),
         "label": best.summary.variant.label,
         "by": best.by,
@@ -109,22 +119,28 @@ def _best_as_json(results: Results) -> dict[str, Any] | None:
     }
 
 
+def about_run(run: Run, request: JobRequest | None) -> dict[str, Any]:
+    """The keys that every kind of run has. With its `request`, also what is needed to repeat it."""
+    about = {"run": run.id, "kind": run.kind, "name": run.name, "status": run.status, "error": run.error}
+    if request is None:
+        return about
+    return about | {
+        "created": run.created,
+        "facts": json.loads(run.facts_json),
+        "request": request.model_dump(mode="json"),
+    }
+
+
 def as_json(results: Results, records: bool = True) -> dict[str, Any]:
-    run = results.run
-    summaries = [asdict(summary) | {"variant": summary.variant.model_dump()} for summary in results.summaries]
-    about = {"run": run.id, "status": run.status, "error": run.error, "remarks": results.remarks, "variants": summaries}
-    about |= {"name": run.name, "thinking": results.request.thinking, "best": _best_as_json(results)}
-    about["failures"] = [{"variant": v.model_dump()} | failed.model_dump() for v, failed in results.failures.items()]
-    if not records:
-        return results.figures | about
-    return (
-        results.figures
-        | about
-        | {
-            "created": run.created,
-            "facts": run.facts,
-            "request": results.request.model_dump(mode="json"),
-            "records": [record.model_dump() for record in results.records],
-            "telemetry": [sample.model_dump() for sample in results.samples],
-        }
-    )
+    found = results.figures.model_dump() | about_run(results.run, results.request if records else None)
+    found |= {
+        "remarks": results.remarks,
+        "variants": [asdict(summary) | {"variant": summary.variant.model_dump()} for summary in results.summaries],
+        "thinking": results.request.thinking,
+        "best": _best_as_json(results),
+        "failures": [{"variant": v.model_dump()} | failed.model_dump() for v, failed in results.failures.items()],
+    }
+    if records:
+        found["records"] = [record.model_dump() for record in results.records]
+        found["telemetry"] = [sample.model_dump() for sample in results.samples]
+    return found

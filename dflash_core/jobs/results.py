@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+from dflash_core.engines.engine import BenchmarkEngine
+from dflash_core.engines.registry import benchmark_engine
+from dflash_core.errors import InputError
 from dflash_core.families.dflash.layout import read_stated
 from dflash_core.formatting import plural
-from dflash_core.jobs.store_reporter import RECORD, SAMPLE
 from dflash_core.measure.advice import explain, other_thinking_mode
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise
 from dflash_core.measure.sweep import BestSetting, best_of
 from dflash_core.measure.telemetry import Sample
 from dflash_core.store import runs
-from dflash_core.workload.records import Acceptance, Failures, Record, Variant
+from dflash_core.workload.facts import BenchFacts, BenchProgress, KeyFigures
+from dflash_core.workload.records import Failures, Record, Variant
 from dflash_core.workload.request import BenchRequest
+
+BENCHMARK_KIND = "benchmark"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +28,25 @@ class Results:
     samples: list[Sample]
 
     @cached_property
+    def facts(self) -> BenchFacts:
+        return BenchFacts.model_validate_json(self.run.facts_json)
+
+    @property
+    def engine(self) -> BenchmarkEngine:
+        return benchmark_engine(self.request.engine)
+
+    @cached_property
     def in_flight(self) -> Record | None:
-        unfinished = self.run.progress.get("request") if self.run.is_active else None
-        return Record.model_validate(unfinished) if unfinished else None
+        return BenchProgress.model_validate_json(self.run.progress_json).request if self.run.is_active else None
 
     @cached_property
     def summaries(self) -> list[Summary]:
-        passes = self.run.facts.get("counted", [])
-        counted = {Variant(**variant): Acceptance(**acceptance) for variant, acceptance in passes}
-        found = summarise(self.records, not self.request.sampling.temperature, counted)
+        found = summarise(self.records, not self.request.sampling.temperature, dict(self.facts.counted))
         return sorted(found, key=lambda summary: summary.variant.is_baseline)
 
     @cached_property
     def failures(self) -> dict[Variant, Failures]:
-        return {Variant(**variant): Failures(**failed) for variant, failed in self.run.facts.get("failures", [])}
+        return dict(self.facts.failures)
 
     @property
     def failure_notes(self) -> list[str]:
@@ -57,17 +66,17 @@ class Results:
         return best_of(self.summaries, self.records)
 
     @property
-    def best_figures(self) -> dict[str, Any]:
+    def best_figures(self) -> KeyFigures:
         return key_figures(self.best.summary if self.best else None)
 
     @cached_property
     def advice(self) -> list[str]:
         """What its figures mean."""
         window = read_stated(self.request.config)["sliding_window"] if self.request.config else None
-        advice = explain(self.summaries, self.records, window, self.run.facts.get("dtype", self.request.dtype))
-        if self.best and self.run.facts.get("has_thinking_mode"):
+        advice = explain(self.summaries, self.records, window, self.facts.dtype or self.request.dtype)
+        if self.best and self.facts.has_thinking_mode:
             advice += other_thinking_mode(self.best.summary, self.request.thinking)
-        if max(self.request.concurrencies) > 1 and self.records and not self.run.facts.get("is_steady"):
+        if max(self.request.concurrencies) > 1 and self.records and not self.facts.is_steady:
             advice.append(
                 "This run let its load drain at the end, so its tokens/s under load may be too high. Repeat it."
             )
@@ -75,18 +84,20 @@ class Results:
 
     @property
     def remarks(self) -> list[str]:
-        return [*self.run.notes, *self.failure_notes, *self.advice]
+        return [*self.facts.notes, *self.failure_notes, *self.advice]
 
     @property
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> KeyFigures:
         return key_figures(self.headline)
 
 
 def load_results(run_id: int, earlier: Results | None = None) -> Results:
     """With `earlier` results of the same run, only what is new is read."""
     run = runs.load_run(run_id)
+    if run.kind != BENCHMARK_KIND:
+        raise InputError(f"{run.title} is a {run.kind}, not a benchmark.")
     if earlier is None or earlier.run.id != run_id:
         earlier = Results(run, BenchRequest.model_validate_json(runs.load_request(run_id)), [], [])
-    new = map(Record.model_validate_json, runs.entries(run_id, RECORD, skip=len(earlier.records)))
-    sampled = map(Sample.model_validate_json, runs.entries(run_id, SAMPLE, skip=len(earlier.samples)))
+    new = map(Record.model_validate_json, runs.entries(run_id, runs.RECORD, skip=len(earlier.records)))
+    sampled = map(Sample.model_validate_json, runs.entries(run_id, runs.SAMPLE, skip=len(earlier.samples)))
     return Results(run, earlier.request, [*earlier.records, *new], [*earlier.samples, *sampled])

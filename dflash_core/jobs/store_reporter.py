@@ -1,52 +1,107 @@
-"""The reporter that a worker writes its run through."""
+"""A worker's only way to the store: it reads its request, waits its turn and writes its run through this."""
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from dflash_core.checkpoint.stamps import Stamps, require_unchanged
+import psutil
+from pydantic import BaseModel
+
+from dflash_core.checkpoint.stamps import Stamps, first_change, require_unchanged
+from dflash_core.errors import InputError
+from dflash_core.jobs.results import Results, load_results
+from dflash_core.measure.telemetry import Sample
 from dflash_core.store import runs
+from dflash_core.store.database import StoreError, database
+from dflash_core.store.facts import RunFacts, RunProgress
+from dflash_core.store.processes import kill_all
+from dflash_core.store.runs import Ending, Status
+from dflash_core.workload.facts import BenchProgress
 from dflash_core.workload.records import Record
 
-RECORD, SAMPLE = "record", "sample"
 PROGRESS_INTERVAL_S = 0.2
 
 
 class StoreReporter:
-    def __init__(self, run_id: int, secrets: Mapping[str, str], stamps: Stamps) -> None:
-        self.run_id, self.secrets, self.stamps = run_id, secrets, stamps
-        self.scratch = runs.scratch_folder(run_id)
-        self.progress: dict[str, Any] = {}
-        self.facts: dict[str, Any] = {}
-        self.written, self.lock = 0.0, threading.RLock()
+    def __init__(self, run_id: int, api_key: str, stamps: Stamps) -> None:
+        self.run_id, self.api_key, self.stamps = run_id, api_key, stamps
+        self.folder, self.scratch = runs.run_folder(run_id), runs.scratch_folder(run_id)
+        self._progress: dict[str, Any] = {}
+        self._facts: dict[str, Any] = {}
+        self._written = 0.0
+        self._lock = threading.RLock()  # A server's requests report from their own threads.
+
+    @contextmanager
+    def joined(self) -> Iterator[tuple[str, str]]:
+        """Marks this process as the run's worker. Yields the kind of job and its request as JSON."""
+        with database():  # While one connection stays open, SQLite does not flush its log after every record.
+            runs.join_run(self.run_id)
+            yield runs.load_run(self.run_id).kind, runs.load_request(self.run_id)
+
+    def runs_ahead(self) -> list[int]:
+        """The earlier runs that still hold one of this run's devices."""
+        devices = {name for name in runs.load_run(self.run_id).holds if name.startswith(runs.DEVICE)}
+        return [run.id for run in runs.active_runs() if run.id < self.run_id and devices & set(run.holds)]
+
+    def is_stop_requested(self) -> bool:
+        return runs.load_run(self.run_id).stop_requested
+
+    def benchmark_results(self, run_id: int) -> Results:
+        return load_results(run_id)
+
+    def begin(self) -> None:
+        runs.begin_run(self.run_id)
+
+    def finish(self) -> bool:
+        """Each way of ending returns whether the store could record it."""
+        return self._end(Ending(Status.FINISHED))
+
+    def stop(self) -> bool:
+        return self._end(Ending(Status.STOPPED))
+
+    def interrupt(self) -> bool:
+        return self._end(Ending(Status.INTERRUPTED, "The dashboard or command that started it has ended."))
+
+    def fail(self, cause: str, error: Exception) -> bool:
+        change = first_change(self.stamps)  # Rewritten weights explain any error that follows from them.
+        is_bad_input = isinstance(error, InputError) and not isinstance(error, StoreError) and not change
+        return self._end(Ending(Status.FAILED, change or cause, is_bad_input))
+
+    def _end(self, ending: Ending) -> bool:
+        kill_all(psutil.Process().children(recursive=True))  # First, so that the next job finds the devices free.
+        return runs.end_run(self.run_id, ending)
 
     def stage(self, text: str, fraction: float | None = None) -> None:
-        is_new = text != self.progress.get("stage")
-        self.progress |= {"stage": text, "fraction": fraction}
-        if is_new or time.monotonic() - self.written > PROGRESS_INTERVAL_S:
-            self._write_progress()
+        if text != self._progress.get("stage") or time.monotonic() - self._written > PROGRESS_INTERVAL_S:
+            self.show(RunProgress(stage=text, fraction=fraction))
 
-    def live(self, name: str, value: Any) -> None:
-        self.progress[name] = value
-        self._write_progress()
-
-    def _write_progress(self) -> None:
-        runs.set_progress(self.run_id, dict(self.progress))
-        self.written = time.monotonic()
+    def show(self, progress: RunProgress) -> None:
+        with self._lock:
+            self._progress |= _given_fields(progress)
+            runs.set_progress(self.run_id, self._progress)
+            self._written = time.monotonic()
 
     def record(self, record: Record) -> None:
         require_unchanged(self.stamps)  # No record is kept that may come from mixed weights.
-        runs.add_entry(self.run_id, RECORD, record.model_dump_json())
-        if self.progress.pop("request", None):
-            self._write_progress()
+        runs.add_entry(self.run_id, runs.RECORD, record.model_dump_json())
+        if self._progress.get("request"):
+            self.show(BenchProgress(request=None))
 
-    def fact(self, name: str, value: Any) -> None:
-        with self.lock:  # A server's requests report from their own threads.
-            self.facts[name] = value
-            runs.set_facts(self.run_id, self.facts)
+    def sample(self, sample: Sample) -> None:
+        runs.add_entry(self.run_id, runs.SAMPLE, sample.model_dump_json())
+
+    def add_facts(self, facts: RunFacts) -> None:
+        with self._lock:
+            self._facts |= _given_fields(facts)
+            runs.set_facts(self.run_id, self._facts)
 
     def note(self, text: str) -> None:
-        with self.lock:
-            if text not in (notes := self.facts.get("notes", [])):
-                self.fact("notes", [*notes, text])
+        with self._lock:
+            if text not in (notes := self._facts.get("notes", [])):
+                self.add_facts(RunFacts(notes=[*notes, text]))
+
+
+def _given_fields(record: BaseModel) -> dict[str, Any]:
+    return record.model_dump(mode="json", include=record.model_fields_set)

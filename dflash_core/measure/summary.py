@@ -13,6 +13,7 @@ from itertools import zip_longest
 from typing import Any
 
 from dflash_core.intervals import Column, Estimate, percentile, ratio, ratio_of_ratios
+from dflash_core.workload.facts import KeyFigures
 from dflash_core.workload.records import Acceptance, Record, Variant
 
 
@@ -88,11 +89,9 @@ def headline(summaries: Sequence[Summary]) -> Summary | None:
     return next((s for s in speculating if s.variant.tree_budget), speculating[0] if speculating else None)
 
 
-def key_figures(summary: Summary | None) -> dict[str, Any]:
-    """The command line's contract."""
-    estimates = ("acceptance_length", "acceptance_rate", "tokens_per_s", "speedup")
-    figures = {name: estimate.value if (estimate := getattr(summary, name, None)) else None for name in estimates}
-    return figures | {name: getattr(summary, name, None) for name in ("baseline_tokens_per_s", "identical_outputs")}
+def key_figures(summary: Summary | None) -> KeyFigures:
+    values = {name: getattr(summary, name, None) for name in KeyFigures.model_fields}
+    return KeyFigures.model_validate({n: v.value if isinstance(v, Estimate) else v for n, v in values.items()})
 
 
 def _summary(

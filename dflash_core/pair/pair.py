@@ -1,9 +1,11 @@
 """A drafter and the target that it drafts for."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.locate import open_checkpoint
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.drafter import DrafterFiles, read_drafter
 from dflash_core.families.kind import Kind, kind_of
@@ -20,6 +22,13 @@ class SwappedError(InputError):
 class Pair:
     drafter: DrafterFiles
     target: Target
+
+
+class ConfiguredPair(NamedTuple):
+    """A pair with the config that its drafter runs under."""
+
+    pair: Pair
+    config: Config
 
 
 def open_model(location: str) -> Checkpoint:

@@ -1,37 +1,30 @@
-"""Text as editors and shells really save it."""
+"""Bytes to text, in the encodings that editors and shells save."""
 
-import codecs
+from dataclasses import dataclass
+
+import chardet
 
 from dflash_core.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32", "UTF-32"),
-    (codecs.BOM_UTF32_BE, "utf-32", "UTF-32"),
-    (codecs.BOM_UTF8, "utf-8-sig", "a byte-order mark"),
-    (codecs.BOM_UTF16_LE, "utf-16", "UTF-16"),
-    (codecs.BOM_UTF16_BE, "utf-16", "UTF-16"),
-)
+# Unicode, and the code pages that Windows and Excel use. Rarer encodings would only add wrong guesses.
+ENCODINGS = (
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be",
+    "gb18030", "big5hkscs", "cp932", "cp949", "cp874", *(f"cp{page}" for page in range(1250, 1259)),
+)  # fmt: skip
 
 
-def decode_text(data: bytes, name: str) -> tuple[str, str | None]:
-    """The text with plain newlines, and what kept it from being plain UTF-8."""
-    encoding, quirk = _encoding(data)
+@dataclass(frozen=True)
+class Text:
+    content: str
+    """With plain newlines."""
+    encoding: str
+
+
+def decode_text(data: bytes, name: str) -> Text:
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=ENCODINGS, compat_names=False)
     try:
-        text = data.decode(encoding)
+        content = data.decode(encoding := found["encoding"] or "utf-8")
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise InputError(f"{name}, line {line}: the bytes are not valid text. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a\x00"), quirk
-
-
-def _encoding(data: bytes) -> tuple[str, str | None]:
-    for mark, encoding, quirk in _MARKS:
-        if data.startswith(mark):
-            return encoding, quirk
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return ("utf-16-be" if data[0] == 0 else "utf-16-le"), "UTF-16"
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return "cp1252", "a Windows code page"
-    return "utf-8", None
+    return Text(content.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a\x00"), encoding)

@@ -1,103 +1,80 @@
-"""Config values as people type them, read into their proper types. Each reader raises ValueError(what it expects)."""
+"""The types of config values. Each reads a value as people type it, such as "16" or 1e7, into its proper type."""
 
-import math
 import re
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value
 
+Value = TypeVar("Value")
 Reader = Callable[[Any], Any]
+"""Gives a value in its proper type, or raises ValueError with what it expects."""
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
-_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
-LARGEST_WHOLE = 2**53
-
-
-def number(raw: Any) -> float:
-    """A whole result is an int, so that `1e7` and `10000000` give the same file."""
-    if isinstance(raw, str) and _NUMBER.fullmatch(raw.strip()) and not _MAYBE_THOUSANDS.fullmatch(raw.strip()):
-        raw = float(raw)
-    if type(raw) not in (int, float) or not abs(raw) <= LARGEST_WHOLE or not math.isfinite(raw):
-        raise ValueError("a number, in plain digits")
-    return int(raw) if raw == int(raw) else float(raw)
+LARGEST_NUMBER = 2**53
 
 
-def real(raw: Any) -> float:
-    return float(number(raw))
+@dataclass(frozen=True, eq=False)
+class ValueType(Generic[Value]):
+    annotation: Any
+    expected: str
+    """Completes "it must be ..."."""
+
+    def __call__(self, raw: Any) -> Value:
+        """Raises ValueError(expected)."""
+        try:
+            return self._adapter.validate_python(raw)
+        except ValidationError:
+            raise ValueError(self.expected) from None
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Value]:
+        return TypeAdapter(self.annotation)
 
 
-def positive(raw: Any) -> float:
-    if (value := number(raw)) <= 0:
-        raise ValueError("a number above 0")
-    return value
-
-
-def whole(raw: Any) -> int:
-    try:
-        value = number(raw)
-    except ValueError:
-        value = math.nan
-    if not isinstance(value, int):
-        raise ValueError("a whole number, in plain digits")
-    return value
-
-
-def size(raw: Any) -> int:
-    if (value := whole(raw)) < 1:
-        raise ValueError("a whole number above 0")
-    return value
-
-
-def depth(raw: Any) -> int:
-    if (value := size(raw)) > 10_000:
-        raise ValueError("a layer count of at most 10,000")
-    return value
-
-
-def flag(raw: Any) -> bool:
-    word = str(raw).strip().lower()
-    if word not in ("true", "false", "1", "0"):
-        raise ValueError("true or false")
-    return word in ("true", "1")
-
-
-def word(raw: Any) -> str:
-    if not isinstance(raw, str) or not raw.strip() or not raw.strip().isprintable():
-        raise ValueError("a name in quotes")
-    return raw.strip()
-
-
-def mapping(raw: Any) -> dict[str, Any]:
-    if not isinstance(raw, dict):
-        raise ValueError("an object, {...}")
+def _unambiguous(raw: Any) -> Any:
+    """true is not 1, and "10.000" means ten thousand in half of the world."""
+    if isinstance(raw, bool) or (isinstance(raw, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", raw.strip())):
+        raise ValueError
     return raw
 
 
-def one_of(*choices: str) -> Reader:
-    def read(raw: Any) -> str:
-        if not isinstance(raw, str) or raw.strip().lower() not in choices:
-            raise ValueError(" or ".join(choices))
-        return raw.strip().lower()
-
-    return read
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError
+    return text
 
 
-def list_of(item: Reader) -> Reader:
-    def read(raw: Any) -> list[Any]:
-        if not isinstance(raw, list | tuple) or not raw:
-            raise ValueError("a list, [...], that is not empty")
-        try:
-            return [item(entry) for entry in raw]
-        except ValueError as error:
-            raise ValueError(f"a list in which each entry is {error}") from None
+_Stripped = BeforeValidator(lambda raw: raw.strip() if isinstance(raw, str) else raw)
+_Lowered = BeforeValidator(lambda raw: raw.strip().lower() if isinstance(raw, str) else raw)
+_Real = Annotated[float, Field(gt=-LARGEST_NUMBER, lt=LARGEST_NUMBER), BeforeValidator(_unambiguous)]
+_Whole = Annotated[int, BeforeValidator(TypeAdapter(_Real).validate_python)]
+# A whole result is an int, so that 1e7 and 10000000 give the same file.
+_IntIfWhole = AfterValidator(lambda value: int(value) if value.is_integer() else value)
 
-    return read
+real = ValueType[float](_Real, "a number, in plain digits")
+number = ValueType[float](Annotated[_Real, _IntIfWhole], real.expected)
+positive = ValueType[float](Annotated[_Real, Field(gt=0), _IntIfWhole], "a number above 0, in plain digits")
+whole = ValueType[int](_Whole, "a whole number, in plain digits")
+size = ValueType[int](Annotated[_Whole, Field(ge=1)], "a whole number above 0, in plain digits")
+depth = ValueType[int](Annotated[_Whole, Field(ge=1, le=10_000)], "a layer count from 1 to 10,000")
+whole_or_list = ValueType[int | list[int]](_Whole | list[_Whole], "a whole number, or a list of them")
+flag = ValueType[bool](Annotated[bool, _Lowered], "true or false")
+word = ValueType[str](Annotated[str, Field(min_length=1), _Stripped, AfterValidator(_printable)], "a name in quotes")
+mapping = ValueType[dict[str, Any]](dict, "an object, {...}")
 
 
-def whole_or_list(raw: Any) -> int | list[int]:
-    return [whole(entry) for entry in raw] if isinstance(raw, list) else whole(raw)
+def one_of(*choices: str) -> ValueType[str]:
+    return ValueType(Annotated[Literal[choices], _Lowered], " or ".join(choices))
+
+
+def list_of(item: ValueType[Value]) -> ValueType[list[Value]]:
+    entries = Annotated[list[Annotated[Any, AfterValidator(item)]], Field(min_length=1)]
+    return ValueType(entries, f"a list, [...], that is not empty and in which each entry is {item.expected}")
 
 
 def parse_whole_numbers(text: str, name: str) -> list[int]:

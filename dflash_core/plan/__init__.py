@@ -1,1 +1,1 @@
-"""Whether a setting fits in memory, by arithmetic on headers, and the commands that run it."""
+"""Whether a setting fits in memory, by arithmetic on headers. Each engine brings its own sizing rules."""

@@ -1,36 +1,43 @@
 """One planner for every engine. It is arithmetic on headers: nothing is downloaded, loaded or measured."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 from dflash_core.formatting import human_bytes, plural
-from dflash_core.plan import servers
-from dflash_core.plan.builtin import builtin
 from dflash_core.plan.caches import AttentionCache, target_caches
 from dflash_core.plan.cards import Card, describe_cards
 from dflash_core.plan.methods import SpeculatorMemory
 from dflash_core.plan.setting import MOST_REQUESTS, Allocation, Models, Setting
 from dflash_core.plan.weights import target_weights
-from dflash_core.target.quantisation import builtin_refusal, quantisation_of
+from dflash_core.target.quantisation import quantisation_of
 from dflash_core.target.target import Target
-from dflash_core.workload.request import Engine
 
-ALLOCATORS: dict[Engine, Callable[[Models, Setting, list[Card]], Allocation]] = {
-    Engine.TORCH: builtin,
-    Engine.VLLM: servers.vllm,
-    Engine.SGLANG: servers.sglang,
-}
 USUAL_DRAFT_LENGTHS = (1, 3, 7, 15)
 ARITHMETIC = "This is arithmetic from the headers and the engines' sizing rules, not a measurement."
 UNCACHED = AttentionCache(1, 1)
 """Stands for a layer whose cache is unknown, so that the weights can still show that nothing fits."""
 
 
+class PlannedEngine(Protocol):
+    """What the planner needs of an engine. `engines/engine.py` describes each part."""
+
+    name: str
+    label: str
+    command_note: str
+    is_server: bool
+
+    def allocate(self, models: Models, setting: Setting, cards: list[Card]) -> Allocation: ...
+
+    def obstacle(self, target: Target, setting: Setting, cards: list[Card]) -> str | None: ...
+
+    def command(self, target: Target, drafter_folder: str, setting: Setting) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class Plan:
-    engine: Engine
+    engine: PlannedEngine
     target: Target
     speculator: SpeculatorMemory
     setting: Setting
@@ -46,15 +53,12 @@ class Plan:
         caches = target_caches(self.target) or (UNCACHED,) * self.target.num_hidden_layers
         if not any(isinstance(layer, AttentionCache) for layer in caches):
             return None
-        return ALLOCATORS[self.engine](Models(self.target, weights, caches, self.speculator), self.setting, self.cards)
+        return self.engine.allocate(Models(self.target, weights, caches, self.speculator), self.setting, self.cards)
 
     @cached_property
     def obstacle(self) -> str | None:
         """Why it cannot run, whatever the memory."""
-        if not self.engine.is_server:
-            return builtin_refusal(self.target, rolls_back=not self.setting.is_tracing)
-        wanted, count = self.setting.tensor_parallel_size, len(self.cards)
-        return f"A tensor-parallel size of {wanted} needs as many GPUs, but has {count}." if wanted > count else None
+        return self.engine.obstacle(self.target, self.setting, self.cards)
 
     @cached_property
     def doubt(self) -> str | None:
@@ -91,6 +95,9 @@ class Plan:
         """The setting with nothing about memory left to the server's defaults."""
         share = self.allocation.memory_share if self.allocation else self.setting.memory_share
         return self.setting.model_copy(update={"max_sequences": self.setting.request_limit, "memory_share": share})
+
+    def command(self, drafter_folder: str) -> list[str]:
+        return self.engine.command(self.target, drafter_folder, self.launch)
 
     def changed(self, **values: object) -> "Plan":
         return replace(self, setting=self.setting.model_copy(update=values))
@@ -148,9 +155,9 @@ class Plan:
         if any(card.is_busy for card in self.cards):
             others.append("GPUs that other work is not using")
         last_resort = (
-            "an estimate that takes the answers from the prompts file"
+            "an approximation that takes the answers from the prompts file"
             if setting.is_tracing
-            else "a quantised target on vLLM or SGLang"
+            else "a quantised target on a server"
         )
         others.append(f"more or larger GPUs, or {last_resort}")
         if changes:

@@ -1,16 +1,18 @@
 """Run every rule over a config."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from dflash_core.config.config import Config
+from dflash_core.engines.registry import reviewed_engines
 from dflash_core.errors import InputError
 from dflash_core.families.dflash import rules  # noqa: F401
 from dflash_core.families.dflash.fields import FIELDS
 from dflash_core.families.dflash.rule_input import RULES, RuleInput
-from dflash_core.finding import ALL, ERROR, NOTE, WARNING, Finding
+from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import join_truncated
 from dflash_core.origins import Origin, Provenance
-from dflash_core.pair.generate import generate_config, known_values
+from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.review.verdict import errors, worst_first
@@ -26,23 +28,36 @@ def review_config(pair: Pair, config: Config | None = None) -> list[Finding]:
     """Review `config`; without one, the drafter's own file as it stands, or else the generated config."""
     if not pair.drafter.kind.drafts_blocks:
         raise InputError(f"{pair.drafter.checkpoint.name} is not a DFlash drafter ({pair.drafter.kind.label}).")
-    if config is None and pair.drafter.config:
-        given = RuleInput(pair, pair.drafter.config)
-    else:
-        given = RuleInput(pair, JsonFile("config.json", (config or generate_config(pair)).document))
-    findings = [replace(found, fix_origins=_fix_origins(given, found)) for rule in RULES for found in rule(given)]
-    if {engine for finding in findings for engine in finding.refused_by} == set(ALL) and not errors(findings):
+    own_file = None if config else pair.drafter.config
+    file = own_file or JsonFile("config.json", (config or generate_config(pair)).document)
+    reviewed = reviewed_engines()
+    given = RuleInput(pair.drafter, pair.target, file, {name: each.quantisations for name, each in reviewed.items()})
+    findings = [
+        replace(_within_knowledge(found, rule.knows, reviewed), fix_origins=_fix_origins(given, found))
+        for rule in RULES
+        for found in rule.check(given)
+    ]
+    if {engine for finding in findings for engine in finding.refused_by} >= set(reviewed) and not errors(findings):
         findings = [replace(f, severity=ERROR) if f.refused_by and f.severity is WARNING else f for f in findings]
     for origin, words in ((Origin.GUESS, "Guessed, not known"), (Origin.TIED, "Tied in calibration, not known")):
         if names := [name for name, source in given.origins.items() if source.origin is origin]:
-            findings.append(Finding(NOTE, names[0], f"{words}: {join_truncated(names, 12)}.", UNPROVABLE))
+            findings.append(
+                Finding(NOTE, names[0], f"{words}: {join_truncated(names, 12)}.", UNPROVABLE, engines=tuple(reviewed))
+            )
     return worst_first([_in_speculators_terms(f) for f in findings] if given.is_speculators else findings)
+
+
+def _within_knowledge(finding: Finding, knows: Collection[str], reviewed: Collection[str]) -> Finding:
+    """A fault, found by a rule that does not know an engine, makes that engine's verdict unknown."""
+    is_fault = finding.severity is not NOTE or finding.refused_by or finding.unknown_to
+    not_known = [engine for engine in reviewed if engine not in knows] if is_fault else []
+    return replace(finding, engines=finding.engines or tuple(knows), unknown_to=(*finding.unknown_to, *not_known))
 
 
 def _fix_origins(given: RuleInput, finding: Finding) -> dict[str, Provenance]:
     """Nobody typed a fix: its value is proved, or the target's, or else a guess. One that it leaves keeps its own."""
     changed = {name: v for name, v in (finding.fix or {}).items() if name in FIELDS and v != given.config[name]}
-    known = known_values(given.pair) if changed else {}
+    known = given.known if changed else {}
     origins = {}
     for name, value in changed.items():
         reasons = (guess.reason for guess in given.guesses.get(name, ()) if guess.value == value)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from dflash_core.finding import ALL, ENGINE_LABELS, ERROR, WARNING, Finding, Severity
+from dflash_core.engines.registry import reviewed_engines
+from dflash_core.finding import ERROR, WARNING, Finding, Severity
 from dflash_core.formatting import join_truncated, plural
 
 
@@ -25,7 +26,7 @@ class Verdict:
 
     @property
     def label(self) -> str:
-        return ENGINE_LABELS[self.engine]
+        return reviewed_engines()[self.engine].review_label
 
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
@@ -38,12 +39,13 @@ def errors(findings: list[Finding]) -> list[Finding]:
 
 def for_engine(findings: list[Finding], engine: str) -> list[Finding]:
     """The findings that concern one engine. Whatever stops it from running is an error."""
-    concerning = [finding for finding in findings if engine in finding.engines]
-    return worst_first([replace(f, severity=ERROR) if engine in f.refused_by else f for f in concerning])
+    concerning = [replace(f, severity=ERROR) if engine in f.refused_by else f for f in findings if engine in f.engines]
+    open_questions = [f for f in findings if engine in f.unknown_to and engine not in f.engines]
+    return worst_first([*concerning, *(replace(f, severity=WARNING) for f in open_questions)])
 
 
 def verdicts(findings: list[Finding]) -> list[Verdict]:
-    return [_verdict(engine, for_engine(findings, engine)) for engine in ALL]
+    return [_verdict(engine, for_engine(findings, engine)) for engine in reviewed_engines()]
 
 
 def _verdict(engine: str, findings: list[Finding]) -> Verdict:
@@ -57,7 +59,7 @@ def _verdict(engine: str, findings: list[Finding]) -> Verdict:
         return Verdict(engine, State.FAILS, ERROR, f"Runs wrongly: {named(wrong)}", tensors)
     unknowns = [finding for finding in findings if engine in finding.unknown_to]
     if unknowns or not any(finding.accounts_for_weights for finding in findings):
-        reason = named(unknowns) or "the weights were not accounted for"
+        reason = named(unknowns) or "no rule has checked the weights for this engine"
         return Verdict(engine, State.UNKNOWN, WARNING, f"Unknown: {reason}", tensors)
     if doubts := [finding for finding in findings if finding.severity is WARNING]:
         return Verdict(engine, State.LOADS, WARNING, f"Loads, with {plural(len(doubts), 'warning')}")

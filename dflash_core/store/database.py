@@ -43,6 +43,10 @@ MIGRATIONS = (
     );
     """,
     "ALTER TABLE runs ADD COLUMN name TEXT NOT NULL DEFAULT ''",
+    """
+    ALTER TABLE runs ADD COLUMN is_bad_input INTEGER NOT NULL DEFAULT 0;
+    UPDATE runs SET is_bad_input = 1 WHERE json_extract(facts, '$.bad_input')
+    """,
 )
 FORMAT_VERSION = len(MIGRATIONS)
 Value = TypeVar("Value")

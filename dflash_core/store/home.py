@@ -1,19 +1,19 @@
 """Where the data folder is."""
 
-import os
 from pathlib import Path
 
 from platformdirs import user_data_path
 
 from dflash_core.errors import InputError
+from dflash_core.settings import current_settings, variable
 
-HOME_VARIABLE = "DFLASH_LENS_HOME"
+HOME_VARIABLE = variable("home")
 
 
 def data_folder(*parts: str) -> Path:
     """The data folder, or a folder in it, created if need be."""
-    named = os.environ.get(HOME_VARIABLE)
-    folder = (Path(named).expanduser().absolute() if named else user_data_path("dflash-lens")).joinpath(*parts)
+    named = current_settings().home
+    folder = (named.expanduser().absolute() if named else user_data_path("dflash-lens")).joinpath(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

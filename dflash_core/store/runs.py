@@ -5,20 +5,29 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
 from dflash_core.store.database import StoreError, database, keep_reserve, retry_on_full_disk
+from dflash_core.store.facts import RunFacts, RunProgress
 from dflash_core.store.home import data_folder
 from dflash_core.store.processes import kill_run_processes, lives, own_identity
 
 _UNFINISHED = "status IN ('queued', 'running')"
-_COLUMNS = "id, created, kind, status, drafter, target, holds, processes, stop_requested, progress, facts, error, name"
+_COLUMNS = (
+    "id, created, kind, status, drafter, target, holds, processes, stop_requested, progress AS progress_json, "
+    "facts AS facts_json, error, is_bad_input, name"
+)
 MAX_NAME_LENGTH = 80
+RECORD, SAMPLE = "record", "sample"
+"""The kinds of entry: one request's record, and one reading of the telemetry."""
+DEVICE = "device:"
+"""Among what a run holds, the prefix of each device."""
 
 
 class Status(StrEnum):
@@ -43,11 +52,22 @@ class Run:
     processes: list[list[float]]
     """Id and start time of the process that started it, and of its worker."""
     stop_requested: bool
-    progress: dict[str, Any]
-    facts: dict[str, Any]
+    progress_json: str
+    facts_json: str
     error: str | None
-    name: str = ""
+    is_bad_input: bool
+    """It failed because its input could not be used."""
+    name: str
     """The user's own, if they gave one."""
+
+    @cached_property
+    def progress(self) -> RunProgress:
+        return RunProgress.model_validate_json(self.progress_json)
+
+    @cached_property
+    def facts(self) -> RunFacts:
+        """Those of any run. A kind of job reads `facts_json` into its own record."""
+        return RunFacts.model_validate_json(self.facts_json)
 
     @property
     def title(self) -> str:
@@ -57,14 +77,16 @@ class Run:
     def is_active(self) -> bool:
         return self.status in (Status.QUEUED, Status.RUNNING)
 
-    @property
-    def notes(self) -> list[str]:
-        """Caveats that belong beside its figures."""
-        return list(self.facts.get("notes", []))
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    error: str | None = None
+    is_bad_input: bool = False
 
 
-_unwritten_endings: dict[Path, tuple[Status, str | None]] = {}
-"""By the run's folder, those that this process knows of and the store could not take."""
+_unwritten_endings: dict[Path, Ending] = {}
+"""By the run's folder, the endings that this process could not write to the store yet."""
 
 
 def run_folder(run_id: int) -> Path:
@@ -131,14 +153,16 @@ def begin_run(run_id: int) -> None:
     _update(run_id, "status = ?", Status.RUNNING)
 
 
-def end_run(run_id: int, status: Status, error: str | None = None) -> bool:
+def end_run(run_id: int, ending: Ending) -> bool:
     """The first ending stands. False if the store cannot take it: this process then writes it once it can."""
     if (scratch := scratch_folder(run_id)).exists():
         kill_run_processes(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
-    ending = _unwritten_endings.get(run_folder(run_id), (status, error))
+    ending = _unwritten_endings.get(run_folder(run_id), ending)
     try:
-        retry_on_full_disk(lambda: _update(run_id, "status = ?, error = ?, ended = ?", *ending, time.time()))
+        retry_on_full_disk(
+            lambda: _update(run_id, "status = ?, error = ?, is_bad_input = ?, ended = ?", *astuple(ending), time.time())
+        )
     except StoreError:
         _unwritten_endings[run_folder(run_id)] = ending
         return False
@@ -211,24 +235,23 @@ def _select(clause: str, *values: Any) -> list[Run]:
     if not unwritten:
         return runs
     for run_id, ending in unwritten.items():
-        end_run(run_id, *ending)
+        end_run(run_id, ending)
     return [
-        replace(run, status=unwritten[run.id][0], error=unwritten[run.id][1])
-        if run.is_active and run.id in unwritten
-        else run
-        for run in fetch()
+        replace(run, **asdict(unwritten[run.id])) if run.is_active and run.id in unwritten else run for run in fetch()
     ]
 
 
-def _unwritten_ending(run: Run) -> tuple[Status, str | None] | None:
+def _unwritten_ending(run: Run) -> Ending | None:
     if not run.is_active:
         return None
     if any(lives(*process) for process in run.processes):
         return _unwritten_endings.get(run_folder(run.id))
-    return Status.INTERRUPTED, "Its processes were ended from outside, or the machine restarted."
+    return Ending(Status.INTERRUPTED, "Its processes were ended from outside, or the machine restarted.")
 
 
 def _run(row: sqlite3.Row) -> Run:
-    decoded = {name: json.loads(row[name]) for name in ("holds", "processes", "progress", "facts")}
-    decoded |= {"status": Status(row["status"]), "stop_requested": bool(row["stop_requested"])}
+    decoded = {name: json.loads(row[name]) for name in ("holds", "processes")}
+    decoded |= {name: bool(row[name]) for name in ("stop_requested", "is_bad_input")} | {
+        "status": Status(row["status"])
+    }
     return Run(**dict(row) | decoded)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dflash_core.errors import InputError
 from dflash_core.formatting import human_bytes, plural
-from dflash_core.settings import TRACE_CAP_GB, trace_cap_bytes
+from dflash_core.settings import current_settings, variable
 from dflash_core.store import runs
 from dflash_core.store.database import StoreError
 from dflash_core.store.home import data_folder
@@ -38,7 +38,7 @@ def _size_bytes(files: Collection[Path]) -> int:
 
 def make_room(size_bytes: int, needed: Collection[Path]) -> None:
     """Drop the least recently used files until `size_bytes` more fit, but none that a job may be using."""
-    cap, used = trace_cap_bytes(), traces_size_bytes()
+    cap, used = current_settings().trace_cap_bytes, traces_size_bytes()
     users = [
         run.created for run in runs.active_runs() if TRACES_RESOURCE in run.holds and run.status is runs.Status.RUNNING
     ]
@@ -50,7 +50,7 @@ def make_room(size_bytes: int, needed: Collection[Path]) -> None:
     if used + size_bytes > cap:
         raise InputError(
             f"This trace needs more than the {human_bytes(cap)} that traces may take. Use fewer prompts or new tokens, "
-            f"or raise {TRACE_CAP_GB}."
+            f"or raise {variable('trace_cap_gb')}."
         )
     if size_bytes > shutil.disk_usage(data_folder("traces")).free:
         raise InputError("The disk is too full for this trace. Free some space, or clear the traces.")

@@ -28,7 +28,7 @@ from filelock import FileLock
 
 from dflash_core.errors import InputError
 from dflash_core.formatting import human_bytes
-from dflash_core.settings import UPLOAD_QUOTA_GB, upload_quota_bytes
+from dflash_core.settings import current_settings, variable
 from dflash_core.store.digests import file_digest, remember_digest
 from dflash_core.store.home import data_folder
 
@@ -173,10 +173,10 @@ def _require_room(new_bytes: int) -> None:
                 promised += file.size_bytes - upload.received_bytes(number)
             elif upload.head(number).exists():
                 used += upload.head(number).stat().st_size
-    if used + new_bytes > (quota := upload_quota_bytes()):
+    if used + new_bytes > (quota := current_settings().upload_quota_bytes):
         raise InputError(
             f"This needs {human_bytes(new_bytes)}, but uploads already take {human_bytes(used)} of their "
-            f"{human_bytes(quota)} quota. Delete some in the library, or raise {UPLOAD_QUOTA_GB}."
+            f"{human_bytes(quota)} quota. Delete some in the library, or raise {variable('upload_quota_gb')}."
         )
     free = max(0, shutil.disk_usage(data_folder("uploads")).free - promised - SPARE_BYTES)
     if new_bytes > free:

@@ -1,17 +1,18 @@
 """What a target's tokenizer files say about its special tokens, without loading a tokenizer."""
 
-import json
-import re
+from codecs import BOM_UTF8
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+import ijson
 
 from dflash_core.checkpoint.files import Files
 from dflash_core.checkpoint.listing import read_json_file
 from dflash_core.errors import InputError
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES
 
-ADDED_TOKENS_BYTES = 2_000_000  # tokenizer.json lists them first; parsing all of it would take 150 MB of memory.
+ADDED_TOKENS_BYTES = 2_000_000  # tokenizer.json lists them first, so the vocabulary need not be read.
 
 
 @dataclass(frozen=True)
@@ -61,32 +62,30 @@ def read_tokens(files: Files, config: dict[str, Any]) -> Tokens:
             text = named.get("content") if isinstance(named, dict) else named
             found += [ids.get(str(text)), *(numbered if isinstance(numbered, list) else [numbered])]
         roles |= {i: role for i in found if type(i) is int}
-    template = str(settings.get("chat_template") or "") + _text(files, "chat_template.jinja", MAX_JSON_BYTES)
+    template = str(settings.get("chat_template") or "")
+    template += _read(files, "chat_template.jinja", MAX_JSON_BYTES).decode(errors="replace")
     in_template = frozenset(i for i, token in added.items() if token.text in template)
     return Tokens(added, roles, in_template, max(core) + 1 if core else None, "enable_thinking" in template)
 
 
 def ordinary_token(files: Files, token_id: int) -> str | None:
     """The text of a token of the BPE vocabulary."""
-    for name in ("vocab.json", "tokenizer.json"):
-        text = _text(files, name, MAX_JSON_BYTES)
-        vocabulary = text[max(0, text.find('"vocab"')) :] if name == "tokenizer.json" else text
-        if end := re.search(rf'":\s?{token_id}\s*[,}}]', vocabulary):
-            key = re.search(r'[{,]\s*("(?:[^"\\]|\\.)*")$', vocabulary[max(0, end.start() - 600) : end.start() + 1])
-            with suppress(ValueError):
-                return str(json.loads(key[1])) if key else None
+    for name, path in (("vocab.json", ""), ("tokenizer.json", "model.vocab")):
+        with suppress(ijson.JSONError):
+            for text, number in ijson.kvitems(_read(files, name, MAX_JSON_BYTES), path):
+                if number == token_id:
+                    return str(text)
     return None
 
 
-def _text(files: Files, name: str, limit: int) -> str:
-    return files.read(name, 0, min(files.sizes[name], limit)).decode(errors="replace") if name in files.sizes else ""
+def _read(files: Files, name: str, limit: int) -> bytes:
+    """Empty for a file that is not there."""
+    return files.read(name, 0, min(files.sizes[name], limit)).removeprefix(BOM_UTF8) if name in files.sizes else b""
 
 
 def _tokenizer_json_entries(files: Files) -> list[Any]:
-    text = _text(files, "tokenizer.json", ADDED_TOKENS_BYTES)
-    if start := re.search(r'"added_tokens":\s*(?=\[)', text):
-        with suppress(ValueError, RecursionError):
-            return list(json.JSONDecoder().raw_decode(text, start.end())[0])
+    with suppress(ijson.JSONError, StopIteration, TypeError):
+        return list(next(ijson.items(_read(files, "tokenizer.json", ADDED_TOKENS_BYTES), "added_tokens")))
     return []
 
 

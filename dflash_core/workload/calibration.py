@@ -2,13 +2,14 @@
 
 import math
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel
 
 from dflash_core.config.config import Config
-from dflash_core.formatting import plural
+from dflash_core.formatting import format_value, plural
 from dflash_core.intervals import MIN_TERMS, Column, Estimate, mean
+from dflash_core.workload.request import ANSWERS_FROM_FILE_NOTE, stored_as
 from dflash_core.workload.settings_found import SettingResult, applied
 
 USEFUL_LENGTH = 1.5
@@ -37,7 +38,7 @@ class Outcome(StrEnum):
     USELESS = "useless"
 
 
-class Calibration(BaseModel, frozen=True):
+class Calibration(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     values: dict[str, Any]
     """The winner. Empty, like `results`, if it drafts too poorly to be believed."""
     results: list[SettingResult]
@@ -52,7 +53,7 @@ class Calibration(BaseModel, frozen=True):
     """What `surplus_over_useful` gives for the winner."""
     by_block_size: dict[int, Estimate]
     held_out_prompts: list[int]
-    is_estimate: bool
+    answers_from_file: Annotated[bool, stored_as("is_estimate")]
 
     @property
     def gain(self) -> Estimate:
@@ -98,7 +99,7 @@ class Calibration(BaseModel, frozen=True):
                 Outcome.USELESS: f"This drafter {untrained}, so the search's winner means nothing and there is no "
                 f"config. {figures} {other_prompts}",
             }[self.outcome]
-        return words + " These are estimates: the answers came from the file, not from the target." * self.is_estimate
+        return words + f" {ANSWERS_FROM_FILE_NOTE}" * self.answers_from_file
 
     def _what_would_settle_it(self) -> str:
         """An interval narrows with the square root of the prompts."""
@@ -121,5 +122,10 @@ class Calibration(BaseModel, frozen=True):
             f"{more} may settle that."
         )
 
+    @property
+    def rows(self) -> list[list[str]]:
+        """For each setting: its name, value, certainty and evidence."""
+        return [[result.name, format_value(result.value), result.certainty, result.evidence] for result in self.results]
+
     def applied_to(self, config: Config) -> Config:
-        return applied(self.results, config, "estimate; " * self.is_estimate)
+        return applied(self.results, config, "on answers from a file; " * self.answers_from_file)

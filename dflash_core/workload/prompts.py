@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,6 @@ from dflash_core.errors import InputError
 from dflash_core.formatting import format_value, human_bytes, join_truncated
 from dflash_core.parsing.foreign import wrong_file_cause
 from dflash_core.parsing.jsonfile import parse_json
-from dflash_core.parsing.text import decode_text
 
 SHIPPED_PROMPTS = Path(__file__).with_name("prompts.jsonl")
 MAX_FILE_BYTES = 100_000_000
@@ -24,6 +25,7 @@ _KEYS = ("messages", "conversations", "prompt", "turns", "question", "instructio
 _ROLES = {"human": "user", "gpt": "assistant", "user": "user", "assistant": "assistant", "system": "system"}
 _DELIMITERS = (",", ";", "\t", "|")
 HEADER_SEARCH_LINES = 10
+_log = logging.getLogger(__name__)
 
 Rows = Iterator[tuple[str, Any]]
 """Each row with where it stands, such as `line 3`."""
@@ -44,12 +46,26 @@ class Prompt(BaseModel, frozen=True):
         return self.messages + ([] if self.answer is None else [{"role": "assistant", "content": self.answer}])
 
 
-def load_prompts(path: Path) -> list[Prompt]:
+@dataclass(frozen=True)
+class PromptsFile:
+    prompts: list[Prompt]
+    warning: str | None
+    """Set where the encoding had to be guessed."""
+
+
+def user_prompt(text: str) -> Prompt:
+    return Prompt(messages=[{"role": "user", "content": text}])
+
+
+def load_prompts(path: Path, warn: Callable[[str], None] = _log.warning) -> list[Prompt]:
     with reading(path), path.open("rb") as file:
-        return read_prompts(file.read(MAX_FILE_BYTES + 1), path.name)
+        found = read_prompts(file.read(MAX_FILE_BYTES + 1), path.name)
+    if found.warning:
+        warn(found.warning)
+    return found.prompts
 
 
-def read_prompts(data: bytes, name: str) -> list[Prompt]:
+def read_prompts(data: bytes, name: str) -> PromptsFile:
     """JSON Lines, JSON, CSV with a header, or text with one prompt a line."""
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{name} is larger than {human_bytes(MAX_FILE_BYTES)}. Take a sample of it.")
@@ -57,13 +73,21 @@ def read_prompts(data: bytes, name: str) -> list[Prompt]:
         raise InputError(f"{name} is a spreadsheet, archive or Parquet file. Save it as CSV or JSON Lines.")
     if cause := wrong_file_cause(data[:512]):
         raise InputError(f"{name} {cause}")
-    text, _ = decode_text(data, name)
-    if "\0" in text:
+
+    from dflash_core.parsing.text import decode_text  # Its tables take 32 MB, which the light commands do not need.
+
+    text = decode_text(data, name)
+    if "\0" in text.content:
         raise InputError(f"{name} is not a text file. Give JSON Lines, JSON, CSV or plain text.")
-    prompts = [_prompt(row, f"{name}, {where}") for where, row in _rows(text, name)]
+    prompts = [as_prompt(row, f"{name}, {where}") for where, row in _rows(text.content, name)]
     if not prompts:
         raise InputError(f"{name} holds no prompts.")
-    return prompts
+    sample = next((prompt.text for prompt in prompts if not prompt.text.isascii()), prompts[0].text)
+    guess = (
+        f"{name} is not UTF-8, and was read as {text.encoding.upper()}, which is a guess. If this looks wrong, save "
+        f"the file as UTF-8: {format_value(sample, 80)}"
+    )
+    return PromptsFile(prompts, None if text.encoding.startswith("utf") else guess)
 
 
 def _rows(text: str, name: str) -> Rows:
@@ -143,7 +167,10 @@ def _lowered(row: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in row.items()}
 
 
-def _prompt(row: Any, where: str) -> Prompt:
+def as_prompt(row: Any, where: str) -> Prompt:
+    """From a text, or from a row of a prompts file. `where` names it in an error."""
+    if isinstance(row, Prompt):
+        return row
     row = _lowered(row) if isinstance(row, dict) else {"prompt": row}
     key = next((key for key in _KEYS if row.get(key)), None)
     if key is None:

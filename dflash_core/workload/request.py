@@ -14,26 +14,18 @@ from dflash_core.limits import MAX_CONCURRENCY, MAX_DRAFTS, MAX_NEW_TOKENS, MAX_
 from dflash_core.workload.prompts import Prompt
 from dflash_core.workload.records import Variant
 
+DEFAULT_ENGINE = "torch"
 DEFAULT_NEW_TOKENS = 128
 MIN_CALIBRATION_PROMPTS = 4
+ANSWERS_FROM_FILE_NOTE = "These figures are approximate: the answers came from the prompts file, not from the target."
 USUAL_DRAFTS = 3  # For the methods that have no block size.
 KvDtype = Literal["auto", "bfloat16", "fp8_e4m3", "fp8_e5m2"]
 Dtype = Literal["auto", "bfloat16", "float16", "float32"]
 
 
-class Engine(StrEnum):
-    TORCH = "torch"
-    REPLAY = "replay"
-    VLLM = "vllm"
-    SGLANG = "sglang"
-
-    @property
-    def label(self) -> str:
-        return {"torch": "Built-in", "replay": "Replay", "vllm": "vLLM", "sglang": "SGLang"}[self]
-
-    @property
-    def is_server(self) -> bool:
-        return self in (Engine.VLLM, Engine.SGLANG)
+def stored_as(key: str) -> Any:
+    """For a field that has another name in stored and exported runs."""
+    return Field(validation_alias=key, serialization_alias=key)
 
 
 class Method(StrEnum):
@@ -65,7 +57,7 @@ class Sampling(BaseModel, frozen=True):
         return self.model_copy(update={"seed": (self.seed + index) % 2**31})
 
 
-class JobRequest(BaseModel, frozen=True):
+class JobRequest(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     drafter: str | None = None
     target: str | None = None
     config: dict[str, Any] | None = None
@@ -75,7 +67,7 @@ class JobRequest(BaseModel, frozen=True):
     thinking: bool | None = None
     """None leaves it to the chat template."""
     dtype: Dtype = "auto"
-    estimate: bool = False
+    answers_from_file: Annotated[bool, stored_as("estimate")] = False
     """Trace the answers in the prompts file, in one forward pass, for a target too large to generate with."""
     gpus: list[Annotated[int, Field(ge=0)]] = []
     """Among the visible ones, those that it may use. Empty means any."""
@@ -86,15 +78,12 @@ class JobRequest(BaseModel, frozen=True):
     @model_validator(mode="after")
     def _has_answers_to_trace(self) -> Self:
         unanswered = [number for number, prompt in enumerate(self.prompts, start=1) if not prompt.answer]
-        if self.estimate and unanswered:
+        if self.answers_from_file and unanswered:
             raise ValueError(
-                f"An estimate needs conversations that end in an answer, but prompt {unanswered[0]} has none."
+                "Taking answers from the file needs conversations that end in one, but prompt "
+                f"{unanswered[0]} has none."
             )
         return self
-
-    @property
-    def uses_traces(self) -> bool:
-        return True
 
     @property
     def prompts_digest(self) -> str:
@@ -104,11 +93,6 @@ class JobRequest(BaseModel, frozen=True):
     def locations(self) -> list[str]:
         """The checkpoints that the job uses."""
         return [location for location in (self.drafter, self.target) if location]
-
-    @property
-    def urls(self) -> list[str]:
-        """The running servers that the job measures, in place of this machine's devices."""
-        return []
 
 
 class CalibrationRequest(JobRequest, frozen=True):
@@ -126,7 +110,7 @@ class CalibrationRequest(JobRequest, frozen=True):
 
 
 class BenchRequest(JobRequest, frozen=True):
-    engine: Engine = Engine.TORCH
+    engine: str = DEFAULT_ENGINE
     sampling: Sampling = Sampling()
     draft_lengths: list[Annotated[int, Field(ge=1, le=MAX_DRAFTS)]] = []
     """Empty means the block size less one."""
@@ -135,9 +119,9 @@ class BenchRequest(JobRequest, frozen=True):
     methods: list[Method] = Field(default=[Method.DFLASH], min_length=1)
     eagle3: str | None = None
     """The drafter for that method."""
-    rivals: list[str] = []
+    rank_with: Annotated[list[str], stored_as("rivals")] = []
     """More drafters for a replay to rank, each under its own config. A bare one borrows `config`."""
-    beside: int | None = None
+    replay_run: Annotated[int | None, stored_as("beside")] = None
     """The server run whose acceptance a replay checks."""
     url: str | None = None
     baseline_url: str | None = None
@@ -145,7 +129,7 @@ class BenchRequest(JobRequest, frozen=True):
     """How long a server may go without sending a token."""
     server: ServerOptions = ServerOptions()
 
-    @field_validator("draft_lengths", "tree_budgets", "concurrencies", "methods", "rivals")
+    @field_validator("draft_lengths", "tree_budgets", "concurrencies", "methods", "rank_with")
     @classmethod
     def _each_once(cls, values: list[Any]) -> list[Any]:
         """A value that came twice would put two passes' records under one name."""
@@ -156,50 +140,14 @@ class BenchRequest(JobRequest, frozen=True):
     def _as_server_root(cls, url: str | None) -> str | None:
         return server_root(url) if url and url.strip() else None
 
-    @model_validator(mode="after")
-    def _suits_its_engine(self) -> Self:
-        is_server, is_replay = self.engine.is_server, self.engine is Engine.REPLAY
-        most, count = max(self.concurrencies), len(self.prompts)
-        faults = {
-            "A URL names a running vLLM or SGLang, so the engine must be one of those.": self.urls and not is_server,
-            "A baseline URL needs the URL of the server that speculates.": self.baseline_url and not self.url,
-            "Neither server builds draft trees: use the built-in engine or replay.": self.tree_budgets and is_server,
-            "Only vLLM and SGLang take requests at once.": self.concurrencies != [1] and not is_server,
-            "Only vLLM and SGLang run methods other than DFlash.": self.methods != [Method.DFLASH] and not is_server,
-            "A running server has one method and one draft length, fixed when it started.": self.url
-            and (self.draft_lengths or len(self.methods) > 1),
-            "The eagle3 method needs an EAGLE-3 drafter.": Method.EAGLE3 in self.methods
-            and not (self.eagle3 or self.url),
-            "Replay holds for greedy decoding only: set the temperature to 0.": is_replay and self.sampling.temperature,
-            "Only replay works from the answers in a file.": self.estimate and not is_replay,
-            "Only replay ranks several checkpoints.": self.rivals and not is_replay,
-            f"{most} requests at once need as many prompts, but there are {count}.": most > count,
-        }
-        if fault := next((text for text, holds in faults.items() if holds), None):
-            raise ValueError(fault)
-        return self
-
     @property
     def locations(self) -> list[str]:
-        return [*super().locations, *filter(None, [self.eagle3]), *self.rivals]
+        return [*super().locations, *filter(None, [self.eagle3]), *self.rank_with]
 
     @property
     def urls(self) -> list[str]:
+        """The running servers that it measures."""
         return [url for url in (self.url, self.baseline_url) if url]
-
-    @property
-    def uses_traces(self) -> bool:
-        return self.engine is Engine.REPLAY
-
-    @property
-    def restart_warning(self) -> str | None:
-        starts = len(self.variants(1)) + 1
-        if not self.engine.is_server or self.url or starts == 2:
-            return None
-        return (
-            f"{self.engine.label} will start {starts} times, loading the target each time: once for each method and "
-            "draft length, and once for the baseline that they share."
-        )
 
     def variants(self, block_drafts: int) -> list[Variant]:
         """The ways of speculating that are to be measured, one request at a time."""
@@ -227,6 +175,11 @@ def server_root(url: str) -> str:
         )
     path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
     return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def given_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Without those that are None or an empty list, which then take their defaults."""
+    return {name: value for name, value in options.items() if value is not None and value != []}
 
 
 Model = TypeVar("Model", bound=BaseModel)

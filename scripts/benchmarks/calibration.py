@@ -12,13 +12,13 @@ from pathlib import Path
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate.trace import Trace
-from dflash_core.engines.run import run_benchmark
-from dflash_core.jobs.kinds.calibration import calibration_of
+from dflash_core.jobs.kinds.benchmark import run_benchmark
+from dflash_core.jobs.kinds.calibration import CalibrationRun
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
 from dflash_core.workload.prompts import load_prompts
-from dflash_core.workload.request import BenchRequest, Engine
+from dflash_core.workload.request import BenchRequest
 from scripts.dashboard import LENS
 from scripts.reporter import MemoryReporter
 
@@ -29,7 +29,7 @@ def main(folder: Path = DEMO_FOLDER, prompts_file: Path = DEMO_PROMPTS) -> None:
     pair, prompts = open_pair(str(folder), DEMO_TARGET), load_prompts(prompts_file)
     truth = generate_config(pair)
     request = BenchRequest(
-        engine=Engine.REPLAY,
+        engine="replay",
         drafter=str(folder),
         target=DEMO_TARGET,
         config=truth.document,
@@ -45,7 +45,7 @@ def main(folder: Path = DEMO_FOLDER, prompts_file: Path = DEMO_PROMPTS) -> None:
     subprocess.run([LENS, "calibrate", folder, "--target", DEMO_TARGET, *options], capture_output=True)
     print(f"{len(prompts)} prompts; the whole command took {time.perf_counter() - started:.1f} s")
 
-    if found := calibration_of(runs.recent_runs()[0]):
+    if found := CalibrationRun(runs.recent_runs()[0]).found:
         for result in found.results:
             true = truth[result.field] if result.slot is None else truth[result.field][result.slot]
             print(f"{result.name}: {result.value} (truly {true}), {result.certainty}; {result.evidence}")

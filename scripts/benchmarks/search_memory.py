@@ -50,14 +50,16 @@ def main(folder: Path) -> None:
     scorer = Scorer(lambda: ScoringWeights(proposer, weights["fc.weight"], shortlist))
     search = Search(scorer, spec, (), MemoryReporter())
     for dimension in dimensions.layer_dimensions(TAPS, target.num_hidden_layers):
-        was_full = scorer.projection_bytes > 0.99 * PROJECTION_CACHE_BYTES
+        was_full = scorer.projections.currsize > 0.99 * PROJECTION_CACHE_BYTES
         search.search_dimension(dimension, sequences, thorough=False)
         if was_full:
             break
     search.search_dimension(dimensions.mask_token_dimension(target, spec, lambda: embedding), sequences, thorough=False)
     cut = [replace(each, tokens=each.tokens[: PROMPT_TOKENS + REPLAYED_TOKENS]) for each in sequences]
     step_counts(Speculation(proposer, spec.drafts), shortlist, cut, REPLAYED_TOKENS)
-    print(f"Drafter, embedding and head: {loaded / 1e9:.2f} GB. Projections: {scorer.projection_bytes / 1e9:.2f} GB.")
+    print(
+        f"Drafter, embedding and head: {loaded / 1e9:.2f} GB. Projections: {scorer.projections.currsize / 1e9:.2f} GB."
+    )
     print(
         f"The search's peak beyond the drafter, embedding and head: {(resident_bytes('VmHWM') - loaded) / 1e9:.2f} GB"
     )

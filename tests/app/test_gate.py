@@ -1,6 +1,6 @@
 """The gate, before a real dashboard on loopback."""
 
-import httpx
+import httpx2
 import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -21,7 +21,7 @@ def shared(tmp_path_factory):
 
 
 def status(dashboard, path="/", **headers):
-    return httpx.get(dashboard.url + path, headers=headers, trust_env=False).status_code
+    return httpx2.get(dashboard.url + path, headers=headers, trust_env=False).status_code
 
 
 def socket_opens(dashboard, origin=None, **headers):
@@ -41,7 +41,7 @@ def test_everything_but_the_health_check_needs_the_token(shared):
 
 
 def test_the_printed_link_moves_the_token_into_a_cookie(shared):
-    with httpx.Client(trust_env=False) as client:
+    with httpx2.Client(trust_env=False) as client:
         answer = client.get(shared.link("config", token=shared.token, bare=1))
         assert (answer.status_code, answer.headers["location"]) == (303, "/lens/config?bare=1")
         assert "HttpOnly" in answer.headers["set-cookie"]

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.report import request_rows
 from dflash_core.jobs.results import load_results
 from dflash_core.pair import examples
@@ -14,7 +13,7 @@ from dflash_lens.app.html_report import html_report
 from dflash_lens.app.navigation import ICONS
 from tests.conftest import ROOT
 from tests.support.engine import running
-from tests.support.jobs import attached, ended
+from tests.support.jobs import attached, ended, start_benchmark
 from tests.support.pages import rendered, text_of
 
 SHAPES = {"drafter": examples.SHAPES_DRAFTER, "target": examples.SHAPES_TARGET}

@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.intervals import Estimate
-from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.kinds.calibration import calibration_request
 from dflash_core.store import runs, traces
 from dflash_core.workload.calibration import Calibration
@@ -19,7 +18,7 @@ from scripts.browser import button, downloaded, go_to, settle, visit
 from scripts.dashboard import eventually
 from tests.support.browsing import each_return, enter, pick, table_rows
 from tests.support.engine import running
-from tests.support.jobs import asking, attached, record
+from tests.support.jobs import asking, attached, record, start_benchmark
 
 SHOWN = "Show one run"
 
@@ -109,7 +108,7 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
         SettingResult(field="mask_token_id", value=990, certainty="tied", equals=[983]),
     ]
     found = Calibration(
-        values={}, results=results, by_block_size={}, held_out_prompts=[0, 1], is_estimate=False, **lengths
+        values={}, results=results, by_block_size={}, held_out_prompts=[0, 1], answers_from_file=False, **lengths
     )
     for status, facts in ((runs.Status.FINISHED, {"calibration": found.model_dump()}), (runs.Status.STOPPED, {})):
         runs.set_facts(run_id := runs.create_run("calibration", str(drafter), str(target), request, []), facts)

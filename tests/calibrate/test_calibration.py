@@ -11,7 +11,6 @@ from safetensors.torch import load_file, save_file
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate import calibration, trace
-from dflash_core.jobs.kinds.calibration import calibration_of
 from dflash_core.measure.summary import summarise
 from dflash_core.origins import Origin
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
@@ -21,7 +20,7 @@ from dflash_core.workload.request import CalibrationRequest
 from dflash_core.workload.settings_found import Certainty
 from scripts.reporter import MemoryReporter
 from tests.support.in_process import ran
-from tests.support.jobs import asking
+from tests.support.jobs import asking, calibration_of
 from tests.support.tiny import tiny_pair
 
 MOST_TIED_LAYERS = 13  # Of the target's 30, for an early slot.

@@ -8,13 +8,12 @@ from dflash_core.api import InputError, generate_config, open_pair
 from dflash_core.calibrate import trace
 from dflash_core.decode.load_target import load_target
 from dflash_core.jobs import report
-from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.ranking import ranking_request
 from dflash_core.jobs.results import load_results
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.workload.prompts import Prompt, load_prompts
 from tests.support.in_process import ran, request_for
-from tests.support.jobs import asking, steps_of
+from tests.support.jobs import asking, start_benchmark, steps_of
 from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_pair, tiny_spec
 
 
@@ -38,7 +37,17 @@ def test_checkpoints_are_ranked_and_a_new_bare_one_joins_under_the_same_config(l
     for step, noise in ((100, 0.05), (200, 0.0)):
         (folder := tmp_path / "training" / f"checkpoint-{step}").mkdir(parents=True)
         save_file({name: w + noise * torch.randn_like(w) for name, w in trained.items()}, folder / "model.safetensors")
-    options = ["--rival", tmp_path / "training", "--limit", 4, "--max-new-tokens", 88, "--dtype", "float32", "--json"]
+    options = [
+        "--rank-with",
+        tmp_path / "training",
+        "--limit",
+        4,
+        "--max-new-tokens",
+        88,
+        "--dtype",
+        "float32",
+        "--json",
+    ]
     found = lens("bench", DEMO_DRAFTER, "--target", DEMO_TARGET, "--engine", "replay", *options).json
     assert (found["tokens_per_s"], found["speedup"], found["identical_outputs"]) == (None, None, None)
     lengths = {v["variant"]["checkpoint"]: v["acceptance_length"]["value"] for v in found["variants"]}
@@ -47,7 +56,7 @@ def test_checkpoints_are_ranked_and_a_new_bare_one_joins_under_the_same_config(l
 
     newcomer = open_pair(shutil.copy(DEMO_FOLDER / "model.safetensors", tmp_path), DEMO_TARGET)
     request = ranking_request(newcomer, generate_config(newcomer), [])
-    assert (len(request.rivals), len(request.prompts)) == (3, 4)
+    assert (len(request.rank_with), len(request.prompts)) == (3, 4)
     assert request.config["dflash_config"]["target_layer_ids"] == [6, 15, 22, 28]
 
 
@@ -80,7 +89,7 @@ def test_a_trace_is_reused_without_the_target_until_something_changes(hybrid, mo
         ran(hybrid, engine="replay", **TINY)
 
 
-def test_an_offloaded_target_traces_the_files_answers_and_says_that_they_are_estimates(hybrid, monkeypatch):
+def test_an_offloaded_target_traces_the_files_answers_and_says_that_they_are_approximate(hybrid, monkeypatch):
     exact = ran(hybrid, engine="replay", tree_budgets=[60], **TINY)
     answers = {record.prompt: " ".join(map(str, record.token_ids)) for record in exact.records}
     prompts = [Prompt(messages=prompt.messages, answer=answers[i]) for i, prompt in enumerate(TINY["prompts"])]
@@ -93,10 +102,10 @@ def test_an_offloaded_target_traces_the_files_answers_and_says_that_they_are_est
 
     monkeypatch.setattr(trace, "load_target", watched)
     monkeypatch.setattr("transformers.integrations.accelerate.get_max_memory", lambda *_, **__: {"cpu": 90_000})
-    estimated = ran(hybrid, engine="replay", estimate=True, tree_budgets=[60], **TINY | {"prompts": prompts})
+    estimated = ran(hybrid, engine="replay", answers_from_file=True, tree_budgets=[60], **TINY | {"prompts": prompts})
     assert any(on_disk)
     assert steps_of(estimated) == steps_of(exact)
-    assert "estimates" in estimated.notes[0]
+    assert "approximate" in estimated.notes[0]
 
 
 @pytest.mark.parametrize("engine", ["torch", "replay"])
@@ -118,7 +127,7 @@ def test_each_rival_runs_under_its_own_config_and_a_bare_one_says_that_it_borrow
     config = generate_config(pair).with_values({"block_size": 3, "mask_token_id": 5, "target_layer_ids": [0, 2]})
     (own / "config.json").write_text(config.text)
     options = {"engine": "replay", "prompts": asking("5 9 2 7", "1 8", "9 " * 300), "max_new_tokens": 30}
-    ranked = ran(pair, rivals=[str(own), shutil.copy(str(first), str(tmp_path / "bare.safetensors"))], **options)
+    ranked = ran(pair, rank_with=[str(own), shutil.copy(str(first), str(tmp_path / "bare.safetensors"))], **options)
     alone = ran(open_pair(str(own), str(tmp_path / "target")), **options)
 
     def steps(reporter, name):

@@ -98,7 +98,7 @@ def test_a_stated_value_far_down_the_field_must_lose_on_the_held_out_prompts_too
 def test_a_winner_is_believed_only_if_it_is_shown_to_be_useful_and_no_loss(before, after, change, outcome, words):
     lengths = {"before": Estimate(*before), "after": Estimate(*after), "change": change and Estimate(*change)}
     found = Calibration(
-        held_out_prompts=list(range(6)), is_estimate=False, values={}, results=[], by_block_size={}, **lengths
+        held_out_prompts=list(range(6)), answers_from_file=False, values={}, results=[], by_block_size={}, **lengths
     )
     assert (found.outcome, found.is_trusted, words in found.verdict) == (outcome, outcome is Outcome.TRUSTED, True)
 
@@ -106,7 +106,7 @@ def test_a_winner_is_believed_only_if_it_is_shown_to_be_useful_and_no_loss(befor
 @pytest.mark.parametrize(("change", "score", "is_trusted"), [(0.3, 0.2, True), (0.3, 0.05, False), (-0.1, 0.2, False)])
 def test_a_noisy_change_needs_a_clearly_better_likelihood(change, score, is_trusted):
     lengths = {"before": Estimate(3, 1), "after": Estimate(3 + change, 1), "change": Estimate(change, 0.8)}
-    rest = {"held_out_prompts": [], "is_estimate": False, "values": {}, "results": [], "by_block_size": {}}
+    rest = {"held_out_prompts": [], "answers_from_file": False, "values": {}, "results": [], "by_block_size": {}}
     assert Calibration(score_gain=Estimate(score, 0.1), **lengths, **rest).is_trusted == is_trusted
 
 

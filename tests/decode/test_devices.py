@@ -71,7 +71,7 @@ def test_only_a_hybrid_on_a_gpu_without_its_kernels_is_warned_of(
     monkeypatch.setattr(machine, "compute_device", lambda: torch.device(device))
     monkeypatch.setattr(machine, "chain_rule", lambda _: rule)
     machine.report_kernels(TargetModel(tiny_model(family)), reporter := MemoryReporter())
-    assert reporter.facts["kernels"].startswith(named)
+    assert reporter.facts.kernels.startswith(named)
     assert reporter.notes == [machine.SLOW_PATH_WARNING] * is_warned_of
 
 

@@ -5,12 +5,11 @@ import time
 import pytest
 
 from dflash_core.errors import InputError
-from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.store.runs import Status
 from dflash_core.workload.request import Sampling
 from scripts.dashboard import free_port
 from tests.support.engine import TEXT, VLLM_FIGURES, running
-from tests.support.jobs import attached, measured
+from tests.support.jobs import attached, measured, start_benchmark
 
 
 @pytest.mark.parametrize("per_request", [True, False])
@@ -24,8 +23,8 @@ def test_acceptance_has_one_definition_and_tokens_are_counted_not_chunks(kind, p
         assert (main.acceptance_rate.value, main.by_position) == (0.5, [1, 2 / 3, 1 / 3, 0])
     assert any("counters" in remark for remark in results.remarks) != per_request
     assert {record.text for record in results.records} == {TEXT}
-    assert results.run.facts["engine_version"].endswith("0.0-stub")
-    assert not results.samples and "hardware" not in results.run.facts
+    assert results.run.facts.engine_version.endswith("0.0-stub")
+    assert not results.samples and results.run.facts.hardware is None
     assert len({body["cache_salt"] for body in fast.bodies}) == len(fast.bodies) == 5
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dflash_core.engines.dialects import DIALECTS
+from dflash_core.engines.vllm import Vllm
 from dflash_core.families.dflash.fields import ORIGINS_KEY
 from dflash_core.pair.export.export import Format
 from dflash_core.review.verdict import State
@@ -43,7 +43,7 @@ def test_what_we_say_vllm_loads_passes_its_config_classes_with_or_without_origin
         ROOT / "tests/support/engine_configs.py",
         target,
     ]
-    environment = os.environ | DIALECTS["vllm"].environment | {"HF_HUB_OFFLINE": "1"}
+    environment = os.environ | Vllm.environment | {"HF_HUB_OFFLINE": "1"}
     done = subprocess.run([*command, *loading], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])

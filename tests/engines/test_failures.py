@@ -10,15 +10,13 @@ import pytest
 
 from dflash_core.engines.server.retries import TryAgainError
 from dflash_core.jobs import report
-from dflash_core.jobs.kinds.benchmark import start_benchmark
-from dflash_core.jobs.launch import stop_job
 from dflash_core.jobs.results import load_results
 from dflash_core.spreadsheet import to_csv
 from dflash_core.store import runs
 from dflash_core.store.runs import Status
 from scripts.dashboard import eventually
 from tests.support.engine import VLLM_FIGURES, running
-from tests.support.jobs import attached, measured
+from tests.support.jobs import attached, measured, start_benchmark, stop_job
 
 
 def whole_answer(text="a", finish_reason="stop", tokens=10, **last):
@@ -143,7 +141,7 @@ def test_impossible_figures_of_a_request_leave_only_its_timings(wrong):
 def test_a_wait_on_a_silent_server_shows_as_one():
     with running(fault=lambda handler, number: number == 3 and endless(b"\n")(handler)) as stub:
         run_id = start_benchmark(attached(stub))
-        eventually(lambda: f"Waiting for {stub.url}" in runs.load_run(run_id).progress.get("stage", ""), 60)
+        eventually(lambda: f"Waiting for {stub.url}" in runs.load_run(run_id).progress_json, 60)
         stop_job(run_id)
     assert runs.load_run(run_id).status is Status.STOPPED
 

@@ -64,7 +64,7 @@ def test_every_start_has_limits_from_the_prompts_and_the_concurrency(lens, bench
     assert lens(*bench, engine, "--prompts", prompts, "--max-new-tokens", 20, "--concurrency", "1,3").status == 0
     # Without a tokenizer each byte counts: 1,500 and 20, room for a template and a block, rounded up.
     assert [[value(start, flag) for flag in flags] for start in starts()] == [["3072", "3"]] * 2
-    assert runs.load_run(1).facts.items() >= {"context_length": 3072, "max_sequences": 3}.items()
+    assert (runs.load_run(1).facts.context_length, runs.load_run(1).facts.max_sequences) == (3072, 3)
 
 
 def test_a_server_finds_its_own_environments_tools_first(lens, bench, starts, tmp_path, monkeypatch):
@@ -128,7 +128,7 @@ def test_a_killed_supervisor_ends_the_job_and_the_server_whoever_dies_with_it(
 ):
     monkeypatch.setenv("STUB_DELAY_S", "2")
     with subprocess.Popen([LENS, *bench, "vllm"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as starter:
-        eventually(lambda: runs.active_runs() and "Warming up" in runs.load_run(1).progress.get("stage", ""))
+        eventually(lambda: runs.active_runs() and "Warming up" in runs.load_run(1).progress_json)
         chain = [psutil.Process(starts()[0]["pids"][0]).parent(), worker_of(1), psutil.Process(starter.pid)][:victims]
         for act in (psutil.Process.suspend, psutil.Process.kill):  # So that none sees another die.
             for process in chain:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dflash_core.engines.dialects import DIALECTS
+from dflash_core.engines.vllm import Vllm
 from dflash_core.jobs.results import load_results
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
 from scripts.dashboard import free_port
@@ -79,7 +79,7 @@ def test_the_plan_gives_a_27b_request_what_vllms_own_sizing_does(lens, programs,
     (config := tmp_path / "config.json").write_text(lens("config", drafter, "--target", target).out)
     cases = [(4096, 15), (32768, 7), (1024, 1), (262144, 15)]
     command = [programs / "python", "-P", ROOT / "tests/support/vllm_sizing.py", target / "config.json", config]
-    environment = os.environ | DIALECTS["vllm"].environment | {"HF_HUB_OFFLINE": "1"}
+    environment = os.environ | Vllm.environment | {"HF_HUB_OFFLINE": "1"}
     done = subprocess.run(command, input=json.dumps(cases), env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for (context, drafts), theirs in zip(cases, json.loads(done.stdout.splitlines()[-1]), strict=True):

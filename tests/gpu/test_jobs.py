@@ -5,12 +5,12 @@ import torch
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.decode.machine import SLOW_PATH_WARNING
-from dflash_core.jobs.kinds.benchmark import start_benchmark
-from dflash_core.jobs.kinds.calibration import calibration_of, calibration_request, start_calibration
+from dflash_core.jobs.kinds.calibration import CALIBRATION, calibration_request
+from dflash_core.jobs.launch import start_job
 from dflash_core.jobs.results import load_results
 from dflash_core.measure.gpus import visible_gpus
 from tests.support.in_process import ran, request_for
-from tests.support.jobs import asking, ended, steps_of
+from tests.support.jobs import asking, calibration_of, ended, start_benchmark, steps_of
 from tests.support.tiny import BLOCK_FP8, store_in_fp8, tiny_pair
 
 WORK = {"prompts": asking("5 9 2 7", "1 8", "44 3 60", "7 7 21"), "max_new_tokens": 16}
@@ -33,15 +33,15 @@ def test_a_live_tree_takes_replays_steps_and_the_run_names_its_card_and_kernels(
         for engine in ("torch", "replay")
     )
     assert steps_of(load_results(live.id)) == steps_of(load_results(replayed.id)) != {}
-    record_property("facts", {name: live.facts[name] for name in ("hardware", "device", "kernels")})
-    assert live.facts["device"] == device.type
-    assert live.facts["hardware"].partition(";")[0] in ([gpu.name for gpu in visible_gpus()] or ["no GPU"])
-    assert (SLOW_PATH_WARNING in live.notes) == (device.type == "cuda" and "without" in live.facts["kernels"])
+    record_property("facts", live.facts.model_dump(include={"hardware", "device", "kernels"}))
+    assert live.facts.device == device.type
+    assert live.facts.hardware.partition(";")[0] in ([gpu.name for gpu in visible_gpus()] or ["no GPU"])
+    assert (SLOW_PATH_WARNING in live.facts.notes) == (device.type == "cuda" and "without" in live.facts.kernels)
 
 
 def test_a_calibration_runs_in_the_usual_dtype(hybrid, device):
-    run = finished(start_calibration(calibration_request(hybrid, generate_config(hybrid), **WORK)))
-    assert run.facts["dtype"] == ("bfloat16" if device.type == "cuda" else "float32")
+    run = finished(start_job(CALIBRATION, calibration_request(hybrid, generate_config(hybrid), **WORK)).run_id)
+    assert run.facts.dtype == ("bfloat16" if device.type == "cuda" else "float32")
     assert calibration_of(run).after.value >= 1
 
 

@@ -17,9 +17,9 @@ from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.decode.generate import Decoder, Speculation
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.target import TargetModel
+from dflash_core.engines.serving import plan_engines, setting_for
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.plan.cards import cards_of
-from dflash_core.plan.serving import plan_engines, setting_for
 from scripts.benchmarks.launches import CONTEXT_TOKENS, costs, described
 from scripts.qwen27b import CONFIG, DRAFTS, PAIR, TREE_BUDGET, real_sized_target
 from scripts.reporter import MemoryReporter

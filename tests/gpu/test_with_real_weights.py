@@ -7,12 +7,12 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from dflash_core.api import export_drafter, generate_config, open_pair
+from dflash_core.engines.serving import plan_engines, setting_for
 from dflash_core.jobs.kinds.benchmark import default_prompts
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.examples import DEMO_TARGET
 from dflash_core.plan.cards import cards_of, sized_card
-from dflash_core.plan.serving import command_of, plan_engines, setting_for
 from scripts.dashboard import free_port
 from tests.support.in_process import ran
 from tests.support.local import served_by
@@ -37,13 +37,13 @@ def test_vllm_starts_with_as_many_requests_as_the_plan_allows(request, device, t
     config, port = generate_config(pair), free_port()
     setting = setting_for(pair, config, dtype="float32" if is_rehearsal else None)
     plans = plan_engines(pair, config, setting, [sized_card(8)] if is_rehearsal else cards_of(visible_gpus()))
-    plan = next(plan for plan in plans if plan.engine == "vllm")
+    plan = next(plan for plan in plans if plan.engine.name == "vllm")
     assert plan.fits, plan.verdict
     plan = plan.changed(concurrency=min(MOST_REQUESTS, plan.most_requests(setting.drafts)))
-    command = command_of(plan, str(export_drafter(pair, config, tmp_path / "drafter")))
+    command = plan.command(str(export_drafter(pair, config, tmp_path / "drafter")))
     record_property("command", line := shlex.join([*command, "--port", str(port)]))
     with served_by(line, port, tmp_path / "log") as url:
         reporter = ran(pair, engine="vllm", url=url, prompts=default_prompts(pair)[:4], max_new_tokens=64)
-    (_, counted), (summary,) = reporter.facts["counted"][0], summarise(reporter.records)
-    record_property("figures", counted | {"tokens_per_s": summary.tokens_per_s.value})
-    assert counted["accepted"] > 0
+    (_, counted), (summary,) = reporter.facts.counted[0], summarise(reporter.records)
+    record_property("figures", counted.model_dump() | {"tokens_per_s": summary.tokens_per_s.value})
+    assert counted.accepted > 0

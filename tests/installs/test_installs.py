@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from playwright.sync_api import expect
 
@@ -117,7 +117,7 @@ def test_an_images_steps_and_start_command(tab, tmp_path, clone, name, demo_targ
     with Dashboard(command=json.loads(last["ENTRYPOINT"]) + json.loads(last["CMD"]), **settings) as dashboard:
         health = json.loads(last["HEALTHCHECK"].removeprefix("CMD").replace(last["EXPOSE"], str(dashboard.port)))
         run(*health)
-        assert httpx.get(dashboard.url, trust_env=False).status_code == 401
+        assert httpx2.get(dashboard.url, trust_env=False).status_code == 401
         every_page_is_served(tab, dashboard, token=dashboard.token)
     assert subprocess.run(health, capture_output=True).returncode == 1
     assert Path(last["VOLUME"], "lens", "store.sqlite3").exists()

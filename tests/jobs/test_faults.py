@@ -8,7 +8,6 @@ from contextlib import suppress
 import pytest
 
 from dflash_core.errors import InputError, RunError
-from dflash_core.jobs.kinds.benchmark import start_benchmark
 from dflash_core.jobs.results import load_results
 from dflash_core.store import runs, traces
 from dflash_core.store.digests import file_digest, known_digest
@@ -16,7 +15,7 @@ from dflash_core.store.runs import Status
 from scripts.dashboard import LENS, eventually
 from tests.support.engine import running
 from tests.support.in_process import ran, request_for
-from tests.support.jobs import asking, attached, ended, measured, steps_of, worker_of
+from tests.support.jobs import asking, attached, ended, measured, start_benchmark, steps_of, worker_of
 from tests.support.local import run_lens
 from tests.support.tiny import tiny_pair, tiny_spec
 

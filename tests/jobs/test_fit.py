@@ -16,8 +16,8 @@ SHORT = ["--limit", 16, "--max-new-tokens", 8]
         (["bench", "--engine", "vllm", "--concurrency", 16], 80, "Lower the requests at once to"),
         (["bench", "--engine", "sglang", "--concurrency", "1,16"], 80, "or the draft length to"),
         (["bench", "--tree-budget", 4096], 80, "Lower the tree budget to"),
-        (["bench", "--engine", "replay"], 24, "more or larger GPUs, or an estimate"),
-        (["calibrate"], 24, "more or larger GPUs, or an estimate"),
+        (["bench", "--engine", "replay"], 24, "more or larger GPUs, or an approximation"),
+        (["calibrate"], 24, "more or larger GPUs, or an approximation"),
     ],
 )
 def test_a_job_that_cannot_fit_is_refused_before_it_is_queued(lens, gpus, starts, large_pair, command, gib, advice):
@@ -36,14 +36,14 @@ def test_the_user_can_overrule_it(lens, gpus, starts, on_vllm):
     gpus({"gib": 2})
     assert lens(*on_vllm).status == 2
     assert lens(*on_vllm, "--skip-memory-check").status == 0
-    assert runs.load_run(1).facts["command"].endswith("--skip-memory-check")
+    assert load_results(1).facts.command.endswith("--skip-memory-check")
 
 
 def test_a_card_that_is_still_full_at_the_jobs_turn_ends_it_before_anything_is_hashed(lens, gpus, starts, on_vllm):
     gpus({"used_gib": 79})
     outcome = lens(*on_vllm)
     assert (outcome.status, "GPUs that other work is not using" in outcome.err) == (2, True), outcome.err
-    assert "target_sha256" not in runs.load_run(1).facts and not starts()
+    assert runs.load_run(1).facts.target_sha256 is None and not starts()
 
 
 def test_a_server_and_its_baseline_get_the_free_card_and_the_run_names_no_other(lens, gpus, starts, on_vllm):
@@ -53,7 +53,7 @@ def test_a_server_and_its_baseline_get_the_free_card_and_the_run_names_no_other(
         (s["environment"]["CUDA_VISIBLE_DEVICES"], after("--gpu-memory-utilization", s["arguments"])) for s in starts()
     ]
     assert given == [("GPU-2abc", "0.92")] * 2
-    assert runs.load_run(1).facts["hardware"].startswith("Card 2; ")
+    assert runs.load_run(1).facts.hardware.startswith("Card 2; ")
     assert {gpu.name for sample in load_results(1).samples for gpu in sample.gpus} == {"Card 2"}
 
 
@@ -66,5 +66,5 @@ def test_a_card_that_torch_cannot_use_refuses_a_job_that_asked_for_it_and_others
     other = lens(*bench, "--max-new-tokens", 4)
     assert (other.status, other.err.count("This job runs on the CPU")) == (0, 1), other.err
     results = load_results(2)
-    assert results.run.facts["hardware"].startswith("no GPU; ") and not any(sample.gpus for sample in results.samples)
-    assert results.run.facts["kernels"] == "PyTorch, without flash-linear-attention"
+    assert results.run.facts.hardware.startswith("no GPU; ") and not any(sample.gpus for sample in results.samples)
+    assert results.run.facts.kernels == "PyTorch, without flash-linear-attention"

@@ -7,8 +7,6 @@ import pytest
 
 from dflash_core.errors import InputError
 from dflash_core.jobs import report
-from dflash_core.jobs.kinds.benchmark import start_benchmark
-from dflash_core.jobs.launch import stop_job
 from dflash_core.jobs.results import load_results
 from dflash_core.store import runs
 from dflash_core.store.database import database
@@ -16,7 +14,7 @@ from dflash_core.store.runs import Status
 from dflash_core.workload.request import Sampling
 from scripts.dashboard import LENS, eventually
 from tests.support.engine import running
-from tests.support.jobs import attached, ended, worker_of
+from tests.support.jobs import attached, ended, start_benchmark, stop_job, worker_of
 
 
 def test_a_job_from_the_command_line_waits_for_the_dashboards(home):
@@ -24,7 +22,7 @@ def test_a_job_from_the_command_line_waits_for_the_dashboards(home):
         first = start_benchmark(attached(slow, 1000))
         command = [LENS, "bench", "--engine", "vllm", "--url", other.url, "--limit", "2"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as second:
-            eventually(lambda: "Queued behind run 1" in runs.recent_runs()[0].progress.get("stage", ""))
+            eventually(lambda: "Queued behind run 1" in runs.recent_runs()[0].progress_json)
             eventually(lambda: runs.entries(first, "record"))
             assert not other.bodies
             with pytest.raises(InputError, match="Stop it first"):
@@ -66,7 +64,7 @@ def test_the_stored_command_repeats_the_run(lens):
     options = {"concurrencies": [1, 2], "sampling": Sampling(temperature=0.5, top_k=3), "thinking": True}
     with running() as stub:
         first = load_results(ended(start_benchmark(attached(stub, max_new_tokens=33, **options))).id)
-        assert lens(*shlex.split(first.run.facts["command"])[1:]).status == 0
+        assert lens(*shlex.split(first.facts.command)[1:]).status == 0
         third = load_results(ended(start_benchmark(attached(stub, max_new_tokens=44, **options))).id)
     assert load_results(2).request == first.request
     assert report.differing_conditions([first, third]) == [{"Setting": "max_new_tokens", "Run 1": "33", "Run 3": "44"}]

@@ -58,7 +58,7 @@ def test_the_first_difference_is_located():
 
 
 def test_quantiles_equal_the_tables():
-    assert [student_t(n) for n in (2, 5, 10, 30)] == pytest.approx([4.303, 2.571, 2.228, 2.042], abs=0.005)
+    assert [round(student_t(n), 4) for n in (1, 2, 5, 10, 30)] == [12.7062, 4.3027, 2.5706, 2.2281, 2.0423]
     assert (percentile([4, 1, 3, 2, 5], 0.5), percentile([0, 10], 0.95)) == (3, 9.5)
 
 

@@ -44,7 +44,7 @@ def test_evidence_shows_the_arithmetic(config):
 @pytest.mark.parametrize("rows", [PADDING_ROW, 900, 1])
 def test_every_guessed_mask_token_is_inside_the_embedding(drafter, tmp_path, rows):
     pair = open_pair(str(drafter), str(make_target(tmp_path / "small", vocab_size=rows)))
-    assert all(0 <= guess.value < rows for guess in guesses(pair)["mask_token_id"])
+    assert all(0 <= guess.value < rows for guess in guesses(pair.drafter, pair.target)["mask_token_id"])
 
 
 def test_the_weights_overrule_the_file_and_unknown_keys_stay(config, drafter, target):
@@ -91,7 +91,7 @@ def test_the_demo_opens_with_its_true_config_which_the_formula_misses(demo_targe
     pair, bare = (open_pair(examples.DEMO_DRAFTER, str(demo_target), bare=bare) for bare in (False, True))
     assert generate_config(pair)["target_layer_ids"] == [6, 15, 22, 28]
     assert generate_config(bare)["target_layer_ids"] == [1, 10, 18, 27]
-    assert releases_of(bare) == []
+    assert releases_of(bare.drafter, bare.target) == []
     assert (examples.DEMO_FOLDER / "model.safetensors").stat().st_size <= 12_000_000
 
 

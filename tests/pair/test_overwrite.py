@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 from dflash_core.api import InputError, LensError, export_drafter, generate_config, open_pair
-from dflash_core.config.config_file import write_config
+from dflash_core.config.output_file import write_keeping_earlier
 from dflash_core.pair.export import merged_weights
 from dflash_core.pair.export.export import Format, destination_for, write_export
 from tests.support.files import (
@@ -170,5 +170,5 @@ def test_a_calibrated_config_never_takes_a_models_file_and_keeps_an_earlier_one(
         outcome = lens("calibrate", drafter, "--target", target, "-o", path)
         assert (outcome.status, "a model's own file" in outcome.err) == (2, True)
     (path := tmp_path / "config.json").write_text("by hand")
-    assert (write_config(path, "measured").read_text(), path.read_text()) == ("by hand", "measured")
-    assert write_config(path, "measured") is None
+    assert (write_keeping_earlier(path, "measured").read_text(), path.read_text()) == ("by hand", "measured")
+    assert write_keeping_earlier(path, "measured") is None

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from dflash_core.api import generate_config, open_pair
+from dflash_core.engines.serving import plan_engines, setting_for
 from dflash_core.measure.gpus import visible_gpus
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.plan.cards import GIB, cards_of, copies, named_card, sized_card
 from dflash_core.plan.methods import parallel_sizes
-from dflash_core.plan.serving import plan_engines, setting_for
 from dflash_core.plan.weights import target_weights
 from tests.support.files import make_target
 
@@ -23,7 +23,7 @@ TOKEN_BYTES = 4096
 
 def planned(cards, pair=PAIR, **given):
     config = generate_config(pair)
-    return {plan.engine: plan for plan in plan_engines(pair, config, setting_for(pair, config, **given), cards)}
+    return {plan.engine.name: plan for plan in plan_engines(pair, config, setting_for(pair, config, **given), cards)}
 
 
 def test_vllm_by_hand():

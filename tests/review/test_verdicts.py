@@ -202,7 +202,8 @@ def test_an_mtp_head_that_no_tensor_holds_is_said_and_refused(lens, starts, tmp_
 def test_a_guess_is_never_pad_bos_or_eos(tmp_path, drafter):
     target = make_target(tmp_path / "t", bos_token_id=files.SPARE, eos_token_id=[999, 998])
     write_json(target / "generation_config.json", {"pad_token_id": files.PADDING_ROW})
-    assert [guess.value for guess in guesses(open_pair(str(drafter), str(target)))["mask_token_id"]] == [997]
+    pair = open_pair(str(drafter), str(target))
+    assert [guess.value for guess in guesses(pair.drafter, pair.target)["mask_token_id"]] == [997]
 
 
 def test_yarn_on_the_target_alone_and_a_block_size_that_is_only_nested_are_noted(lens, tmp_path, drafter, sound):

@@ -1,7 +1,7 @@
 """Benchmarks run in the test's own process."""
 
 from dflash_core.api import generate_config
-from dflash_core.engines.run import run_benchmark
+from dflash_core.jobs.kinds.benchmark import run_benchmark
 from dflash_core.workload.request import BenchRequest
 from scripts.reporter import MemoryReporter
 

@@ -2,10 +2,13 @@
 
 import psutil
 
-from dflash_core.jobs.kinds.benchmark import start_benchmark
+from dflash_core.jobs.job import Job
+from dflash_core.jobs.kinds.benchmark import BENCHMARK
+from dflash_core.jobs.kinds.calibration import CalibrationRun
+from dflash_core.jobs.launch import start_job
 from dflash_core.jobs.results import load_results
 from dflash_core.store import runs
-from dflash_core.workload.prompts import Prompt
+from dflash_core.workload.prompts import user_prompt
 from dflash_core.workload.records import Acceptance, Record, Variant
 from dflash_core.workload.request import BenchRequest
 from scripts.dashboard import eventually
@@ -14,7 +17,7 @@ DFLASH = Variant(method="dflash", drafts=4)
 
 
 def asking(*texts):
-    return [Prompt(messages=[{"role": "user", "content": text}]) for text in texts]
+    return [user_prompt(text) for text in texts]
 
 
 def attached(stub, count=4, **changes):
@@ -38,6 +41,18 @@ def record(prompt, accepted=None, seconds=1.0, variant=None, **changes):
         "acceptance": None if accepted is None else Acceptance.of_steps(accepted, 4 * len(accepted), 4),
     }
     return Record(**values | changes)
+
+
+def start_benchmark(request, key=""):
+    return start_job(BENCHMARK, request, key).run_id
+
+
+def stop_job(run_id):
+    Job(BENCHMARK, run_id).stop()
+
+
+def calibration_of(run):
+    return CalibrationRun(run).found
 
 
 def ended(run_id):

@@ -7,9 +7,9 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
 
-import httpx
+import httpx2
 
-from dflash_core.engines.dialects import DIALECTS
+from dflash_core.engines.vllm import Vllm
 from scripts.dashboard import LENS, eventually
 
 
@@ -37,12 +37,12 @@ def run_lens(*arguments, **environment):
 def served_by(line, port, log, **environment):
     """Gives a shell a line that starts vLLM, and yields the URL once that answers."""
     url = f"http://127.0.0.1:{port}"
-    environment = os.environ | DIALECTS["vllm"].environment | {"HF_HUB_OFFLINE": "1"} | environment
+    environment = os.environ | Vllm.environment | {"HF_HUB_OFFLINE": "1"} | environment
 
     def is_healthy():
         assert server.poll() is None, log.read_text()
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{url}/health", trust_env=False).is_success
+        with suppress(httpx2.TransportError):
+            return httpx2.get(f"{url}/health", trust_env=False).is_success
         return False
 
     with (

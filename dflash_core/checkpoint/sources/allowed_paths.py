@@ -1,10 +1,16 @@
-"""On a shared dashboard, users reach only the folders that the operator allowed."""
+"""On a shared dashboard, users may use only the folders that the operator allowed."""
 
 import os
 from pathlib import Path
 
 from dflash_core.errors import InputError
-from dflash_core.settings import allowed_folders
+from dflash_core.settings import current_settings
+
+
+def allowed_folders() -> list[Path] | None:
+    """None means any folder."""
+    settings = current_settings()
+    return [folder.expanduser().resolve() for folder in settings.allowed_folders] if settings.shared else None
 
 
 def is_allowed_path(path: Path) -> bool:

@@ -1,34 +1,37 @@
-"""Benchmarks on vLLM or SGLang, launched by us or already running."""
+"""A benchmark on a server, launched by us or already running."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import TYPE_CHECKING
 
 from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.checkpoint.model_folder import link_model_folder
-from dflash_core.engines.dialects import DIALECTS, PER_REQUEST_METRICS
 from dflash_core.engines.server.client import ServerClient
 from dflash_core.engines.server.counters import PassCounter
 from dflash_core.engines.server.launcher import StartError, launched
 from dflash_core.engines.server.retries import FailureCount
 from dflash_core.engines.server.steady_load import SteadyLoad
+from dflash_core.families.dflash.layout import serving_method
 from dflash_core.formatting import plural
-from dflash_core.jobs.drafters import open_requested_pair
 from dflash_core.pair.export.export import Format, destination_for, write_export
-from dflash_core.pair.pair import open_model
-from dflash_core.plan.commands import serving_method
-from dflash_core.settings import API_KEY
+from dflash_core.pair.pair import ConfiguredPair, open_model
+from dflash_core.store.facts import RunFacts
+from dflash_core.workload.facts import BenchFacts
 from dflash_core.workload.records import Acceptance, Failures, Record, Variant
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest, Method
 
+if TYPE_CHECKING:
+    from dflash_core.engines.server.engine import ServerEngine
+
 COUNTER_INTERVAL_S = 2.0
 
 
-class ServerEngine:
-    def __init__(self, request: BenchRequest, reporter: Reporter) -> None:
-        self.request, self.reporter = request, reporter
+class ServerBenchmark:
+    def __init__(self, engine: "ServerEngine", request: BenchRequest, reporter: Reporter) -> None:
+        self.engine, self.request, self.reporter = engine, request, reporter
         self.passes_done, self.passes = 0, 1
         self.counted: dict[Variant, Acceptance] = {}
         self.failures: dict[Variant, Failures] = {}
@@ -36,62 +39,59 @@ class ServerEngine:
     def attached(self) -> Iterator[Record]:
         request = self.request
         urls = {Variant(method=request.methods[0]): request.url, Variant(): request.baseline_url}
-        key = self.reporter.secrets.get(API_KEY)
-        clients = {variant: ServerClient(url, request, self.reporter, key) for variant, url in urls.items() if url}
+        key = self.reporter.api_key
+        clients = {
+            variant: ServerClient(self.engine, url, request, self.reporter, key) for variant, url in urls.items() if url
+        }
         self.passes = len(clients) * len(request.concurrencies)
         models = list(dict.fromkeys(client.model for client in clients.values()))
-        self.reporter.fact("served_model", models[0])
+        self.reporter.add_facts(BenchFacts(served_model=models[0]))
         if len(models) > 1:
             self.reporter.note(f"The two servers name different models: {models[0]} and {models[1]}.")
         for variant, client in clients.items():
             yield from self._measure(client, variant)
 
-    def launched(self) -> Iterator[Record]:
+    def launched(self, drafters: Sequence[ConfiguredPair]) -> Iterator[Record]:
         """One server for each method and draft length, then one without speculation: everyone's baseline."""
         request, reporter = self.request, self.reporter
         target = open_model(request.target or "")
-        reporter.fact("target_sha256", checkpoint_digest(target, reporter.stage))
+        reporter.add_facts(RunFacts(target_sha256=checkpoint_digest(target, reporter.stage)))
         folders, methods, block_drafts = {}, {}, 0
-        if Method.DFLASH in request.methods:
-            pair, config = open_requested_pair(request)
-            reporter.fact("drafter_sha256", checkpoint_digest(pair.drafter.checkpoint, reporter.stage))
+        if drafters:
+            pair, config = drafters[0]
+            reporter.add_facts(RunFacts(drafter_sha256=checkpoint_digest(pair.drafter.checkpoint, reporter.stage)))
             destination = destination_for(pair, reporter.scratch / "drafter", overwrite=False)
             write_export(pair, config, destination, Format.DFLASH, reporter.stage, link=True)
             folders["dflash"], block_drafts = str(destination.folder), config.spec.drafts
-            methods["dflash"] = serving_method(config)
+            methods["dflash"] = serving_method(config.document)
         if Method.EAGLE3 in request.methods:
             folders["eagle3"] = str(open_model(request.eagle3 or "").fetch(reporter.stage))
-        dialect, variants = DIALECTS[request.engine], [*request.variants(block_drafts), Variant()]
+        variants = [*request.variants(block_drafts), Variant()]
         self.passes = len(variants) * len(request.concurrencies)
-        command = [
-            *dialect.program(),
-            *dialect.flags(request, str(link_model_folder(target, reporter.scratch / "target", reporter.stage))),
-        ]
+        target_folder = link_model_folder(target, reporter.scratch / "target", reporter.stage)
         for variant in variants:
-            flags = (
-                []
-                if variant.is_baseline
-                else dialect.speculation(
-                    methods.get(variant.method, variant.method), folders.get(variant.method), variant.drafts
-                )
-            )
+            command, optional = self.engine.launch_command(request, str(target_folder)), []
+            if not variant.is_baseline:
+                method, folder = methods.get(variant.method, variant.method), folders.get(variant.method)
+                command += self.engine.speculation_flags(method, folder, variant.drafts)
+                optional = list(self.engine.optional_flags)
             with ExitStack() as stack:
-                url = self._start(stack, command + flags, f"{request.engine.label} ({variant.label})")
-                yield from self._measure(ServerClient(url, request, reporter), variant)
+                url = self._start(stack, command, optional, f"{self.engine.label} ({variant.label})")
+                yield from self._measure(ServerClient(self.engine, url, request, reporter), variant)
 
-    def _start(self, stack: ExitStack, command: list[str], name: str) -> str:
-        environment = DIALECTS[self.request.engine].environment
+    def _start(self, stack: ExitStack, command: list[str], optional: list[str], name: str) -> str:
+        environment = dict(self.engine.environment)
         try:
-            return stack.enter_context(launched(command, environment, name, self.reporter))
+            return stack.enter_context(launched(command + optional, environment, name, self.reporter))
         except StartError as error:
-            if command[-2:] != PER_REQUEST_METRICS or PER_REQUEST_METRICS[0] not in str(error):
+            if not optional or optional[0] not in str(error):
                 raise
-        return stack.enter_context(launched(command[:-2], environment, name, self.reporter))
+        return stack.enter_context(launched(command, environment, name, self.reporter))
 
     def _measure(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
         if not self.passes_done:
-            self.reporter.fact("is_steady", True)
-            self.reporter.fact("engine_version", f"{self.request.engine.label} {client.version()}")
+            self.reporter.add_facts(BenchFacts(is_steady=True))
+            self.reporter.add_facts(RunFacts(engine_version=f"{self.engine.label} {client.version()}"))
         for concurrency in self.request.concurrencies:
             yield from self._pass(client, variant.model_copy(update={"concurrency": concurrency}))
             self.passes_done += 1
@@ -125,14 +125,9 @@ class ServerEngine:
     def _report_counted(self, variant: Variant, counted: Acceptance | None) -> None:
         if counted != self.counted.get(variant):
             self.counted = {v: a for v, a in (self.counted | {variant: counted}).items() if a}
-            self.reporter.fact("counted", [(v.model_dump(), a.model_dump()) for v, a in self.counted.items()])
+            self.reporter.add_facts(BenchFacts(counted=list(self.counted.items())))
 
     def _report_failures(self, variant: Variant, failures: Failures) -> None:
         if failures != self.failures.get(variant, Failures()):
             self.failures[variant] = failures
-            self.reporter.fact("failures", [(v.model_dump(), f.model_dump()) for v, f in self.failures.items()])
-
-
-def records(request: BenchRequest, reporter: Reporter) -> Iterator[Record]:
-    engine = ServerEngine(request, reporter)
-    return engine.attached() if request.url else engine.launched()
+            self.reporter.add_facts(BenchFacts(failures=list(self.failures.items())))

@@ -1,4 +1,4 @@
-"""Talking to a running vLLM or SGLang. Redirects are never followed."""
+"""Talking to a running server. Redirects are never followed."""
 
 import json
 import secrets
@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
-from dflash_core.engines.dialects import DIALECTS, IMPOSSIBLE, Counters, is_plausible
+from dflash_core.engines.server.acceptance import IMPOSSIBLE, Counters, is_plausible
 from dflash_core.engines.server.retries import TryAgainError, UselessAnswerError, retried
 from dflash_core.engines.server.waiting import SilenceNotice
 from dflash_core.errors import RunError
@@ -22,6 +22,9 @@ from dflash_core.hosts import is_loopback
 from dflash_core.workload.records import Acceptance, Record, Variant
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest
+
+if TYPE_CHECKING:
+    from dflash_core.engines.server.engine import ServerEngine
 
 CONNECT_TIMEOUT_S = 10
 QUESTION_TIMEOUT_S = 30
@@ -45,14 +48,16 @@ class _Stream:
 
 
 class ServerClient:
-    def __init__(self, url: str, request: BenchRequest, reporter: Reporter, api_key: str | None = None) -> None:
-        self.url, self.request, self.dialect, self._api_key = url, request, DIALECTS[request.engine], api_key
+    def __init__(
+        self, engine: "ServerEngine", url: str, request: BenchRequest, reporter: Reporter, api_key: str = ""
+    ) -> None:
+        self.url, self.request, self.engine, self._api_key = url, request, engine, api_key
         self.reporter, self.silence = reporter, SilenceNotice(url, request.timeout_s, reporter)
-        self.http = httpx.Client(
+        self.http = httpx2.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            timeout=httpx.Timeout(request.timeout_s, connect=CONNECT_TIMEOUT_S),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=max(request.concurrencies)),
+            timeout=httpx2.Timeout(request.timeout_s, connect=CONNECT_TIMEOUT_S),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=max(request.concurrencies)),
             trust_env=not is_loopback(urlsplit(url).hostname or ""),
         )
         self.model = retried(self._model, reporter)
@@ -62,22 +67,22 @@ class ServerClient:
             return str(json.loads(self._get("/v1/models"))["data"][0]["id"])
 
     def _get(self, path: str) -> bytes:
-        timeout = httpx.Timeout(min(QUESTION_TIMEOUT_S, self.request.timeout_s), connect=CONNECT_TIMEOUT_S)
+        timeout = httpx2.Timeout(min(QUESTION_TIMEOUT_S, self.request.timeout_s), connect=CONNECT_TIMEOUT_S)
         with self.silence.asking(), self.http.stream("GET", path, timeout=timeout) as response:
             return self._whole(self._checked(response))
 
     def version(self) -> str:
-        with suppress(httpx.HTTPError, RunError, ValueError, KeyError, TypeError):
-            return str(json.loads(self._get(self.dialect.version_path))["version"])[:40]
+        with suppress(httpx2.HTTPError, RunError, ValueError, KeyError, TypeError):
+            return str(json.loads(self._get(self.engine.version_path))["version"])[:40]
         return "of unknown version"
 
     def counters(self) -> Counters | None:
         """Summed over engines and models. None where the server offers no metrics."""
         totals: Counter[tuple[str, int | None]] = Counter()
-        with suppress(httpx.HTTPError, RunError, ValueError, OverflowError):
+        with suppress(httpx2.HTTPError, RunError, ValueError, OverflowError):
             for family in text_string_to_metric_families(self._get("/metrics").decode()):
                 for sample in family.samples:
-                    if sample.name.startswith(("vllm:", "sglang:")) and sample.name.endswith("_total"):
+                    if sample.name.endswith("_total"):
                         position = sample.labels.get("position")
                         totals[sample.name, None if position is None else int(position)] += int(sample.value)
             return totals
@@ -130,7 +135,7 @@ class ServerClient:
                 answer.first_token = answer.first_token or answer.progressed
                 self.silence.broken()
         answer.usage = event.get("usage") or answer.usage
-        answer.acceptance = self.dialect.acceptance(event) or answer.acceptance
+        answer.acceptance = self.engine.acceptance(event) or answer.acceptance
 
     def _usage(self, answer: _Stream, most: int) -> dict[str, int]:
         """Of an answer that counts as a result."""
@@ -160,10 +165,10 @@ class ServerClient:
             "cache_salt": secrets.token_hex(16),  # No earlier request's prefix can be reused.
             **({"seed": sampling.seed} if sampling.temperature else {}),
             **({} if thinking is None else {"chat_template_kwargs": {"enable_thinking": thinking}}),
-            **self.dialect.request_fields(sampling.top_k),
+            **self.engine.request_fields(sampling.top_k),
         }
 
-    def _pieces(self, response: httpx.Response, answer: _Stream) -> Iterator[bytes]:
+    def _pieces(self, response: httpx2.Response, answer: _Stream) -> Iterator[bytes]:
         """Pings keep a connection's own timeout from ever passing, so the time is counted from the last token."""
         size_bytes = 0
         for piece in response.iter_bytes():
@@ -173,26 +178,24 @@ class ServerClient:
                 raise RunError(f"{self.url} sent an answer of over {human_bytes(MAX_ANSWER_BYTES)}.")
             yield piece
 
-    def _whole(self, response: httpx.Response) -> bytes:
+    def _whole(self, response: httpx2.Response) -> bytes:
         return b"".join(self._pieces(response, _Stream(time.perf_counter())))
 
-    def _events(self, response: httpx.Response, answer: _Stream) -> Iterator[dict[str, Any]]:
-        """Split on bytes: answers may hold characters that `iter_lines` takes for line ends."""
-        rest, is_done = b"", False
-        for piece in self._pieces(response, answer):
-            if is_done and piece.strip():
+    def _events(self, response: httpx2.Response, answer: _Stream) -> Iterator[dict[str, Any]]:
+        # The parser hides pings, so it gets the bytes through `_pieces`, which notices a stream of nothing else.
+        headers, pieces = {"content-type": "text/event-stream"}, self._pieces(response, answer)
+        watched = httpx2.Response(200, headers=headers, content=pieces, request=response.request)
+        for message in httpx2.EventSource(watched, max_event_size=MAX_ANSWER_BYTES):
+            if message.data.strip() == "[DONE]":
+                next(pieces, None)  # A connection is reused only if its answer was read to the end.
                 return
-            *lines, rest = (rest + piece).split(b"\n")
-            for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-                is_done = is_done or data == b"[DONE]"
-                event = {} if is_done else json.loads(data)
-                if event.get("error") or event.get("object") == "error":
-                    raise RunError(f"{self.url} sent an error in the middle of an answer: {self._reason(event)}")
-                yield event
-        if not is_done:
-            raise RunError(f"{self.url} ended an answer before it was complete. Has the server died?")
+            event = json.loads(message.data or "{}")
+            if event.get("error") or event.get("object") == "error":
+                raise RunError(f"{self.url} sent an error in the middle of an answer: {self._reason(event)}")
+            yield event
+        raise RunError(f"{self.url} ended an answer before it was complete. Has the server died?")
 
-    def _checked(self, response: httpx.Response) -> httpx.Response:
+    def _checked(self, response: httpx2.Response) -> httpx2.Response:
         status = response.status_code
         if status in (401, 403):
             raise RunError(
@@ -223,15 +226,15 @@ class ServerClient:
     def _talking(self) -> Iterator[None]:
         try:
             yield
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise RunError(_connection_failure(self.url, str(error))) from None
-        except httpx.TimeoutException as error:
+        except httpx2.TimeoutException as error:
             allowed_s = error.request.extensions["timeout"]["read"]
             raise RunError(f"{self.url} stalled: it sent nothing for {allowed_s:g} s.") from None
-        except httpx.HTTPError:
+        except httpx2.HTTPError:
             raise RunError(f"{self.url} dropped the connection in the middle of an answer. Has it died?") from None
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise RunError(f"{self.url} does not answer as {self.request.engine.label} does. Check the URL.") from None
+            raise RunError(f"{self.url} does not answer as {self.engine.label} does. Check the URL.") from None
 
 
 def _connection_failure(url: str, error: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 
-from dflash_core.engines.dialects import IMPOSSIBLE, Counters, is_plausible
+from dflash_core.engines.server.acceptance import IMPOSSIBLE, Counters, is_plausible
 from dflash_core.engines.server.client import ServerClient
 from dflash_core.workload.records import Acceptance
 
@@ -25,7 +25,7 @@ class PassCounter:
     def final(self, own_tokens: int, per_request: bool) -> tuple[Acceptance | None, list[str]]:
         """The pass's acceptance, unless requests carried their own, and what to say about it."""
         growth = self._growth(self._settled())
-        generated = growth.get((self.client.dialect.generated_counter, None)) if growth else None
+        generated = growth.get((self.client.engine.generated_counter, None)) if growth else None
         caveats = []
         if self.was_reset or (generated is not None and generated < own_tokens * (1 - TOLERATED_TOKENS)):
             self.was_reset = True
@@ -64,8 +64,8 @@ class PassCounter:
     def _acceptance(self, growth: Counters | None) -> Acceptance | None:
         if not growth:
             return None
-        counted = self.client.dialect.counted(growth)
-        generated = growth.get((self.client.dialect.generated_counter, None), math.inf)
+        counted = self.client.engine.counted(growth)
+        generated = growth.get((self.client.engine.generated_counter, None), math.inf)
         # Each request generates a token, so there are at most that many of them.
         self.is_impossible = bool(counted.steps) and not is_plausible(counted, generated, requests=generated)
         return counted if counted.steps and not self.is_impossible else None

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import httpx
+import httpx2
 
 from dflash_core.engines.server.supervisor import SERVER_EXITED
 from dflash_core.errors import RunError
@@ -132,8 +132,8 @@ def _copy_to_log(output: IO[str], lines: deque[str]) -> None:
 
 
 def _is_healthy(url: str) -> bool:
-    with suppress(httpx.HTTPError):
-        return httpx.get(f"{url}/health", timeout=10, trust_env=False, verify=False).status_code == 200
+    with suppress(httpx2.HTTPError):
+        return httpx2.get(f"{url}/health", timeout=10, trust_env=False, verify=False).status_code == 200
     return False
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from dflash_core.families.dflash.drafter import DrafterFiles
 from dflash_core.families.dflash.releases import Release, matching, published_releases
 from dflash_core.families.kind import Kind
-from dflash_core.pair.pair import Pair
 from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_core.target.target import Target
 
@@ -21,29 +21,31 @@ class Guess:
     reason: str
 
 
-def known_sizes(pair: Pair) -> tuple[dict[str, Any], int | None]:
+def known_sizes(drafter: DrafterFiles) -> tuple[dict[str, Any], int | None]:
     """The drafter's sizes and its tap count: by its weights, or else by its config."""
-    proof, stated = pair.drafter.proof, pair.drafter.stated
+    proof, stated = drafter.proof, drafter.stated
     sizes = (stated.values if stated else {}) | (proof.values if proof else {})
     return sizes, (proof.taps if proof else None) or len(sizes.get("target_layer_ids", ())) or None
 
 
-def releases_of(pair: Pair, releases: tuple[Release, ...] | None = None) -> list[Release]:
-    if not pair.drafter.kind.is_modelled:  # Every release is plain DFlash or DFlash2.
+def releases_of(drafter: DrafterFiles, target: Target, releases: tuple[Release, ...] | None = None) -> list[Release]:
+    if not drafter.kind.is_modelled:  # Every release is plain DFlash or DFlash2.
         return []
-    return matching(published_releases() if releases is None else releases, *known_sizes(pair), pair.target)
+    return matching(published_releases() if releases is None else releases, *known_sizes(drafter), target)
 
 
-def guesses(pair: Pair, releases: tuple[Release, ...] | None = None) -> dict[str, list[Guess]]:
+def guesses(
+    drafter: DrafterFiles, target: Target, releases: tuple[Release, ...] | None = None
+) -> dict[str, list[Guess]]:
     """For each hidden field, its candidates, likeliest first. Pass `releases=()` for conventions alone."""
     ranked: dict[str, list[Guess]] = {}
     published = [
         (name, Guess(value, f"the value of a release with these shapes: {release.name} ({release.source})"))
-        for release in releases_of(pair, releases)
+        for release in releases_of(drafter, target, releases)
         for name, value in release.settings.items()
     ]
-    for name, guess in (*published, *_conventions(pair)):
-        if name == "mask_token_id" and pair.target.tokens.is_bos_eos_or_pad(guess.value):
+    for name, guess in (*published, *_conventions(drafter, target)):
+        if name == "mask_token_id" and target.tokens.is_bos_eos_or_pad(guess.value):
             continue
         if all(guess.value != earlier.value for earlier in ranked.setdefault(name, [])):
             ranked[name].append(guess)
@@ -94,9 +96,9 @@ def _likeliest_spares(target: Target) -> list[int]:
     return sorted(target.tokens.spare(), key=lambda i: i < last_used)[:MAX_SPARE_TOKENS]
 
 
-def _conventions(pair: Pair) -> Iterator[tuple[str, Guess]]:
-    target, dflash2 = pair.target, pair.drafter.kind is Kind.DFLASH2
-    sizes, taps = known_sizes(pair)
+def _conventions(drafter: DrafterFiles, target: Target) -> Iterator[tuple[str, Guess]]:
+    dflash2 = drafter.kind is Kind.DFLASH2
+    sizes, taps = known_sizes(drafter)
     layers = sizes.get("num_hidden_layers", 1)
     full = Guess([FULL] * layers, "full attention throughout, as in the first drafters; shapes cannot show a window")
     sliding = Guess([SLIDING] * layers, "every layer sliding, as in DFlash2 and the speculators trainer")

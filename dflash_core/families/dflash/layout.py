@@ -159,3 +159,8 @@ def recorded_origins(stated: StatedConfig) -> dict[str, Provenance]:
                 alternatives = [value and FIELDS[name].read(value) for value in entry.get("alternatives", [])]
                 found[name] = Provenance(Origin(entry["origin"]), str(entry["evidence"]), alternatives)
     return found
+
+
+def serving_method(document: dict[str, Any]) -> str:
+    """As servers name it. The method dflash would read an anchor-first DSpark drafter's drafts one position off."""
+    return "dspark" if is_dspark(document) else "dflash"

@@ -1,10 +1,12 @@
 """What a rule gets to look at, and how a rule is declared."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dflash_core.families.dflash.drafter import DrafterFiles
+from dflash_core.families.dflash.generate import Sourced, known_values
 from dflash_core.families.dflash.guesses import Guess, guesses, releases_of
 from dflash_core.families.dflash.layout import StatedConfig, read_stated, recorded_origins
 from dflash_core.families.dflash.proof import Proof
@@ -12,15 +14,18 @@ from dflash_core.families.dflash.releases import Release
 from dflash_core.families.dflash.speculators import as_authors_layout, is_speculators
 from dflash_core.finding import Finding
 from dflash_core.origins import Origin, Provenance
-from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.target.target import Target
 
 
 @dataclass(frozen=True)
 class RuleInput:
-    pair: Pair
+    drafter: DrafterFiles
+    target: Target
     file: JsonFile
+    """The config under review."""
+    quantisations: Mapping[str, frozenset[str]]
+    """By engine, the `quant_method`s that it loads."""
 
     @cached_property
     def origins(self) -> dict[str, Provenance]:
@@ -39,21 +44,21 @@ class RuleInput:
     def is_speculators(self) -> bool:
         return is_speculators(self.file.content)
 
-    @property
-    def target(self) -> Target:
-        return self.pair.target
+    @cached_property
+    def known(self) -> Sourced:
+        return known_values(self.drafter, self.target)
 
     @property
     def proof(self) -> Proof | None:
-        return self.pair.drafter.proof
+        return self.drafter.proof
 
     @cached_property
     def releases(self) -> list[Release]:
-        return releases_of(self.pair)
+        return releases_of(self.drafter, self.target)
 
     @cached_property
     def guesses(self) -> dict[str, list[Guess]]:
-        return guesses(self.pair)
+        return guesses(self.drafter, self.target)
 
     def best(self, name: str) -> dict[str, Any]:
         """The fix that sets a hidden field to its likeliest value."""
@@ -67,11 +72,24 @@ class RuleInput:
         return name not in (*self.config.values, *self.config.unreadable, *self.config.nulls)
 
 
-Rule = Callable[[RuleInput], Iterable[Finding]]
+Check = Callable[[RuleInput], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    check: Check
+    knows: tuple[str, ...]
+    """The engines whose source the rule was written from."""
+
+
 RULES: list[Rule] = []
 
 
-def rule(function: Rule) -> Rule:
-    """Add a function that yields findings to every review."""
-    RULES.append(function)
-    return function
+def rule(knows: tuple[str, ...]) -> Callable[[Check], Check]:
+    """Add a function that yields findings to every review. For an engine that it does not know, they mean unknown."""
+
+    def register(check: Check) -> Check:
+        RULES.append(Rule(check, knows))
+        return check
+
+    return register

@@ -1,73 +1,150 @@
-"""Check a benchmark as far as headers allow, and queue it."""
+"""A benchmark: acceptance and speed of one or more ways of speculating, beside plain decoding."""
 
-import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
-from dflash_core.engines.dialects import DIALECTS
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.config.config import Config
+from dflash_core.engines.engine import BenchmarkEngine
+from dflash_core.engines.registry import benchmark_engine
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, kind_of
-from dflash_core.jobs.drafters import open_ranked_drafter, open_requested_pair
-from dflash_core.jobs.fit import require_fit
-from dflash_core.jobs.launch import start_job
+from dflash_core.jobs import report
+from dflash_core.jobs.diagnosis import diagnosis
+from dflash_core.jobs.drafters import open_benchmarked_drafters, open_ranked_drafter, open_requested_pair
+from dflash_core.jobs.fit import MemoryDemand, decoding_demand, tracing_demand
+from dflash_core.jobs.kind import JobKind, Needs, RunListing
+from dflash_core.jobs.repeat import repeating_command
+from dflash_core.jobs.results import BENCHMARK_KIND, Results, load_results
+from dflash_core.jobs.store_reporter import StoreReporter
 from dflash_core.limits import require_block_size
 from dflash_core.pair.examples import DEMO_PROMPTS, is_demo
 from dflash_core.pair.pair import Pair, open_model
-from dflash_core.plan.commands import serving_method
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
 from dflash_core.review.verdict import for_engine
-from dflash_core.settings import API_KEY, allowed_urls
-from dflash_core.target.quantisation import require_runnable_target
+from dflash_core.settings import current_settings
+from dflash_core.store.runs import Run
 from dflash_core.target.target import read_target
+from dflash_core.workload.facts import BenchFacts, KeyFigures
 from dflash_core.workload.prompts import SHIPPED_PROMPTS, Prompt, load_prompts
-from dflash_core.workload.request import BenchRequest, Engine, Method, server_root
-
-BENCHMARK = "benchmark"
+from dflash_core.workload.reporter import Reporter
+from dflash_core.workload.request import BenchRequest, Method, given_options, server_root, validated
 
 
 def default_prompts(pair: Pair | None) -> list[Prompt]:
     return load_prompts(DEMO_PROMPTS if pair and is_demo(pair.drafter.checkpoint) else SHIPPED_PROMPTS)
 
 
-def start_benchmark(request: BenchRequest, api_key: str = "") -> int:
-    """Returns the run's id."""
-    if request.url:
-        _check_attachment(request, api_key.strip())
-    else:
-        _check_models(request)
-    return start_job(BENCHMARK, request, {API_KEY: api_key.strip()} if api_key.strip() else {})
+def benchmark_request(pair: Pair | None, config: Config | None, **options: Any) -> BenchRequest:
+    """The form, the command line and the API all build their requests here.
+
+    `options` are BenchRequest's fields. One that is None or an empty list takes its default.
+    """
+    values = given_options(options)
+    if "prompts" not in values:
+        values["prompts"] = default_prompts(pair)
+    if pair:
+        values |= {"drafter": pair.drafter.checkpoint.location, "target": pair.target.checkpoint.location}
+    if config and Method.DFLASH in values.get("methods", [Method.DFLASH]):
+        values["config"] = config.document
+    request = validated(BenchRequest, **values)
+    benchmark_engine(request.engine).require_suitable(request)
+    return request
 
 
-def _check_attachment(request: BenchRequest, api_key: str) -> None:
-    if not re.fullmatch(r"[!-~]*", api_key):
-        raise InputError("The API key has spaces or other characters that a key cannot have. Paste it again.")
-    allowed = allowed_urls()
-    for url in request.urls:
-        if allowed is not None and url not in map(server_root, allowed):
-            named = ", ".join(allowed) or "none; see --allow-url"
+class Benchmark(JobKind[BenchRequest, Results]):
+    name = BENCHMARK_KIND
+    request_type = BenchRequest
+
+    def needs(self, request: BenchRequest) -> Needs:
+        return Needs(request.locations, benchmark_engine(request.engine).uses_traces, request.urls)
+
+    def memory_demand(self, request: BenchRequest, opened: Callable[[str], Checkpoint] = open_model) -> MemoryDemand:
+        engine = benchmark_engine(request.engine)
+        return (tracing_demand if engine.uses_traces else decoding_demand)(request, engine, opened)
+
+    def check(self, request: BenchRequest) -> None:
+        engine = benchmark_engine(request.engine)
+        engine.require_suitable(request)
+        if request.url:
+            _require_allowed(request.urls)
+            return
+        if not request.target:
+            raise InputError("A benchmark needs a target, or the URL of a running server.")
+        require_weights(target := open_model(request.target))
+        engine.require_target(target)
+        if Method.DFLASH in request.methods:
+            _check_drafters(request, engine)
+        _check_other_methods(request, target)
+
+    def describe(self, request: BenchRequest, reporter: StoreReporter) -> None:
+        label = benchmark_engine(request.engine).label
+        reporter.add_facts(BenchFacts(command=repeating_command(request, reporter.folder), engine=label))
+
+    def run(self, request: BenchRequest, reporter: StoreReporter) -> None:
+        run_benchmark(request, reporter)
+        results = reporter.benchmark_results(reporter.run_id)
+        reporter.add_facts(BenchFacts(figures=results.figures, best_figures=results.best_figures))
+        if request.replay_run is None:
+            return
+        try:
+            verdict = diagnosis(results, reporter.benchmark_results(request.replay_run))
+        except InputError:
+            verdict = f"Run {request.replay_run} was deleted meanwhile, so this replay is compared with nothing."
+        if verdict:
+            reporter.note(verdict)
+
+    def result(self, run_id: int) -> Results:
+        return load_results(run_id)
+
+    def listing(self, run: Run) -> RunListing:
+        """A sweep's figures are its best setting's. A run that ended early has those of what it recorded."""
+        facts = BenchFacts.model_validate_json(run.facts_json)
+        figures = facts.best_figures or (KeyFigures() if run.is_active else _figures_from_records(run.id, run.created))
+        return RunListing(facts.engine or "Benchmark", figures, facts.served_model)
+
+    def as_json(self, run_id: int, details: bool) -> dict[str, Any]:
+        return report.as_json(load_results(run_id), records=details)
+
+
+BENCHMARK = Benchmark()
+
+
+def run_benchmark(request: BenchRequest, reporter: Reporter) -> None:
+    for record in benchmark_engine(request.engine).records(request, open_benchmarked_drafters(request), reporter):
+        reporter.record(record)
+
+
+@lru_cache(10_000)
+def _figures_from_records(run_id: int, _created: float) -> KeyFigures:
+    return load_results(run_id).best_figures
+
+
+def _require_allowed(urls: list[str]) -> None:
+    settings = current_settings()
+    for url in urls if settings.shared else ():
+        if url not in map(server_root, settings.allowed_urls):
+            named = ", ".join(settings.allowed_urls) or "none; see --allow-url"
             raise InputError(f"{url} is not among the servers that this dashboard may use ({named}).")
 
 
-def _check_models(request: BenchRequest) -> None:
-    if not request.target:
-        raise InputError("A benchmark needs a target, or the URL of a running server.")
-    target = open_model(request.target)
-    require_weights(target)
-    if not request.engine.is_server:
-        require_runnable_target(read_target(target), rolls_back=request.engine is Engine.TORCH)
-    if Method.DFLASH in request.methods:
-        pair, config = open_requested_pair(request)
-        require_weights(pair.drafter.checkpoint)
-        require_block_size(config["block_size"] or 0)
-        findings = review_config(pair, config)
-        if request.engine.is_server:
-            findings = for_engine(findings, request.engine)
-        else:
-            require_modelled(pair, config)
-        require_no_errors(findings, pair)
-        if request.engine is Engine.SGLANG and request.draft_lengths and serving_method(config) == "dspark":
-            raise InputError("SGLang takes a DSpark drafter's draft length from its config, so it cannot be swept.")
-        for location in request.rivals:
-            open_ranked_drafter(location, pair, config)
+def _check_drafters(request: BenchRequest, engine: BenchmarkEngine) -> None:
+    pair, config = open_requested_pair(request)
+    require_weights(pair.drafter.checkpoint)
+    require_block_size(config["block_size"] or 0)
+    findings = review_config(pair, config)
+    if engine.is_server:
+        findings = for_engine(findings, engine.name)
+    else:
+        require_modelled(pair, config)
+    require_no_errors(findings, pair)
+    for location in request.rank_with:
+        open_ranked_drafter(location, pair, config)
+
+
+def _check_other_methods(request: BenchRequest, target: Checkpoint) -> None:
     if Method.MTP in request.methods and not read_target(target).mtp_layers:
         raise InputError(f"{target.name} has no MTP head of its own.")
     if Method.MTP in request.methods and (missing := read_target(target).missing_mtp):
@@ -76,6 +153,3 @@ def _check_models(request: BenchRequest) -> None:
         require_weights(eagle := open_model(request.eagle3 or ""))
         if kind_of(eagle) is not Kind.EAGLE3:
             raise InputError(f"{eagle.name} is not an EAGLE-3 drafter ({kind_of(eagle).label}).")
-    if request.engine in (Engine.VLLM, Engine.SGLANG):
-        DIALECTS[request.engine].program()
-    require_fit(request)

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dflash_core.checkpoint.files import Progress
+from dflash_core.checkpoint.files import Progress, no_progress
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
 from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
@@ -70,7 +70,7 @@ def export_drafter(
     *,
     format: Format = Format.DFLASH,
     overwrite: bool = False,
-    progress: Progress = lambda _stage, _fraction: None,
+    progress: Progress = no_progress,
 ) -> Path:
     """Write config.json and model.safetensors. If another drafter is moved aside, a warning is logged with where."""
     exported = write_export(pair, config, destination_for(pair, folder, overwrite), format, progress)

@@ -12,10 +12,10 @@ from dflash_core.families.dflash.speculators import (
     speculators_faults,
     speculators_mask_warning,
 )
+from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
 from dflash_core.families.kind import Kind
-from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, SILENT, VLLM, WARNING, Finding
+from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated
-from dflash_core.pair.generate import known_values
 from dflash_core.parsing.dotted import find
 
 # For a field whose only value stands in a place other than its home, the engines that do not look there.
@@ -23,10 +23,10 @@ IGNORED_AT = {
     "target_layer_ids": (VLLM,),  # Only its V2 runner reads the top level.
     AUX_LAYER_IDS: (AUTHORS, SGLANG),
     D + "causal": (AUTHORS, SGLANG),
-    D + "is_causal": ALL,
+    D + "is_causal": PYTORCH_ENGINES,
     D + "swa_window_size": (AUTHORS, SGLANG),
-    "attention_sink_bias": SERVERS,
-    **dict.fromkeys((*DFLASH2_SIZES, "selector_top_k"), SERVERS),
+    "attention_sink_bias": PYTORCH_SERVERS,
+    **dict.fromkeys((*DFLASH2_SIZES, "selector_top_k"), PYTORCH_SERVERS),
 }
 # Settings that some engines do not implement, wherever they stand.
 NOT_IMPLEMENTED: dict[str, tuple[str, ...]] = {
@@ -36,32 +36,32 @@ NOT_IMPLEMENTED: dict[str, tuple[str, ...]] = {
 }
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def parses(given: RuleInput) -> Iterator[Finding]:
     if given.file.quirks:
         message = f"{given.file.name} has {' and '.join(given.file.quirks)}, which a strict JSON parser refuses."
         consequence = "No engine can parse the file. The config that DFlash Lens writes is clean."
-        yield Finding(ERROR, "config.json", message, consequence, {}, refused_by=ALL)
+        yield Finding(ERROR, "config.json", message, consequence, fix={}, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def values_have_their_types(given: RuleInput) -> Iterator[Finding]:
     for name, message in given.config.unreadable.items():
         fix = given.best(name) if name in given.guesses else None
         if given.proof and name in given.proof.values:
             fix = {name: given.proof.values[name]}
-        yield Finding(ERROR, name, message, NO_LOAD, fix, refused_by=ALL)
+        yield Finding(ERROR, name, message, NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES)
     for name, place in given.config.nulls.items():
         fix = given.best(name) if name in given.guesses else {name: given.config.values.get(name)}
-        fix = {name: known[name][0]} if name in (known := known_values(given.pair)) else fix
+        fix = {name: given.known[name][0]} if name in given.known else fix
         consequence = "Engines take null for the value, not for their default, and fail on it."
-        yield Finding(ERROR, name, f"{place} is null.", consequence, fix, refused_by=ALL)
+        yield Finding(ERROR, name, f"{place} is null.", consequence, fix=fix, refused_by=PYTORCH_ENGINES)
     for name, message in given.config.mistyped.items():
         consequence = "Engines do not convert types: they fail on it, or misread it."
-        yield Finding(ERROR, name, message, consequence, {name: given.config[name]}, refused_by=ALL)
+        yield Finding(ERROR, name, message, consequence, fix={name: given.config[name]}, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def spellings_agree(given: RuleInput) -> Iterator[Finding]:
     for name, places in given.config.places.items():
         if any(value != given.config[name] for value in places.values()) and name != "rope_scaling":
@@ -69,31 +69,45 @@ def spellings_agree(given: RuleInput) -> Iterator[Finding]:
             hint = " The aux ids must each be one higher, and they win in vLLM." if AUX_LAYER_IDS in places else ""
             consequence = "Engines and converters that read different keys run different drafters."
             yield Finding(
-                WARNING, name, f"The config contradicts itself: {found}.{hint}", consequence, {name: given.config[name]}
+                WARNING,
+                name,
+                f"The config contradicts itself: {found}.{hint}",
+                consequence,
+                fix={name: given.config[name]},
             )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
     for name, places in given.config.places.items():
-        if blind := tuple(engine for engine in ALL if all(engine in IGNORED_AT.get(place, ()) for place in places)):
+        if blind := tuple(
+            engine for engine in PYTORCH_ENGINES if all(engine in IGNORED_AT.get(place, ()) for place in places)
+        ):
             message = (
                 f"The config has {join_truncated(list(places))}, but not {FIELDS[name].homes[0]}, where every "
                 "engine looks."
             )
             consequence = "Engines that do not look there use their default."
-            yield Finding(WARNING, name, message, consequence, {name: given.config[name]}, blind)
+            yield Finding(WARNING, name, message, consequence, fix={name: given.config[name]}, engines=blind)
     if list(given.config.places.get("block_size", ())) == [D + "block_size"]:
         consequence = "These engines find it, but tools that look only at the top level assume 16."
         message, same = "block_size stands only inside dflash_config.", {"block_size": given.config["block_size"]}
-        yield Finding(NOTE, "block_size", message, consequence, same)
+        yield Finding(NOTE, "block_size", message, consequence, fix=same)
     if "num_target_layers" not in given.config.document and not given.is_speculators:
         fix = {"num_target_layers": given.target.num_hidden_layers}
         message = "There is no num_target_layers at the top level."
-        yield Finding(WARNING, "num_target_layers", message, "The authors' package fails.", fix, (AUTHORS,), (AUTHORS,))
+        yield Finding(
+            WARNING,
+            "num_target_layers",
+            message,
+            "The authors' package fails.",
+            fix=fix,
+            engines=(AUTHORS,),
+            refused_by=(AUTHORS,),
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def stray_keys(given: RuleInput) -> Iterator[Finding]:
     """A key that is misspelt, or nested where nobody looks."""
     known = {place for setting in FIELDS.values() for place in setting.places}
@@ -105,7 +119,7 @@ def stray_keys(given: RuleInput) -> Iterator[Finding]:
             continue
         for name in get_close_matches(key.strip().lower(), absent, n=1, cutoff=0.9):
             message = f"No engine reads {format_value(prefix + key)}. Was {FIELDS[name].homes[0]} meant?"
-            yield Finding(WARNING, name, message, "The value is ignored.", _moved(prefix + key, name, value))
+            yield Finding(WARNING, name, message, "The value is ignored.", fix=_moved(prefix + key, name, value))
 
 
 def _moved(path: str, name: str, value: object) -> dict[str, object] | None:
@@ -115,17 +129,17 @@ def _moved(path: str, name: str, value: object) -> dict[str, object] | None:
         return None
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def every_engine_implements_it(given: RuleInput) -> Iterator[Finding]:
     for name, engines in NOT_IMPLEMENTED.items():
         if given.config[name] != FIELDS[name].absent:
-            if name == "input_embedding_scale" and given.pair.drafter.kind is not Kind.DFLASH2:
-                engines = SERVERS
+            if name == "input_embedding_scale" and given.drafter.kind is not Kind.DFLASH2:
+                engines = PYTORCH_SERVERS
             message = f"{name} is {format_value(given.config[name])}, which not every engine implements."
             yield Finding(WARNING, name, message, SILENT, engines=engines)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def anchor_first(given: RuleInput) -> Iterator[Finding]:
     if given.config["sample_from_anchor"] and not is_dspark(given.config.document):
         size = given.config["block_size"]
@@ -136,28 +150,28 @@ def anchor_first(given: RuleInput) -> Iterator[Finding]:
         yield Finding(WARNING, "sample_from_anchor", message, consequence, refused_by=(VLLM,))
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def torchspec_format(given: RuleInput) -> Iterator[Finding]:
     if is_torchspecs(given.file.content) and given.file.content.get("model_type") == "dflash":
         message = "This is TorchSpec's training config: its model type is its own, and num_target_layers counts taps."
         consequence = "No engine can parse the file. The config that DFlash Lens writes translates it."
-        yield Finding(ERROR, "config.json", message, consequence, {}, refused_by=ALL)
+        yield Finding(ERROR, "config.json", message, consequence, fix={}, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def speculators_format(given: RuleInput) -> Iterator[Finding]:
     if not given.is_speculators:
         return
     others = (AUTHORS, SGLANG)
     message = "This is the speculators format. Its ids are one higher than the target_layer_ids shown here."
     consequence = "Only vLLM reads it. The config that DFlash Lens writes serves all three."
-    yield Finding(NOTE, "speculators_model_type", message, consequence, {}, others, refused_by=others)
+    yield Finding(NOTE, "speculators_model_type", message, consequence, fix={}, engines=others, refused_by=others)
     if faults := speculators_faults(given.file.content):
         consequence = "vLLM cannot parse the file. The config that DFlash Lens writes is clean."
-        yield Finding(ERROR, "config.json", " ".join(faults), consequence, {}, (VLLM,), (VLLM,))
+        yield Finding(ERROR, "config.json", " ".join(faults), consequence, fix={}, engines=(VLLM,), refused_by=(VLLM,))
     if misplaced := misplaced_layer_settings(given.file.content):
         message = f"These stand at the top level, not in transformer_layer_config: {join_truncated(misplaced)}."
         consequence = "vLLM ignores them there, or fails on them."
-        yield Finding(WARNING, misplaced[0], message, consequence, {}, (VLLM,), unknown_to=(VLLM,))
+        yield Finding(WARNING, misplaced[0], message, consequence, fix={}, engines=(VLLM,), unknown_to=(VLLM,))
     if warning := speculators_mask_warning(given.config.document):
-        yield Finding(WARNING, "sliding_window_non_causal", warning, SILENT, {}, (VLLM,))
+        yield Finding(WARNING, "sliding_window_non_causal", warning, SILENT, fix={}, engines=(VLLM,))

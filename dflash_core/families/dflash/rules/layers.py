@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from dflash_core.families.dflash.guesses import layer_id_guesses
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.finding import ALL, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, SILENT, VLLM, WARNING, Finding
+from dflash_core.families.engine_names import PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
+from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, plural
 
 IDS = "target_layer_ids"
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
     if not given.lacks(IDS):
         return
@@ -19,11 +20,18 @@ def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
         f"; fc proves {plural(taps, 'tap')}, but not which." if taps else "."
     )
     fallback = f"vLLM takes 3 layers of its own choice, and the others space {layers} by a formula."
-    refusing = tuple(e for e in ALL if taps and taps != (3 if e == VLLM else layers))
-    yield Finding(ERROR if refusing == ALL else WARNING, IDS, message, fallback, given.best(IDS), refused_by=refusing)
+    refusing = tuple(e for e in PYTORCH_ENGINES if taps and taps != (3 if e == VLLM else layers))
+    yield Finding(
+        ERROR if refusing == PYTORCH_ENGINES else WARNING,
+        IDS,
+        message,
+        fallback,
+        fix=given.best(IDS),
+        refused_by=refusing,
+    )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def count_matches_fc(given: RuleInput) -> Iterator[Finding]:
     ids = given.config[IDS]
     if ids and given.proof and given.proof.taps and len(ids) != given.proof.taps:
@@ -31,31 +39,40 @@ def count_matches_fc(given: RuleInput) -> Iterator[Finding]:
             f"The config lists {plural(len(ids), 'layer')}, but fc takes {given.proof.taps} "
             f"({given.proof.evidence['taps']})."
         )
-        yield Finding(ERROR, IDS, message, NO_LOAD, given.best(IDS), refused_by=ALL)
+        yield Finding(ERROR, IDS, message, NO_LOAD, fix=given.best(IDS), refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def ids_exist(given: RuleInput) -> Iterator[Finding]:
     layers = given.target.num_hidden_layers
     if outside := [i for i in given.config[IDS] or () if not 0 <= i < layers]:
         message = f"Out of range: {format_value(outside)}. The target's layers are 0 to {layers - 1}."
-        yield Finding(ERROR, IDS, message, "Engines fail on the first request.", given.best(IDS), refused_by=ALL)
+        yield Finding(
+            ERROR, IDS, message, "Engines fail on the first request.", fix=given.best(IDS), refused_by=PYTORCH_ENGINES
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def ids_increase(given: RuleInput) -> Iterator[Finding]:
     ids = given.config[IDS] or []
     if len(set(ids)) < len(ids):
         consequence = "The servers capture each layer once, so fc gets too few."
         yield Finding(
-            WARNING, IDS, f"{format_value(ids)} repeats a layer.", consequence, given.best(IDS), refused_by=SERVERS
+            WARNING,
+            IDS,
+            f"{format_value(ids)} repeats a layer.",
+            consequence,
+            fix=given.best(IDS),
+            refused_by=PYTORCH_SERVERS,
         )
     elif ids != sorted(ids):
         consequence = "The authors' package joins the taps in list order and the servers in layer order."
-        yield Finding(WARNING, IDS, f"{format_value(ids)} is not in increasing order.", consequence, {IDS: sorted(ids)})
+        yield Finding(
+            WARNING, IDS, f"{format_value(ids)} is not in increasing order.", consequence, fix={IDS: sorted(ids)}
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def last_layer(given: RuleInput) -> Iterator[Finding]:
     last = given.target.num_hidden_layers - 1
     if last in (given.config[IDS] or ()):
@@ -66,10 +83,10 @@ def last_layer(given: RuleInput) -> Iterator[Finding]:
         fix = None if IDS in given.measured or given.guesses[IDS][0].value == given.config[IDS] else given.best(IDS)
         refusing = (SGLANG,) if str(given.target.model_type).startswith(("qwen3", "llama")) else ()
         message = f"Layer {last} is the target's last, on which engines disagree."
-        yield Finding(WARNING, IDS, message, consequence, fix, refused_by=refusing)
+        yield Finding(WARNING, IDS, message, consequence, fix=fix, refused_by=refusing)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
     ids = given.config[IDS]
     if not ids or IDS in given.measured or given.is_published(IDS):
@@ -85,7 +102,7 @@ def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
                 "count layer outputs; "
                 f"only the aux id keys count inputs, and would be {format_value([i + 1 for i in right])}."
             )
-            yield Finding(WARNING, IDS, message, SILENT, {IDS: right})
+            yield Finding(WARNING, IDS, message, SILENT, fix={IDS: right})
             return
     if not given.releases:
         message = f"{format_value(ids)} follows no common spacing."

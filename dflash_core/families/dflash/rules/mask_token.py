@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.finding import ALL, AUTHORS, ERROR, NOTE, VLLM, WARNING, Finding
+from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, VLLM
+from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value
 from dflash_core.target.tokens import ordinary_token
 
@@ -11,18 +12,22 @@ MASK = "mask_token_id"
 IN_USE = "If training used another token, far fewer drafts are accepted, with no error."
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def mask_is_a_row(given: RuleInput) -> Iterator[Finding]:
     mask, rows = given.config[MASK], given.target.vocab_size
     if given.lacks(MASK):
         consequence = "The authors' package and vLLM fail; SGLang invents a token that the drafter has never seen."
-        yield Finding(ERROR, MASK, "The config has no mask token.", consequence, given.best(MASK), ALL, (AUTHORS, VLLM))
+        yield Finding(
+            ERROR, MASK, "The config has no mask token.", consequence, fix=given.best(MASK), refused_by=(AUTHORS, VLLM)
+        )
     elif mask is not None and not 0 <= mask < rows:
         message = f"Token {mask} is outside the target's embedding, whose rows are 0 to {rows - 1}."
-        yield Finding(ERROR, MASK, message, "Engines fail on the first draft.", given.best(MASK), refused_by=ALL)
+        yield Finding(
+            ERROR, MASK, message, "Engines fail on the first draft.", fix=given.best(MASK), refused_by=PYTORCH_ENGINES
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def mask_is_unused(given: RuleInput) -> Iterator[Finding]:
     mask = given.config[MASK]
     if mask is None or not 0 <= mask < given.target.vocab_size:
@@ -30,7 +35,7 @@ def mask_is_unused(given: RuleInput) -> Iterator[Finding]:
     what, in_use = _describe(given, mask)
     if in_use and MASK not in given.measured and not given.is_published(MASK):
         fix = None if given.guesses[MASK][0].value == mask else given.best(MASK)
-        yield Finding(WARNING, MASK, f"Token {mask} is {what}.", IN_USE, fix)
+        yield Finding(WARNING, MASK, f"Token {mask} is {what}.", IN_USE, fix=fix)
     else:
         yield Finding(NOTE, MASK, f"Token {mask} is {what}.", "Only a measurement shows that training used it.")
 

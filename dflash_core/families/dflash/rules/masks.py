@@ -6,7 +6,8 @@ from dflash_core.checkpoint.table import index_ranges
 from dflash_core.families.dflash.fields import D
 from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.families.dflash.spec import layer_mask
-from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SGLANG, WARNING, Finding
+from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, SGLANG
+from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import plural
 from dflash_core.parsing.dotted import find
 from dflash_core.target.layer_types import SLIDING
@@ -17,33 +18,45 @@ def _window_fix(given: RuleInput) -> dict[str, object]:
     return {"use_sliding_window": True, "sliding_window": window}
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def a_type_for_each_layer(given: RuleInput) -> Iterator[Finding]:
     kinds = given.config["layer_types"]
     layers = (given.proof.values.get("num_hidden_layers") if given.proof else None) or given.config["num_hidden_layers"]
     if "layer_types" in given.config.places and len(kinds) != layers:
         message = f"layer_types has {len(kinds)} entries for {plural(layers, 'layer')}."
         fix = {"layer_types": (kinds + [kinds[-1]] * layers)[:layers]}
-        yield Finding(ERROR, "layer_types", message, NO_LOAD, fix, refused_by=ALL)
+        yield Finding(ERROR, "layer_types", message, NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def sliding_layers_have_a_window(given: RuleInput) -> Iterator[Finding]:
     if SLIDING not in given.config["layer_types"] or find(given.config.document, D + "use_swa"):
         return
     if given.lacks("sliding_window"):
         message = "Some layers are sliding_attention, but there is no sliding_window."
         yield Finding(
-            ERROR, "sliding_window", message, "Sliding layers cannot run.", _window_fix(given), refused_by=ALL
+            ERROR,
+            "sliding_window",
+            message,
+            "Sliding layers cannot run.",
+            fix=_window_fix(given),
+            refused_by=PYTORCH_ENGINES,
         )
     elif not given.config["use_sliding_window"] and given.config["model_type"] in ("qwen3", None):
         message = (
             "Some layers are sliding_attention, but Qwen3Config drops the window unless use_sliding_window is true."
         )
-        yield Finding(ERROR, "use_sliding_window", message, "Sliding layers cannot run.", _window_fix(given), ALL, ALL)
+        yield Finding(
+            ERROR,
+            "use_sliding_window",
+            message,
+            "Sliding layers cannot run.",
+            fix=_window_fix(given),
+            refused_by=PYTORCH_ENGINES,
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def window_takes_effect(given: RuleInput) -> Iterator[Finding]:
     window = given.config["sliding_window"]
     if window and SLIDING not in given.config["layer_types"]:
@@ -56,10 +69,10 @@ def window_takes_effect(given: RuleInput) -> Iterator[Finding]:
         )
         consequence = "If the drafter was trained with it, acceptance collapses once the context outgrows the window."
         fix = {"layer_types": kinds if SLIDING in kinds else [SLIDING]} | _window_fix(given)
-        yield Finding(WARNING, "sliding_window", message, consequence, fix)
+        yield Finding(WARNING, "sliding_window", message, consequence, fix=fix)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def use_swa(given: RuleInput) -> Iterator[Finding]:
     if find(given.config.document, D + "use_swa") and SLIDING not in (given.config.places.get("layer_types") or {}).get(
         "layer_types", ()
@@ -67,10 +80,10 @@ def use_swa(given: RuleInput) -> Iterator[Finding]:
         fix = {name: given.config[name] for name in ("layer_types", "is_causal")} | _window_fix(given)
         message = "Only dflash_config.use_swa says that the layers slide."
         consequence = "Only vLLM reads it. The others run full attention."
-        yield Finding(WARNING, "use_swa", message, consequence, fix, (AUTHORS, SGLANG))
+        yield Finding(WARNING, "use_swa", message, consequence, fix=fix, engines=(AUTHORS, SGLANG))
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def effective_masks(given: RuleInput) -> Iterator[Finding]:
     layers: dict[str, list[int]] = {}
     for i, kind in enumerate(given.config["layer_types"]):

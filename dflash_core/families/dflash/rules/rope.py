@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.finding import ALL, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, WARNING, Finding
+from dflash_core.families.engine_names import PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG
+from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated
 
 SCALING_KEYS = {
@@ -15,23 +16,23 @@ SCALING_KEYS = {
 LONG_CONTEXT = "If training used another value, acceptance falls, most of all at long context."
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def theta_reaches_the_engine(given: RuleInput) -> Iterator[Finding]:
     places = given.config.places.get("rope_theta", {})
     if given.lacks("rope_theta"):
         message = "The config has no rope_theta, so transformers silently uses 10000."
-        yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, given.best("rope_theta"))
+        yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix=given.best("rope_theta"))
     elif list(places) == ["rope_parameters.rope_theta"]:
         fix = {"rope_theta": given.config["rope_theta"]}
         if given.config.document.get("rope_scaling"):
             message = "rope_scaling replaces rope_parameters whole, so its theta is lost and 10000 is used."
-            yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix)
+            yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix=fix)
         else:
             message = "Theta stands only inside rope_parameters."
-            yield Finding(NOTE, "rope_theta", message, "These engines find it, but older converters do not.", fix)
+            yield Finding(NOTE, "rope_theta", message, "These engines find it, but older converters do not.", fix=fix)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def theta_like_the_target(given: RuleInput) -> Iterator[Finding]:
     theta, targets = given.config.values.get("rope_theta"), list(given.target.rope_thetas.values())
     if theta and targets and theta not in targets and "rope_theta" not in given.measured:
@@ -39,10 +40,10 @@ def theta_like_the_target(given: RuleInput) -> Iterator[Finding]:
         if given.is_published("rope_theta"):
             yield Finding(NOTE, "rope_theta", message, "The published release of these shapes differs in the same way.")
         else:
-            yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, given.best("rope_theta"))
+            yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix=given.best("rope_theta"))
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def scaling_is_whole(given: RuleInput) -> Iterator[Finding]:
     name, scaling = "rope_scaling", given.config["rope_scaling"]
     if not scaling:
@@ -50,13 +51,15 @@ def scaling_is_whole(given: RuleInput) -> Iterator[Finding]:
     kind = scaling["rope_type"]
     if (needed := SCALING_KEYS.get(str(kind))) is None:
         message = f"RoPE of type {format_value(kind)} is not one that these rules know."
-        yield Finding(WARNING, name, message, "An engine may refuse it.", gist=f"RoPE of type {kind}", unknown_to=ALL)
+        yield Finding(
+            WARNING, name, message, "An engine may refuse it.", gist=f"RoPE of type {kind}", unknown_to=PYTORCH_ENGINES
+        )
     elif lacking := [key for key in needed if type(scaling.get(key)) not in (int, float) or scaling[key] <= 0]:
         message = f"RoPE of type {kind} needs a number above 0 for {join_truncated(lacking)}."
-        yield Finding(ERROR, name, message, NO_LOAD, given.best(name), refused_by=ALL)
+        yield Finding(ERROR, name, message, NO_LOAD, fix=given.best(name), refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def yarn_like_the_target(given: RuleInput) -> Iterator[Finding]:
     if (given.target.rope_scaling or {}).get("rope_type") == "yarn" and not given.config["rope_scaling"]:
         message = "The target stretches its context with YaRN, and the drafter does not."
@@ -64,31 +67,33 @@ def yarn_like_the_target(given: RuleInput) -> Iterator[Finding]:
         yield Finding(NOTE, "rope_scaling", message, consequence)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def partial_rotary(given: RuleInput) -> Iterator[Finding]:
     name, factor, dim = "partial_rotary_factor", given.config["partial_rotary_factor"], given.config["head_dim"]
     if factor > 1 or int(dim * factor) % 2 or not int(dim * factor):
         message = f"A factor of {factor} would turn {int(dim * factor)} of {dim} dimensions; RoPE turns pairs."
-        yield Finding(ERROR, name, message, "RoPE cannot be applied.", {name: 1})
+        yield Finding(ERROR, name, message, "RoPE cannot be applied.", fix={name: 1})
     elif factor != 1 and name not in given.measured:
         inherited = ", and looks inherited from the target" if factor == given.target.partial_rotary_factor else ""
         message = f"This turns only {int(dim * factor)} of {dim} dimensions{inherited}. Check what training used."
         consequence = "Trainers often ignore it while servers obey it, which brings acceptance length near 1."
-        yield Finding(WARNING, name, message, consequence, {name: 1})
+        yield Finding(WARNING, name, message, consequence, fix={name: 1})
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def multimodal_rope(given: RuleInput) -> Iterator[Finding]:
     if given.config["mrope_section"]:
         message = "mrope_section is a multimodal target's, and looks inherited from it. Drafters use 1-D RoPE."
         consequence = "The servers apply it to the drafter."
-        yield Finding(WARNING, "mrope_section", message, consequence, {"mrope_section": None}, SERVERS)
+        yield Finding(
+            WARNING, "mrope_section", message, consequence, fix={"mrope_section": None}, engines=PYTORCH_SERVERS
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def context_length(given: RuleInput) -> Iterator[Finding]:
     name, longest = "max_position_embeddings", given.target.max_position_embeddings
     if longest and given.config[name] < longest:
         message = f"The drafter allows {given.config[name]:,} positions and the target {longest:,}."
         consequence = f"SGLang refuses to start unless --context-length is at most {given.config[name]}."
-        yield Finding(WARNING, name, message, consequence, {name: longest}, (SGLANG,))
+        yield Finding(WARNING, name, message, consequence, fix={name: longest}, engines=(SGLANG,))

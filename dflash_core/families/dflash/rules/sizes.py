@@ -6,8 +6,9 @@ from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES, SIZ
 from dflash_core.families.dflash.layout import is_dspark
 from dflash_core.families.dflash.releases import published_releases
 from dflash_core.families.dflash.rule_input import RuleInput, rule
+from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
 from dflash_core.families.kind import Kind
-from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SERVERS, SGLANG, VLLM, WARNING, Finding
+from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, plural
 from dflash_core.limits import MAX_BLOCK_SIZE
 
@@ -27,7 +28,7 @@ def _heads(values: list[int]) -> str:
     return "/".join(map(str, values))
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
     if given.proof is None:
         return
@@ -47,13 +48,13 @@ def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
             fix = {n: given.proof.values[n] for n in HEADS if n in given.proof.values}
         if isinstance(proven, bool):
             yield Finding(
-                ERROR, name, message, "Biases or sinks are dropped, or left untrained, without an error.", fix
+                ERROR, name, message, "Biases or sinks are dropped, or left untrained, without an error.", fix=fix
             )
         else:
-            yield Finding(ERROR, name, message, NO_LOAD, fix, refused_by=ALL)
+            yield Finding(ERROR, name, message, NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def sizes_are_stated(given: RuleInput) -> Iterator[Finding]:
     """With weights, the rule above says what a missing size should be."""
     for name in SIZES if given.proof is None else ():
@@ -62,7 +63,7 @@ def sizes_are_stated(given: RuleInput) -> Iterator[Finding]:
             yield Finding(WARNING, name, message, "Weights of any other size do not load.")
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
     """Only weights can make this an error: some published drafters do share their target's heads."""
     if given.proof is not None or given.releases or not _copies_target_heads(given):
@@ -76,33 +77,43 @@ def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
             message, fix = f"{message} {release.name} has {_heads(list(heads.values()))}.", heads
             break
     consequence = "A drafter trained from scratch works with them, but existing weights with other heads do not load."
-    yield Finding(WARNING, "num_attention_heads", message, consequence, fix)
+    yield Finding(WARNING, "num_attention_heads", message, consequence, fix=fix)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def heads_divide(given: RuleInput) -> Iterator[Finding]:
     heads, kv_heads = given.config["num_attention_heads"], given.config["num_key_value_heads"]
     if heads % kv_heads and given.proof is None:
         message = f"{heads} query heads cannot be shared evenly among {kv_heads} KV heads."
-        yield Finding(ERROR, "num_key_value_heads", message, NO_LOAD, refused_by=ALL)
+        yield Finding(ERROR, "num_key_value_heads", message, NO_LOAD, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def architecture(given: RuleInput) -> Iterator[Finding]:
-    kind, stated = given.pair.drafter.kind, given.config["architectures"] or []
+    kind, stated = given.drafter.kind, given.config["architectures"] or []
     if "architectures" in given.config.unreadable:
         return
     if is_dspark(given.config.document):
         anchor_first = "anchor-first, " * given.config["sample_from_anchor"]
         message = f"This is a DSpark drafter: {anchor_first}with {plural(given.config.drafts, 'draft')} a step."
         consequence = "The servers run it by the method dspark, whose own settings are not reviewed here."
-        yield Finding(NOTE, "architectures", message, consequence, None, ALL, (AUTHORS,), "a DSpark drafter", SERVERS)
+        yield Finding(
+            NOTE,
+            "architectures",
+            message,
+            consequence,
+            refused_by=(AUTHORS,),
+            gist="a DSpark drafter",
+            unknown_to=PYTORCH_SERVERS,
+        )
         return
     if not kind.is_modelled or not all(map(is_modelled_architecture, stated)):
         name = format_value(stated[0]) if kind.is_modelled else f"a {kind.label}"
         message = f"DFlash Lens does not model {name}, so its architecture is left as it is."
         consequence = "Whether an engine knows it, and what else it needs, is not reviewed here."
-        yield Finding(WARNING, "architectures", message, consequence, gist=f"{name} is not modelled", unknown_to=ALL)
+        yield Finding(
+            WARNING, "architectures", message, consequence, gist=f"{name} is not modelled", unknown_to=PYTORCH_ENGINES
+        )
         return
     fitting = ARCHITECTURES[kind]
     if not stated or stated[0] not in fitting:
@@ -110,69 +121,79 @@ def architecture(given: RuleInput) -> Iterator[Finding]:
         message = f"This is a {kind.label}, but architectures is {format_value(stated or None)}."
         if kind is Kind.DFLASH2 or (stated and stated[0] in ARCHITECTURES[Kind.DFLASH2]):
             consequence = "vLLM refuses it; the others run the wrong model, and accept fewer drafts."
-            yield Finding(ERROR, "architectures", message, consequence, fix, refused_by=(VLLM,))
+            yield Finding(ERROR, "architectures", message, consequence, fix=fix, refused_by=(VLLM,))
         else:
             consequence = "The servers choose the model class by this name, and vLLM knows no such drafter."
-            yield Finding(WARNING, "architectures", message, consequence, fix, SERVERS, refused_by=(VLLM,))
+            yield Finding(
+                WARNING, "architectures", message, consequence, fix=fix, engines=PYTORCH_SERVERS, refused_by=(VLLM,)
+            )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def model_type(given: RuleInput) -> Iterator[Finding]:
     name, fix = given.config["model_type"], {"model_type": "qwen3"}
     if given.lacks("model_type"):
         consequence = "transformers picks the config's class by it, and every engine reads the file through that."
-        yield Finding(ERROR, "model_type", "The config has no model_type.", consequence, fix, refused_by=ALL)
+        yield Finding(
+            ERROR, "model_type", "The config has no model_type.", consequence, fix=fix, refused_by=PYTORCH_ENGINES
+        )
     elif name not in (None, "qwen3"):
-        unknown_to = (AUTHORS,) if name == "muse_glimmer_assistant" else ALL  # Both servers bring a class for that.
+        unknown_to = (
+            (AUTHORS,) if name == "muse_glimmer_assistant" else PYTORCH_ENGINES
+        )  # Both servers bring a class for that.
         message = f"model_type is {format_value(name)}, and these rules know only the class and the defaults of qwen3."
         consequence = "An engine may not know that type, or may read other keys."
         gist = f"model_type {format_value(name)}"
-        yield Finding(WARNING, "model_type", message, consequence, None, unknown_to, (), gist, unknown_to)
+        yield Finding(WARNING, "model_type", message, consequence, engines=unknown_to, gist=gist, unknown_to=unknown_to)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def dflash2_keys(given: RuleInput) -> Iterator[Finding]:
-    if given.pair.drafter.kind is Kind.DFLASH2:
+    if given.drafter.kind is Kind.DFLASH2:
         for name in ("selector_top_k", *(DFLASH2_SIZES if given.proof is None else ())):
             if given.lacks(name):
                 fix = given.best(name) if name in given.guesses else None
-                yield Finding(ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix, refused_by=ALL)
+                yield Finding(
+                    ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES
+                )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def declared_parts_exist(given: RuleInput) -> Iterator[Finding]:
     if given.proof is None:
         return
     if given.config["attention_sink_bias"] and "attention_sink_bias" not in given.proof.values:
         message = "The config declares attention sinks, but the weights have none."
         consequence = "The servers run with sinks that were never loaded."
-        yield Finding(ERROR, "attention_sink_bias", message, consequence, {"attention_sink_bias": False})
-    if given.config["selector_rank"] and given.pair.drafter.kind is Kind.DFLASH:
+        yield Finding(ERROR, "attention_sink_bias", message, consequence, fix={"attention_sink_bias": False})
+    if given.config["selector_rank"] and given.drafter.kind is Kind.DFLASH:
         fix = dict.fromkeys((*DFLASH2_SIZES, "selector_top_k"))
         message = "The config has DFlash2's keys, but the weights have no convolution or selector."
-        yield Finding(ERROR, "selector_rank", message, "An engine that obeys them runs untrained weights.", fix)
+        yield Finding(ERROR, "selector_rank", message, "An engine that obeys them runs untrained weights.", fix=fix)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
     if given.config["block_size"] < 2:
         message = "A block of 1 holds only its anchor."
-        yield Finding(ERROR, "block_size", message, "Nothing is ever drafted.", given.best("block_size"))
+        yield Finding(ERROR, "block_size", message, "Nothing is ever drafted.", fix=given.best("block_size"))
     elif given.config["block_size"] > MAX_BLOCK_SIZE:
         message = f"A block of {given.config['block_size']:,} is beyond the limit of {MAX_BLOCK_SIZE}."
         consequence = "Each step drafts and verifies the whole block, which takes memory and gains nothing."
-        yield Finding(ERROR, "block_size", message, consequence, given.best("block_size"))
+        yield Finding(ERROR, "block_size", message, consequence, fix=given.best("block_size"))
     elif given.config["block_size"] in (7, 9, 15) and not given.releases and not given.config["sample_from_anchor"]:
         size = given.config["block_size"]
         message = f"A block of {size} gives {size - 1} drafts. Was {size} meant as the number of drafts?"
-        yield Finding(NOTE, "block_size", message, "One draft fewer a step than trained.", {"block_size": size + 1})
+        yield Finding(NOTE, "block_size", message, "One draft fewer a step than trained.", fix={"block_size": size + 1})
     elif given.lacks("block_size"):
         message = "The config leaves out block_size, so 16 is assumed."
         consequence = "A drafter trained on another size drafts worse."
-        yield Finding(WARNING, "block_size", message, consequence, given.best("block_size"), (AUTHORS, SGLANG))
+        yield Finding(
+            WARNING, "block_size", message, consequence, fix=given.best("block_size"), engines=(AUTHORS, SGLANG)
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def activation_is_known(given: RuleInput) -> Iterator[Finding]:
     if (name := given.config["hidden_act"]) != "silu":
         known = name in ACTIVATIONS
@@ -180,5 +201,5 @@ def activation_is_known(given: RuleInput) -> Iterator[Finding]:
             "drafters use silu." if known else "no such activation is known."
         )
         consequence = "Only right if it was trained so." if known else NO_LOAD
-        severity, refusing = (WARNING, ()) if known else (ERROR, ALL)
-        yield Finding(severity, "hidden_act", message, consequence, {"hidden_act": "silu"}, refused_by=refusing)
+        severity, refusing = (WARNING, ()) if known else (ERROR, PYTORCH_ENGINES)
+        yield Finding(severity, "hidden_act", message, consequence, fix={"hidden_act": "silu"}, refused_by=refusing)

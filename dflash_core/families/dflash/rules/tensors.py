@@ -9,10 +9,10 @@ from dflash_core.checkpoint.table import pattern_of
 from dflash_core.families.dflash.fields import SIZES, is_modelled_architecture
 from dflash_core.families.dflash.proof import Proof
 from dflash_core.families.dflash.rule_input import RuleInput, rule
+from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, SGLANG, VLLM
 from dflash_core.families.tensor_names import ALIASES, TRAINERS_NAMES, WRAPPERS, unwrapped
-from dflash_core.finding import ALL, AUTHORS, ERROR, NO_LOAD, NOTE, SGLANG, VLLM, WARNING, Finding
+from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated, plural
-from dflash_core.target.quantisation import SERVER_METHODS, TRANSFORMERS_METHODS
 
 NOT_FOUND = "No engine finds the weights under these names."
 
@@ -24,18 +24,20 @@ def _folded(names: Iterable[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def files_are_whole(given: RuleInput) -> Iterator[Finding]:
-    for header in given.pair.drafter.checkpoint.headers:
+    for header in given.drafter.checkpoint.headers:
         if header.damage:
-            yield Finding(ERROR, header.file, header.damage, NO_LOAD, refused_by=ALL)
+            yield Finding(ERROR, header.file, header.damage, NO_LOAD, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def every_tensor_is_accounted_for(given: RuleInput) -> Iterator[Finding]:
     if given.proof is None:
         message, consequence = "Only a config was given.", "Whether its weights load cannot be told without them."
-        yield Finding(NOTE, "weights", message, consequence, gist="there are no weights to check", unknown_to=ALL)
+        yield Finding(
+            NOTE, "weights", message, consequence, gist="there are no weights to check", unknown_to=PYTORCH_ENGINES
+        )
     elif tensors := given.proof.unaccounted:
         unproved = [name for name in SIZES if name not in given.proof.values]
         message = f"Not understood: {join_truncated(list(tensors), 8)}."
@@ -43,9 +45,9 @@ def every_tensor_is_accounted_for(given: RuleInput) -> Iterator[Finding]:
         gist = f"{plural(len(tensors), 'tensor')} not understood ({join_truncated(list(tensors), 1)})"
         severity = NOTE if set(tensors) <= _reported(given.proof) else WARNING
         consequence = "No engine can be said to load this drafter rightly."
-        yield Finding(severity, "weights", message, consequence, gist=gist, unknown_to=ALL, tensors=tensors)
+        yield Finding(severity, "weights", message, consequence, gist=gist, unknown_to=PYTORCH_ENGINES, tensors=tensors)
     elif not given.proof.missing:
-        message = f"All {plural(len(given.pair.drafter.checkpoint.tensors), 'tensor')} are accounted for."
+        message = f"All {plural(len(given.drafter.checkpoint.tensors), 'tensor')} are accounted for."
         consequence = "That is by names and shapes. No value was read."
         yield Finding(NOTE, "weights", message, consequence, accounts_for_weights=True)
 
@@ -59,30 +61,30 @@ def _fused_name(name: str) -> str:
     return re.sub(r"\.(gate|up)_proj", ".gate_up_proj", re.sub(r"\.[qkv]_proj", ".qkv_proj", name))
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def missing_tensors(given: RuleInput) -> Iterator[Finding]:
     for names in _folded(given.proof.missing if given.proof else ()):
         message = f"Missing from the weights: {join_truncated(names, 8)}."
         if given.proof and _fused_name(names[0]) in given.proof.weights:
             consequence = "The authors' package does not read a fused projection, and leaves this one untrained."
-            yield Finding(WARNING, names[0], message, consequence, None, (AUTHORS,), (AUTHORS,))
+            yield Finding(WARNING, names[0], message, consequence, engines=(AUTHORS,), refused_by=(AUTHORS,))
         else:
             consequence = "No engine stops for it. The weight stays untrained, and almost no draft is accepted."
             yield Finding(ERROR, names[0], message, consequence)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def misshapen_tensors(given: RuleInput) -> Iterator[Finding]:
     if given.proof:
         for name, *_ in _folded(given.proof.misshapen):
             found, expected = list(given.proof.weights[name].shape or ()), list(given.proof.misshapen[name])
             message = f"{name} is {found}, but the other tensors call for {expected}."
-            yield Finding(ERROR, name, message, NO_LOAD, refused_by=ALL)
+            yield Finding(ERROR, name, message, NO_LOAD, refused_by=PYTORCH_ENGINES)
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def unknown_tensors(given: RuleInput) -> Iterator[Finding]:
-    kind, architectures = given.pair.drafter.kind, given.config["architectures"] or []
+    kind, architectures = given.drafter.kind, given.config["architectures"] or []
     has_own_class = not all(map(is_modelled_architecture, architectures))
     for names in _folded(given.proof.unknown if given.proof else ()):
         message = f"This {kind.label} has tensors that plain DFlash does not: {join_truncated(names, 8)}."
@@ -94,9 +96,9 @@ def unknown_tensors(given: RuleInput) -> Iterator[Finding]:
             yield Finding(ERROR, names[0], message, consequence, refused_by=(VLLM,))
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def wrapped_names(given: RuleInput) -> Iterator[Finding]:
-    names = [weight.name for weight in given.pair.drafter.checkpoint.weights]
+    names = [weight.name for weight in given.drafter.checkpoint.weights]
     exporting = "Export renames them."
     wrappers = {tuple(WRAPPERS.findall(name)): name for name in reversed(names) if unwrapped(name) != name}
     if wrappers:
@@ -109,22 +111,35 @@ def wrapped_names(given: RuleInput) -> Iterator[Finding]:
         )
         if set(wrappers) == {("model.",)}:
             consequence = "SGLang strips it, and the authors' package may."
-            yield Finding(WARNING, wrapped, message, consequence, None, (AUTHORS, VLLM), (VLLM,), "", (AUTHORS,))
+            yield Finding(
+                WARNING,
+                wrapped,
+                message,
+                consequence,
+                engines=(AUTHORS, VLLM),
+                refused_by=(VLLM,),
+                unknown_to=(AUTHORS,),
+            )
         else:
-            yield Finding(ERROR, wrapped, message, NOT_FOUND, refused_by=ALL)
+            yield Finding(ERROR, wrapped, message, NOT_FOUND, refused_by=PYTORCH_ENGINES)
     if renamed := [name for name in names if unwrapped(name).startswith(tuple(TRAINERS_NAMES))]:
         message = f"These are TorchSpec's names for fc, hidden_norm and norm: {join_truncated(renamed)}. {exporting}"
-        yield Finding(ERROR, renamed[0], message, NOT_FOUND, refused_by=ALL)
+        yield Finding(ERROR, renamed[0], message, NOT_FOUND, refused_by=PYTORCH_ENGINES)
     if aliased := next((name for name in names if name.startswith(tuple(ALIASES))), None):
         message = f"fc and hidden_norm go by their `encoder.` names. {exporting}"
         yield Finding(
-            WARNING, aliased, message, "The authors' package leaves them untrained.", None, (AUTHORS,), (AUTHORS,)
+            WARNING,
+            aliased,
+            message,
+            "The authors' package leaves them untrained.",
+            engines=(AUTHORS,),
+            refused_by=(AUTHORS,),
         )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def quantised(given: RuleInput) -> Iterator[Finding]:
-    weights = [weight for weight in given.pair.drafter.checkpoint.weights if weight.quantisation]
+    weights = [weight for weight in given.drafter.checkpoint.weights if weight.quantisation]
     settings = given.config.document.get("quantization_config")
     if not weights and not settings:
         return
@@ -132,26 +147,35 @@ def quantised(given: RuleInput) -> Iterator[Finding]:
     message = f"{plural(len(weights), 'weight')} stored as {schemes}; sizes here are the unpacked ones."
     message = message if weights else "The config has a quantization_config, but no weight is seen to be quantised."
     method = str(settings.get("quant_method") or "").lower() if isinstance(settings, dict) else ""
-    if any(tensor.name.endswith(".biases") for tensor in given.pair.drafter.checkpoint.tensors):
+    if any(tensor.name.endswith(".biases") for tensor in given.drafter.checkpoint.tensors):
         consequence = (
             "That is MLX's packing, which none of these reads in PyTorch. Use the drafter that it was made from."
         )
-        yield Finding(ERROR, "quantization_config", message, consequence, refused_by=ALL, gist="quantised for MLX")
+        yield Finding(
+            ERROR, "quantization_config", message, consequence, refused_by=PYTORCH_ENGINES, gist="quantised for MLX"
+        )
     elif not settings:
         message += " The config has no quantization_config: take it from the tool that quantised them."
         yield Finding(ERROR, "quantization_config", message, "Engines read the stored values without their scales.")
     else:
-        methods = {AUTHORS: TRANSFORMERS_METHODS, VLLM: SERVER_METHODS["vLLM"], SGLANG: SERVER_METHODS["SGLang"]}
-        refusing = tuple(engine for engine in ALL if method and method not in methods[engine])
+        refusing = tuple(engine for engine in PYTORCH_ENGINES if method and method not in given.quantisations[engine])
         consequence = (
             "An engine that lists the method may still not use it for a drafter, or lack kernels for your card, and "
             "one that skips a scale accepts almost nothing. Measure it beside the unquantised drafter."
         )
         gist = f"quantised with {method or 'a method that is not named'}"
-        yield Finding(WARNING, "quantization_config", message, consequence, None, ALL, refusing, gist, ALL)
+        yield Finding(
+            WARNING,
+            "quantization_config",
+            message,
+            consequence,
+            refused_by=refusing,
+            gist=gist,
+            unknown_to=PYTORCH_ENGINES,
+        )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def own_head(given: RuleInput) -> Iterator[Finding]:
     if given.proof is None:
         return
@@ -161,7 +185,7 @@ def own_head(given: RuleInput) -> Iterator[Finding]:
             f"The config gives a draft vocabulary of {given.config['draft_vocab_size']:,}, but there is no lm_head."
         )
         consequence = "vLLM attaches no head, and almost no draft is accepted."
-        yield Finding(ERROR, "draft_vocab_size", message, consequence, {"draft_vocab_size": vocabulary})
+        yield Finding(ERROR, "draft_vocab_size", message, consequence, fix={"draft_vocab_size": vocabulary})
     elif rows and rows < vocabulary and "d2t" not in given.proof.weights:
         message = f"lm_head has {rows:,} rows for a vocabulary of {vocabulary:,}, and no d2t maps them to token ids."
         yield Finding(ERROR, "d2t", message, "Every draft is the wrong token.")
@@ -171,14 +195,20 @@ def own_head(given: RuleInput) -> Iterator[Finding]:
         message += " Keep it: target id = draft id + d2t[draft id]." if "d2t" in given.proof.weights else ""
         consequence = "Only vLLM uses it. The others draft with the target's head, which it was not trained with."
         yield Finding(
-            WARNING, "lm_head.weight", message, consequence, None, others, (), "a head that it ignores", others
+            WARNING,
+            "lm_head.weight",
+            message,
+            consequence,
+            engines=others,
+            gist="a head that it ignores",
+            unknown_to=others,
         )
 
 
-@rule
+@rule(knows=PYTORCH_ENGINES)
 def parts_the_authors_lack(given: RuleInput) -> Iterator[Finding]:
     consequence = "The authors' package ignores it, and accepts fewer drafts."
-    if given.pair.drafter.has_mask_embedding:
+    if given.drafter.has_mask_embedding:
         message = f"{MASK_EMBEDDING_FILE} replaces the mask token's embedding. Keep it beside the weights."
         yield Finding(WARNING, "mask_token_id", message, consequence, engines=(AUTHORS,))
     if given.proof and "attention_sink_bias" in given.proof.values:
@@ -187,8 +217,7 @@ def parts_the_authors_lack(given: RuleInput) -> Iterator[Finding]:
             "attention_sink_bias",
             "The drafter has attention sinks.",
             consequence,
-            None,
-            (AUTHORS,),
+            engines=(AUTHORS,),
             gist="sinks that it ignores",
             unknown_to=(AUTHORS,),
         )

@@ -1,0 +1,22 @@
+"""Reading and checking the acceptance counts that servers report."""
+
+from collections.abc import Mapping
+
+from dflash_core.workload.records import Acceptance
+
+Counters = Mapping[tuple[str, int | None], float]
+"""Prometheus counters by name and, where they have one, draft position."""
+IMPOSSIBLE = "impossible acceptance counts, such as more drafts accepted than drafted"
+
+
+def acceptance_from_histogram(steps: int, drafted: int, accepted: int, histogram: list[int]) -> Acceptance:
+    """Entry j of the histogram counts the steps that accepted exactly j drafts."""
+    positions = max(len(histogram) - 1, -(-drafted // steps) if steps and histogram else 0)
+    survived = [sum(histogram[position + 1 :]) for position in range(positions)]
+    return Acceptance(steps=steps, drafted=drafted, accepted=accepted, survived=survived)
+
+
+def is_plausible(counts: Acceptance, tokens: float, requests: float) -> bool:
+    """Whether the counts can belong to so many generated tokens. A request's last steps may run past its end."""
+    drafts = -(-counts.drafted // counts.steps) if counts.steps > 0 else 0
+    return counts.is_possible and counts.steps + counts.accepted <= tokens + requests * 2 * (drafts + 1)

@@ -1,0 +1,119 @@
+"""SGLang, as read in the source of 0.5.23: what it loads, its flags, its protocol and its memory."""
+
+import math
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from dflash_core.engines.server.acceptance import Counters, acceptance_from_histogram
+from dflash_core.engines.server.engine import ServerEngine
+from dflash_core.errors import InputError
+from dflash_core.families.dflash.layout import serving_method
+from dflash_core.plan.caches import RecurrentCache
+from dflash_core.plan.cards import GIB, Card
+from dflash_core.plan.servers import CUDA_CONTEXT_BYTES, floor_to_hundredths, server_allocation
+from dflash_core.plan.setting import ALLOWANCE, CACHES, STATES, Allocation, Models, Setting
+from dflash_core.workload.records import Acceptance
+from dflash_core.workload.request import BenchRequest
+
+QUANTISATIONS = frozenset({
+    "auto-round", "awq", "awq_marlin", "bitsandbytes", "compressed-tensors", "fp8", "gptq", "gptq_marlin", "humming",
+    "modelopt", "modelopt_fp4", "modelopt_fp8", "modelopt_mixed", "moe_wna16", "mxfp4", "mxfp8", "quark", "w8a8_fp8",
+    "w8a8_int8",
+})  # fmt: skip
+OPTION_FLAGS = {
+    "dtype": "--dtype",
+    "tensor_parallel_size": "--tp-size",
+    "kv_cache_dtype": "--kv-cache-dtype",
+    "context_length": "--context-length",
+    "max_sequences": "--max-running-requests",
+    "memory_share": "--mem-fraction-static",
+    "max_batched_tokens": "--chunked-prefill-size",
+    "attention_backend": "--attention-backend",
+}
+ENVIRONMENT = {"SGLANG_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
+RESERVES_GIB = {20: 4, 60: 7, math.inf: 10}
+"""SGLang's activations and graphs live outside its share. About the least that it leaves for them, by card size."""
+MOST_SHARE = 0.88
+
+
+class Sglang(ServerEngine):
+    name, label, review_label = "sglang", "SGLang", "SGLang 0.5.23"
+    description = "The figures that decide a deployment on SGLang."
+    command_note = "SGLang counts the whole block."
+    quantisations = QUANTISATIONS
+    limits_context_to_drafter = True
+    # Its own default for a multimodal 27B target on 80 GB, 0.77, leaves barely room for one request.
+    share_on_any_card = 0.85
+
+    printed_program = ("python", "-m", "sglang.launch_server")
+    install_advice = (
+        "`pip install sglang` in an environment of its own; its command is then "
+        "`ENVIRONMENT/bin/python -m sglang.launch_server`."
+    )
+    option_flags = OPTION_FLAGS
+    environment = ENVIRONMENT
+    no_prefix_caching_flag = "--disable-radix-cache"
+    benchmark_flags = ("--load-format", "safetensors", "--enable-metrics")
+    version_path = "/server_info"
+    generated_counter = "sglang:generation_tokens_total"
+
+    def installed_program(self) -> list[str]:
+        return [sys.executable, "-m", "sglang.launch_server"] if find_spec("sglang") else []
+
+    def target_arguments(self, target: str) -> list[str]:
+        return ["--model-path", target]
+
+    def speculation_flags(self, method: str, drafter_folder: str | None, drafts: int) -> list[str]:
+        """SGLang counts the whole block, anchor included. A top-k of 1 makes MTP and EAGLE-3 draft a chain."""
+        flags = ["--speculative-algorithm", "NEXTN" if method == "mtp" else method.upper()]
+        if drafter_folder:
+            flags += ["--speculative-draft-model-path", drafter_folder]
+        if method == "dspark":  # It takes the block from the drafter's config.
+            return flags
+        if method in ("mtp", "eagle3"):
+            flags += ["--speculative-num-steps", str(drafts), "--speculative-eagle-topk", "1"]
+        return [*flags, "--speculative-num-draft-tokens", str(drafts + 1)]
+
+    def require_suitable(self, request: BenchRequest) -> None:
+        super().require_suitable(request)
+        if request.draft_lengths and serving_method(request.config or {}) == "dspark":
+            raise InputError("SGLang takes a DSpark drafter's draft length from its config, so it cannot be swept.")
+
+    def request_fields(self, top_k: int) -> dict[str, Any]:
+        return {"return_spec_tokens_details": True, "top_k": top_k or -1}
+
+    def acceptance(self, event: dict[str, Any]) -> Acceptance | None:
+        """Its own spec_accept_length counts the prefill's token too, so it is not used."""
+        found = (event.get("sglext") or {}).get("spec_tokens_details")
+        if not found:
+            return None
+        steps, drafted, accepted = (
+            found[f"spec_{n}"] for n in ("verify_ct", "num_proposed_drafts", "num_correct_drafts")
+        )
+        return acceptance_from_histogram(steps, drafted, accepted, found.get("spec_correct_drafts_histogram") or [])
+
+    def counted(self, counters: Counters) -> Acceptance:
+        """Each prefill and each step yields one token of the target's own. The rest were drafts."""
+        steps, tokens, requests = (
+            round(counters.get((f"sglang:{name}_total", None), 0))
+            for name in ("spec_verify_calls", "generation_tokens", "num_requests")
+        )
+        return Acceptance(steps=steps, drafted=0, accepted=max(0, tokens - requests - steps), survived=[])
+
+    def allocate_on(self, models: Models, setting: Setting, cards: list[Card]) -> Allocation:
+        # Its share is of what is free when it starts.
+        free = min(card.free_bytes for card in cards)
+        reserve = next(gib * GIB for under, gib in RESERVES_GIB.items() if cards[0].total_bytes < under * GIB)
+        share = setting.memory_share or floor_to_hundredths(min(MOST_SHARE, 1 - reserve / max(1, free)))
+        gpus, caches, states = setting.tensor_parallel_size, 0, 0
+        tokens = max(setting.context_length, setting.running * setting.usual_tokens)
+        # States are set aside at the start for the request limit and one more: each has its own, and a block's.
+        slots = (setting.request_limit + 1) * (1 + 1 + setting.drafts)
+        for layer in (*models.caches, *models.speculator.caches):
+            if isinstance(layer, RecurrentCache):
+                states += slots * layer.size_bytes(layer.stated_value_bytes or 4, 2) // gpus
+            else:  # A window saves little or nothing there.
+                caches += tokens * layer.values_per_token(gpus) * setting.kv_value_bytes(cards[0])
+        each_card = {CACHES: caches, STATES: states, ALLOWANCE: CUDA_CONTEXT_BYTES}
+        return server_allocation(models, setting, cards, each_card, int(share * free), share)

@@ -1,0 +1,71 @@
+"""What a kind of job must say about itself. Each kind is one file in `kinds/`, named once in `kinds/registry.py`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.jobs.fit import MemoryDemand
+from dflash_core.jobs.store_reporter import StoreReporter
+from dflash_core.pair.pair import open_model
+from dflash_core.store.runs import Run
+from dflash_core.workload.facts import KeyFigures
+from dflash_core.workload.request import JobRequest
+
+Request = TypeVar("Request", bound=JobRequest)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job uses. It waits for its devices, and nothing that it uses can be deleted meanwhile."""
+
+    checkpoints: list[str]
+    uses_traces: bool = False
+    urls: Sequence[str] = ()
+    """The running servers that it measures. Without any, it takes this machine's devices."""
+
+
+@dataclass(frozen=True)
+class RunListing:
+    job: str
+    figures: KeyFigures
+    served_model: str | None = None
+
+
+class JobKind(ABC, Generic[Request, Result]):
+    name: str
+    """As it is stored with each run."""
+    request_type: type[Request]
+
+    @abstractmethod
+    def needs(self, request: Request) -> Needs: ...
+
+    @abstractmethod
+    def memory_demand(self, request: Request, opened: Callable[[str], Checkpoint] = open_model) -> MemoryDemand:
+        """For a job on this machine's devices. `opened` may give checkpoints from a cache."""
+
+    @abstractmethod
+    def check(self, request: Request) -> None:
+        """Before it is queued, raise for whatever the headers show to be wrong."""
+
+    def describe(self, request: Request, reporter: StoreReporter) -> None:
+        """In the worker, first of all: record what the request alone says, so that even a failed run has it."""
+        return
+
+    @abstractmethod
+    def run(self, request: Request, reporter: StoreReporter) -> None:
+        """In the worker, once it has its devices."""
+
+    @abstractmethod
+    def result(self, run_id: int) -> Result:
+        """Read back, while it runs or after."""
+
+    @abstractmethod
+    def listing(self, run: Run) -> RunListing:
+        """Its row in a list of runs."""
+
+    @abstractmethod
+    def as_json(self, run_id: int, details: bool) -> dict[str, Any]:
+        """With `details`, everything that was stored."""

@@ -1,0 +1,30 @@
+"""Whether a server can be pointed at a drafter as it is, without an export."""
+
+from dflash_core.checkpoint.sources.hub_id import parse_hub_id
+from dflash_core.config.config import Config
+from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.pair.generate import corrections
+from dflash_core.pair.pair import Pair
+from dflash_core.review.review import review_config
+from dflash_core.review.verdict import errors
+
+
+def servable_name(pair: Pair, config: Config) -> str | None:
+    """The drafter's folder or Hub id, if both servers can be given that: it has its weights and this very config."""
+    checkpoint, file = pair.drafter.checkpoint, pair.drafter.config
+    if not checkpoint.headers or file is None or file is not checkpoint.config or file.quirks:
+        return None
+    has_others = {name for name in checkpoint.files.sizes if name.endswith(".safetensors")} != {
+        *checkpoint.weight_files
+    }
+    if (
+        has_others
+        or as_authors_layout(file.content) is not file.content
+        or corrections(pair, config)
+        or errors(review_config(pair))
+    ):
+        return None
+    if checkpoint.files.local_folder:
+        return str(checkpoint.files.local_folder)
+    hub_id = parse_hub_id(checkpoint.location)
+    return hub_id.repo if hub_id and not hub_id.revision and not hub_id.path else None
