@@ -6,8 +6,6 @@ from typing import Annotated
 from typer import Argument
 
 from dflash_core.checkpoint.table import tensor_rows
-from dflash_core.describe import compare as comparing
-from dflash_core.describe.labels import distinct_labels
 from dflash_core.describe.overview import overview
 from dflash_core.formatting import human_bytes
 from dflash_core.pair.pair import open_model
@@ -47,6 +45,9 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Show two models or configs side by side."""
+    from dflash_core.describe import compare as comparing
+    from dflash_core.describe.labels import distinct_labels
+
     both = open_model(a), open_model(b)
     names = distinct_labels({checkpoint.location: checkpoint.name for checkpoint in both})
     first, second = (names[checkpoint.location] for checkpoint in both)

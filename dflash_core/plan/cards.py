@@ -5,12 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import psutil
 
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value
-from dflash_core.measure.gpus import Gpu
+
+if TYPE_CHECKING:  # Every review imports this module through the engines, and needs no NVML.
+    from dflash_core.measure.gpus import Gpu
 
 MIB, GIB = 2**20, 2**30
 LARGEST_CARD_GB = 10_000
@@ -62,7 +65,7 @@ def copies(card: Card, count: int) -> list[Card]:
     return [replace(card, index=index) for index in range(count)]
 
 
-def cards_of(gpus: Iterable[Gpu], as_if_idle: bool = False) -> list[Card]:
+def cards_of(gpus: Iterable["Gpu"], as_if_idle: bool = False) -> list[Card]:
     """Those whose memory is known."""
     cards = []
     for gpu in gpus:

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 
-class RunFacts(BaseModel, frozen=True):
+class RunFacts(BaseModel, frozen=True, defer_build=True):
     """Kept with the run. None means that it was not recorded."""
 
     notes: list[str] = []
@@ -22,7 +22,7 @@ class RunFacts(BaseModel, frozen=True):
     has_thinking_mode: bool = False
 
 
-class RunProgress(BaseModel, frozen=True):
+class RunProgress(BaseModel, frozen=True, defer_build=True):
     """What a run is doing now. It is not part of the result."""
 
     stage: str | None = None

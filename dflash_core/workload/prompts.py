@@ -31,7 +31,7 @@ Rows = Iterator[tuple[str, Any]]
 """Each row with where it stands, such as `line 3`."""
 
 
-class Prompt(BaseModel, frozen=True):
+class Prompt(BaseModel, frozen=True, defer_build=True):
     messages: list[dict[str, str]]
     category: str = NO_CATEGORY
     answer: str | None = None

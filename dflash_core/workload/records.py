@@ -11,7 +11,7 @@ PLAIN = "plain"
 METHOD_LABELS = {PLAIN: "Plain", "dflash": "DFlash", "mtp": "MTP", "eagle3": "EAGLE-3", "ngram": "n-gram"}
 
 
-class Variant(BaseModel, frozen=True):
+class Variant(BaseModel, frozen=True, defer_build=True):
     """One way of decoding within a run."""
 
     method: str = PLAIN
@@ -41,7 +41,7 @@ class Variant(BaseModel, frozen=True):
         return ", ".join(filter(None, parts))
 
 
-class Acceptance(BaseModel, frozen=True):
+class Acceptance(BaseModel, frozen=True, defer_build=True):
     steps: int
     drafted: int
     accepted: int
@@ -64,7 +64,7 @@ class Acceptance(BaseModel, frozen=True):
         return min(counts) >= 0 and self.accepted <= most and max(self.survived, default=0) <= self.steps
 
 
-class Failures(BaseModel, frozen=True):
+class Failures(BaseModel, frozen=True, defer_build=True):
     """A pass's requests that gave no usable answer. They leave no record, so no figure includes them."""
 
     attempts: int = 0
@@ -74,7 +74,7 @@ class Failures(BaseModel, frozen=True):
     first_cause: str = ""
 
 
-class Record(BaseModel, frozen=True):
+class Record(BaseModel, frozen=True, defer_build=True):
     variant: Variant
     prompt: int
     """Its place in the run's prompts."""

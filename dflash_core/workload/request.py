@@ -35,7 +35,7 @@ class Method(StrEnum):
     NGRAM = "ngram"
 
 
-class ServerOptions(BaseModel, frozen=True):
+class ServerOptions(BaseModel, frozen=True, defer_build=True):
     """For a server that we launch. None leaves a setting to the memory plan, or else to the server."""
 
     tensor_parallel_size: int = Field(default=1, ge=1, le=64)
@@ -47,7 +47,7 @@ class ServerOptions(BaseModel, frozen=True):
     attention_backend: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")
 
 
-class Sampling(BaseModel, frozen=True):
+class Sampling(BaseModel, frozen=True, defer_build=True):
     temperature: float = Field(default=0, ge=0, le=10)
     top_p: float = Field(default=1, gt=0, le=1)
     top_k: int = Field(default=0, ge=0)
@@ -57,7 +57,7 @@ class Sampling(BaseModel, frozen=True):
         return self.model_copy(update={"seed": (self.seed + index) % 2**31})
 
 
-class JobRequest(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
+class JobRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True):
     drafter: str | None = None
     target: str | None = None
     config: dict[str, Any] | None = None

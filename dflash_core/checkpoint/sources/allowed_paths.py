@@ -4,13 +4,12 @@ import os
 from pathlib import Path
 
 from dflash_core.errors import InputError
-from dflash_core.settings import current_settings
+from dflash_core.settings import current_settings, is_shared
 
 
 def allowed_folders() -> list[Path] | None:
     """None means any folder."""
-    settings = current_settings()
-    return [folder.expanduser().resolve() for folder in settings.allowed_folders] if settings.shared else None
+    return [folder.expanduser().resolve() for folder in current_settings().allowed_folders] if is_shared() else None
 
 
 def is_allowed_path(path: Path) -> bool:

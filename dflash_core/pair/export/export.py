@@ -11,8 +11,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from dflash_core.checkpoint.files import Progress, no_progress
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
 from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
@@ -111,8 +109,6 @@ def write_export(
 def _exporting_to(folder: Path) -> Iterator[None]:
     try:
         yield
-    except Timeout:
-        raise InputError(f"Another export is being written to {folder}. Wait until it ends.") from None
     except OSError as error:
         raise InputError(f"The export to {folder} failed, and changed nothing: {error.strerror}.") from None
 
@@ -120,15 +116,22 @@ def _exporting_to(folder: Path) -> Iterator[None]:
 @contextmanager
 def _scratch_in(folder: Path) -> Iterator[Path]:
     """One export at a time has a folder's lock, so any other scratch folder in it is a killed export's."""
+    from filelock import FileLock, Timeout  # `config` imports this module too, and must start fast.
+
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock := folder / f"{SCRATCH_PREFIX}lock", timeout=0):
+    path = folder / f"{SCRATCH_PREFIX}lock"
+    try:
+        lock = FileLock(path).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another export is being written to {folder}. Wait until it ends.") from None
+    with lock:
         try:
             for leftover in folder.glob(f"{SCRATCH_PREFIX}*/"):
                 shutil.rmtree(leftover, ignore_errors=True)
             with tempfile.TemporaryDirectory(dir=folder, prefix=SCRATCH_PREFIX) as scratch:
                 yield Path(scratch)
         finally:
-            lock.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
 
 def _swap(destination: Destination, scratch: Path) -> Path | None:
