@@ -26,7 +26,7 @@ def _host_name(authority: str) -> str:
 class Access:
     token: str | None = None
     host_names: frozenset[str] = frozenset()
-    """Besides localhost and plain addresses, which DNS rebinding cannot forge."""
+    """Allowed host names. Localhost and IP addresses are always allowed, because DNS rebinding cannot forge them."""
     proxies: frozenset[str] = frozenset()
     """Origins' host[:port] that may differ from the Host header, as behind a reverse proxy."""
     base_path: str = ""
@@ -50,7 +50,7 @@ class Gate:
             await answer(scope, receive, send)
 
     def _answer(self, request: HTTPConnection) -> Response | None:
-        """None lets the request through."""
+        """The gate's own response, or None to let the request through."""
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
         name = _host_name(host)
         if not (is_loopback(name) or address_of(name) or name in self.access.host_names):

@@ -27,7 +27,7 @@ def link_to(title: str, label: str, **query: str) -> None:
 
 
 def switch_to(title: str) -> NoReturn:
-    """With the query kept, so that no bare address gets into the history."""
+    """Switch pages and keep the query, so that the browser's history gets no address without the pair."""
     st.switch_page(page(title), query_params={name: st.query_params[name] for name in st.query_params if name != "run"})
 
 

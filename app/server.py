@@ -33,7 +33,7 @@ def run_server(host: str, port: int, access: Access) -> None:
         "server.headless": True,
         "server.fileWatcherType": "none",
         "server.maxUploadSize": SMALL_UPLOAD_MB,
-        # Streamlit looks this machine's public address up for an origin that it does not know, and for its welcome.
+        # Streamlit looks this machine's public address up for an origin that it does not know, and for its greeting.
         "server.corsAllowedOrigins": [f"{scheme}://{name}" for name in access.proxies for scheme in ("http", "https")],
         "logger.hideWelcomeMessage": True,
         "browser.gatherUsageStats": False,

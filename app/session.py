@@ -39,7 +39,10 @@ def selection() -> Selection:
 
 
 def select(pair: Selection) -> None:
-    """An applied config belongs to its pair: it stays behind, and comes back when that pair does."""
+    """Choose a pair.
+
+    An applied config stays with the pair that it was made for, and returns when that is chosen again.
+    """
     tab = this_tab()
     before = tab.selection
     if _config_key(pair) == _config_key(before):
@@ -62,7 +65,7 @@ def choose(role: str, location: str | None) -> None:
 
 
 def ask_to_open(role: str, text: str) -> None:
-    """For a callback. Opening may take seconds, in which the user may leave the page, so `catch_up` does it."""
+    """Note what to open; `catch_up` then opens it. In a callback, a change of page could interrupt the opening."""
     this_tab().opening[role] = text
 
 
@@ -88,7 +91,7 @@ def catch_up(arrivals: list[dict[str, Any]]) -> None:
 
 
 def _current(location: str) -> str:
-    """An upload that turned out to be a second copy goes on as the first."""
+    """If this upload was merged into an identical one, that one's location."""
     with suppress(InputError):
         if location.startswith(uploads.SCHEME) and "/" not in location:
             return uploads.upload_at(location).location
@@ -109,7 +112,7 @@ def _open_as(role: str, text: str) -> None:
 
 
 def add_to_library(text: str) -> bool:
-    """True if it is new there."""
+    """Return True if it was not in the library before."""
     checkpoint = listing_at(text)
     if checkpoint.location.startswith(("example:", uploads.SCHEME)):
         return False
@@ -128,14 +131,14 @@ def label(location: str) -> str:
 
 
 def checkpoint_at(location: str) -> Checkpoint:
-    """Under its label."""
+    """The checkpoint, with its label as its name."""
     checkpoint = listing_at(location)
     name = label(checkpoint.location)
     return checkpoint if name == checkpoint.name else _renamed(checkpoint, name)
 
 
 def listing_at(location: str) -> Checkpoint:
-    """Read again whenever its files have changed."""
+    """The checkpoint, from a cache that is refreshed when its files change."""
     return _opened(location, _version(location))
 
 
@@ -212,7 +215,7 @@ def current_config(pair: Pair) -> Config:
 
 
 def apply_config(config: Config | None) -> None:
-    """None goes back to the generated one."""
+    """Apply a config, or with None return to the generated one."""
     tab = this_tab()
     tab.selection = saved.save(tab.selection, config) if config else replace(tab.selection, config_id=None)
     tab.choices[LEFT_BEHIND] = None

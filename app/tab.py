@@ -1,8 +1,8 @@
 """What one browser tab has chosen, and how that survives a change of page, a reload and Back.
 
-The address names the pair or its applied config, and a draft in the data folder that holds every other choice. It is
-read when a session starts. After that the session leads and the address follows, except that Back and Forward bring
-back their entry's pair and config. widgets/tab.js keeps the history to one entry for each page, pair and config.
+The address names the pair or its applied config, and a file in the data folder that holds every other choice. It is
+read when a session starts. After that the address is rewritten from the session, except that Back and Forward restore
+the pair and config of their history entry. widgets/tab.js keeps one such entry for each page, pair and config.
 """
 
 import json
@@ -24,7 +24,10 @@ TOP = "top"
 
 @dataclass
 class Tab:
-    """A newer click can interrupt a script at any use of st.session_state, but never at a change of this object."""
+    """A tab's state.
+
+    A newer click can interrupt a script at any use of st.session_state, but not at a change to this.
+    """
 
     selection: Selection = field(default_factory=Selection)
     choices: dict[str, Any] = field(default_factory=dict)
@@ -32,11 +35,11 @@ class Tab:
     widgets: set[str] = field(default_factory=set)
     page: str = ""
     is_arriving: bool = False
-    """Until the page has seen that it was just opened."""
+    """True from a change of page until that page resets it."""
     runs: list[str] = field(default_factory=list)
-    """Those that the address of the Runs page names."""
+    """The run ids in the address of the Runs page."""
     notices: dict[str, str | Exception] = field(default_factory=dict)
-    """By place, what the last action there did or why it failed."""
+    """For each place on the page, what the last action there did or why it failed."""
     opening: dict[str, str] = field(default_factory=dict)
     """By role, what the user has asked to open. Whichever page runs next does it."""
     labels: dict[str, str] = field(default_factory=dict)
@@ -63,12 +66,12 @@ def remembered(key: str) -> Remembered:
 
 
 def set_widget(key: str, value: Any) -> None:
-    """For a remembered widget, before it is drawn."""
+    """Set a remembered widget's value. Call this before the widget is drawn."""
     st.session_state[key] = this_tab().choices[key] = value
 
 
 def read_address(page: str) -> None:
-    """At the start of every run."""
+    """Restore the tab from its address where needed. Called at the start of every script run."""
     tab, query, context = this_tab(), st.query_params, get_script_run_ctx()
     is_new, is_back = not tab.page, bool(context and context.is_history_navigation)
     if is_new:
@@ -88,7 +91,10 @@ def read_address(page: str) -> None:
 
 
 def write_address() -> None:
-    """Not in a session's first run: tab.js has not loaded yet, so that would add an entry to the history."""
+    """Put the tab's state into its address.
+
+    The first script run is skipped: tab.js has not loaded yet, so the change would add an entry to the history.
+    """
     tab = this_tab()
     if tab.script_runs == 1:
         return

@@ -37,7 +37,7 @@ def upload_token() -> str:
 
 
 def _begin(body: bytes) -> dict[str, Any]:
-    """Describes the checkpoint to open, and under `others` the rest."""
+    """Start the uploads. The answer describes the checkpoint to open, with any further ones under `others`."""
     offered, left_out = checkpoints_in(OFFERS.validate_json(body))
     uploads.expire_parts()
     plans = [

@@ -40,13 +40,13 @@ class Finding:
     refused_by: tuple[str, ...] = ()
     """The engines that do not run at all with this."""
     gist: str = ""
-    """What a verdict calls it, where the field's name would mislead."""
+    """A short name for the finding in a verdict, used where the field's name would mislead."""
     unknown_to: tuple[str, ...] = ()
-    """The engines of which we cannot tell whether they run rightly with this."""
+    """The engines for which we cannot tell whether they run correctly with this."""
     tensors: tuple[str, ...] = ()
-    """Those that were not understood."""
+    """The tensors that were not understood."""
     accounts_for_weights: bool = False
-    """Every tensor is a part of the drafter, with its right shape. Without such a finding, nothing "Loads"."""
+    """Set if every tensor is a known part with its right shape. Without such a finding, no verdict is "Loads"."""
     fix_origins: Mapping[str, Provenance] = dataclasses.field(default_factory=dict)
     """Where each value that the fix changes comes from."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 MIN_TERMS = 5
-"""With fewer, a ratio's interval covers the truth too seldom to be called 95%."""
+"""With fewer terms, a ratio's interval covers the true value too rarely to be called 95%."""
 
 Column = Sequence[float]
 """One term for each prompt, or for each group of requests that were open together."""
@@ -36,7 +36,7 @@ class Estimate:
         return math.inf if self.margin is None else self.value + self.margin
 
     def within(self, least: float, most: float = math.inf) -> "Estimate":
-        """Without its interval if that leaves the figure's possible range, where the approximation has failed."""
+        """Drop the interval if it extends outside the figure's possible range, because the approximation has failed."""
         return self if least <= self.low and self.high <= most else Estimate(self.value, None)
 
 
@@ -73,7 +73,7 @@ def ratio(tops: Column, bottoms: Column) -> Estimate | None:
 
 
 def ratio_of_ratios(first: tuple[Column, Column], second: tuple[Column, Column]) -> Estimate | None:
-    """Each is tops and bottoms, on the same prompts."""
+    """Each argument is a column of numerators and one of denominators, for the same prompts."""
     return of_sums(lambda a, b, c, d: (a / b) / (c / d), *first, *second)
 
 

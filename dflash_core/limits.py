@@ -17,7 +17,7 @@ def require_block_size(block_size: int) -> None:
 
 
 def require_context(index: int, prompt_tokens: int, new_tokens: int, positions: int | None) -> None:
-    """`index` is the prompt's place, and `positions` the longest context, if it is known."""
+    """Refuse a prompt that, with its answer, exceeds the target's `positions`. `index` counts prompts from 0."""
     if positions and prompt_tokens + new_tokens > positions:
         raise InputError(
             f"Prompt {index + 1} has {prompt_tokens:,} tokens; with {new_tokens:,} new ones that is beyond the "

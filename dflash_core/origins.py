@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Origin(StrEnum):
-    """In the order of how much they want a second look."""
+    """Ordered from the least certain to the most."""
 
     GUESS = "guess"
     TIED = "tied"

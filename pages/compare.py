@@ -68,7 +68,7 @@ def beside_its_target(pair: Pair) -> None:
 
 
 def chosen_reference() -> str | None:
-    """Whichever of the two inputs was changed last."""
+    """The reference from the library or the typed one, whichever was changed last."""
     names = {entry.location: session.label(entry.location) for entry in library.library()}
     names.pop(own.location, None)
     left, right = st.columns(2)

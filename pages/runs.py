@@ -45,7 +45,7 @@ def overlay(compared: list[Results]) -> None:
 
 
 def exports(run_ids: list[int]) -> None:
-    """Each reads the runs when it is clicked, since one may still be going on."""
+    """The download buttons. Each reads the runs when it is clicked, because a run may still be going on."""
 
     name = "run-" + "-".join(map(str, run_ids))
     for suffix, export in EXPORTS.items():
@@ -68,7 +68,10 @@ def deleting(shown: list[runs.Run]) -> None:
 
 
 def chosen_runs() -> list[runs.Run]:
-    """A link's, or else the user's choice, or else the newest when the page was opened. No new run changes it."""
+    """The runs that a link names; else the user's choice; else the newest at the time that the page was opened.
+
+    A run that is created later never changes the choice.
+    """
     tab = this_tab()
     before = tab.choices.get(CHOSEN, [])
     wanted = before

@@ -111,10 +111,10 @@ def block_loss(drafter: Drafter, answer: Answer, embedding: Tensor, candidates: 
     blocks = torch.full((len(anchors), SPEC.block_size), SPEC.mask_token_id)
     blocks[:, 0] = tokens[anchors]
     states = drafter(embedding[blocks][None], anchors[None], drafter.context(answer.taps.float()[None]))[0, :, 1:]
-    slots = torch.arange(1, SPEC.block_size)
-    positions = anchors[:, None] + slots
+    offsets = torch.arange(1, SPEC.block_size)
+    positions = anchors[:, None] + offsets
     labels = torch.searchsorted(candidates, tokens[positions.clamp(max=len(tokens) - 1)])
-    weights = (positions < len(tokens)) * torch.exp(-(slots - 1) / POSITION_DECAY)
+    weights = (positions < len(tokens)) * torch.exp(-(offsets - 1) / POSITION_DECAY)
     losses = cross_entropy((states @ head.T).flatten(0, 1), labels.flatten(), reduction="none")
     return (losses * weights.flatten()).sum() / weights.sum()
 

@@ -87,7 +87,7 @@ def load_prompts_or_default(file: str | None, pair: Pair | None, limit: int | No
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    """A plain word needs no quotes."""
+    """Parse KEY=JSON. A plain word needs no quotes."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise InputError(f"--set {text}: write it as KEY=JSON, such as block_size=8.")

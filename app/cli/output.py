@@ -16,7 +16,7 @@ _FLAGS = {
 
 
 def _printable(text: str) -> str:
-    """A tensor's name must not be able to drive the terminal."""
+    """Escape control characters, so that text from a file cannot send commands to the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -25,7 +25,7 @@ def say(text: str) -> None:
 
 
 def with_flags(message: str) -> str:
-    """The core's messages also show on the pages, so they name no flags."""
+    """Add the flag to a piece of advice. The core's messages name no flags, because the pages show them too."""
     for advice, flag in _FLAGS.items():
         message = message.replace(advice, f"{advice} ({flag})")
     return message
@@ -45,7 +45,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def dict_table(rows: Sequence[Mapping[str, str]]) -> str:
-    """Under a header of the rows' keys."""
+    """A table with the rows' keys as its header."""
     return table([list(rows[0]), *(list(row.values()) for row in rows)]) if rows else ""
 
 
@@ -57,7 +57,7 @@ def show_summaries(rows: Sequence[Mapping[str, str]]) -> None:
 
 
 class StagePrinter:
-    """Says each stage once, and its fraction in tenths."""
+    """Prints each stage when it begins, and again after each tenth of its progress."""
 
     def __init__(self) -> None:
         self.last: tuple[str, int | None] | None = None

@@ -1,4 +1,4 @@
-"""Buttons that change something. They act before the page is drawn, on what they were offered for, and say so."""
+"""Buttons that change something. Each acts in a callback, on the ids that it was drawn for, and reports the result."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from dflash_lens.app.tab import this_tab
 from dflash_lens.app.widgets.text import problem
 
 Action = Callable[[], str | None]
-"""Returns what it did, if that is not plain to see."""
+"""Returns a message that says what it did, or None if the page already shows that."""
 
 
 def action_callback(place: str, action: Action) -> Callable[[], None]:
@@ -27,16 +27,19 @@ def action_callback(place: str, action: Action) -> Callable[[], None]:
 
 
 def notice(place: str) -> None:
-    outcome, slot = this_tab().notices.get(place), st.empty()
+    outcome, placeholder = this_tab().notices.get(place), st.empty()
     if isinstance(outcome, Exception):
-        with slot:
+        with placeholder:
             problem(outcome)
     elif outcome:
-        slot.success(literal(outcome), icon=":material/check_circle:")
+        placeholder.success(literal(outcome), icon=":material/check_circle:")
 
 
 def destructive(label: str, question: str, confirmation: str, place: str, action: Action, offered_for: object) -> None:
-    """`question` names what goes. A click counts only for the `offered_for` that was on the screen, and only once."""
+    """A button that asks before it deletes. `question` names what will be deleted.
+
+    The confirmation's key includes `offered_for`, so a click counts only for what was on the screen, and only once.
+    """
     with st.popover(label, icon=":material/delete:", key=f"ask_{place}_{offered_for}"):
         st.markdown(literal(question))
         st.button(

@@ -32,9 +32,9 @@ def uploader(role: str, chosen: str | None) -> None:
 
 
 def download(label: str, make: Callable[[], str], file_name: str, mime: str, primary: bool = False) -> None:
-    """The file is made in the run that the click starts, which has all that was typed before it.
+    """A download button that makes its file after the click, so the file includes everything typed before it.
 
-    st.download_button gives what an earlier run made, or nothing if a rerun is under way.
+    st.download_button gives what an earlier script run made, or nothing if a rerun is under way.
     """
     kind: Any = "primary" if primary else "secondary"
     if st.button(label, icon=":material/download:", type=kind, key=f"download_{label}"):

@@ -76,7 +76,7 @@ class Exporting:
     writing: Future[Exported] | None = None
     progress: tuple[str, float | None] = ("Exporting", None)
     count: int = 0
-    """In the buttons' keys, so that the second click of a double click finds none."""
+    """Part of the buttons' keys, so that the second click of a double click finds no button."""
 
     @property
     def is_busy(self) -> bool:
@@ -149,7 +149,7 @@ def _export_in(text: str | None, pair: Pair) -> tuple[Path, Mark] | None:
 
 
 def _serving(pair: Pair, config: Config, layout: Format, candidates: list[str | None]) -> None:
-    """The commands are for the first of `candidates` that holds an export of this drafter, as it was written."""
+    """Show the plan and commands for the first folder in `candidates` that holds an export of this drafter."""
     st.subheader("Does it fit?")
     found = next(filter(None, (_export_in(text, pair) for text in candidates)), None)
     with st.container():

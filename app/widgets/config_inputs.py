@@ -11,7 +11,7 @@ from dflash_lens.app.widgets.actions import action_callback, notice
 
 
 class Inputs:
-    """Widgets that follow the applied config, but for those that the user has edited."""
+    """Widgets that show the applied config, except those that the user has edited."""
 
     def __init__(self, place: str) -> None:
         self.place, self.choices = place, this_tab().choices

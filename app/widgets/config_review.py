@@ -81,7 +81,7 @@ def own_file_notice(pair: Pair) -> None:
 
 
 def finding_list(config: Config, findings: list[Finding]) -> None:
-    """Notes fold away, but for those that explain a verdict."""
+    """List the findings. Notes are folded away, except those that explain a verdict."""
     notes = [
         finding for finding in findings if finding.severity is NOTE and not (finding.refused_by or finding.unknown_to)
     ]

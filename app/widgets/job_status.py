@@ -20,7 +20,7 @@ POLL_S = 1.0
 
 
 def run_to_show(kind: JobKind[Any, Any]) -> Run | None:
-    """This tab's own run. Without one, the latest of the pair's and the attached ones, or any that is going on."""
+    """The run that this tab started; else the latest for this pair or for an attached server; else any active one."""
     chosen = session.selection()
     with suppress(InputError):
         return runs.load_run(this_tab().choices.get(_own_run_key(kind), 0))

@@ -33,7 +33,7 @@ def _go_back(owner: Selection) -> None:
 
 
 def _carry_over(owner: Selection, config: Config) -> None:
-    """What was proved or measured for other models is only an edit here."""
+    """Apply another pair's config. Values that were proved or measured for other models count as edited here."""
     if pair := session.current_pair():
         chosen = session.selection()
         is_same = (chosen.drafter, chosen.target) == (owner.drafter, owner.target)

@@ -1,4 +1,4 @@
-"""The pair in hand, on every page."""
+"""The chosen pair, shown on every page."""
 
 import streamlit as st
 

@@ -11,7 +11,7 @@ from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import Scorer, ScoringWeights
 from dflash_core.calibrate.search import PHASES, Search
 from dflash_core.calibrate.shortlist import Shortlist
-from dflash_core.calibrate.trace import MAX_WHOLE_PROMPTS, SHORT_PROMPT_TOKENS, Trace, TracedPrompt
+from dflash_core.calibrate.trace import MAX_ALL_LAYER_PROMPTS, SHORT_PROMPT_TOKENS, Trace, TracedPrompt
 from dflash_core.config.config import Config
 from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
@@ -37,7 +37,7 @@ BLOCK_SIZE_TOLERANCE = 0.015
 def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter: Reporter) -> Calibration:
     start, trace = config.spec, Trace(pair.target, request, reporter)
     distinct = list({path: index for index, path in reversed(list(enumerate(trace.paths)))}.values())
-    sequences = trace.sequences(start.target_layer_ids, sorted(distinct)[:MAX_WHOLE_PROMPTS])
+    sequences = trace.sequences(start.target_layer_ids, sorted(distinct)[:MAX_ALL_LAYER_PROMPTS])
     short, long, held_out = _split(sequences, pair.target.num_hidden_layers)
 
     def load_drafter() -> ScoringWeights:
@@ -51,8 +51,8 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     search = Search(scorer, start, request.stated, reporter)
 
     def counts_on(prompts: Sequence[TracedPrompt], spec: DrafterSpec) -> tuple[Column, Column]:
-        speculation = Speculation(scorer.drafting.proposer.with_spec(spec), spec.drafts)
-        return step_counts(speculation, scorer.drafting.shortlist, prompts, request.max_new_tokens)
+        speculation = Speculation(scorer.loaded.proposer.with_spec(spec), spec.drafts)
+        return step_counts(speculation, scorer.loaded.shortlist, prompts, request.max_new_tokens)
 
     def outcome(after: tuple[Column, Column], **found: Any) -> Calibration:
         return Calibration(
@@ -69,7 +69,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     rope = dimensions.rope_dimensions(pair.target, start)
     inputs = [
         dimensions.listed_values("sample_from_anchor", [False, True]),
-        dimensions.mask_token_dimension(pair.target, start, lambda: scorer.drafting.proposer.embedding),
+        dimensions.mask_token_dimension(pair.target, start, lambda: scorer.loaded.proposer.embedding),
         *dimensions.layer_dimensions(len(start.target_layer_ids), pair.target.num_hidden_layers),
     ]
     longest_context = _longest_shared_context(short)
@@ -121,14 +121,18 @@ def _length(counts: tuple[Column, Column]) -> Estimate:
 def _split(
     sequences: Sequence[TracedPrompt], layers: int
 ) -> tuple[list[TracedPrompt], list[TracedPrompt], list[TracedPrompt]]:
-    """Short prompts to search on, long ones for the window, and short ones held out. A file always splits alike."""
+    """Split into short prompts to search on, long ones to test the window, and short ones to hold out.
+
+    The same prompts always give the same split.
+    """
     answered = [each for each in sequences if len(each.tokens) - each.prompt_length > 2]
     random.Random(0).shuffle(answered)
     short = [each for each in answered if each.prompt_length <= SHORT_PROMPT_TOKENS and len(each.layers) == layers]
     if len(short) < MIN_CALIBRATION_PROMPTS:
         raise InputError(
             f"Calibration needs {MIN_CALIBRATION_PROMPTS} prompts of at most {SHORT_PROMPT_TOKENS} tokens that "
-            f"the target answers with more than 2 tokens, among the first {MAX_WHOLE_PROMPTS}. There are {len(short)}."
+            f"the target answers with more than 2 tokens, among the first {MAX_ALL_LAYER_PROMPTS}. "
+            f"There are {len(short)}."
         )
     held = max(round(len(short) * HELD_OUT_SHARE), min(MIN_TERMS, len(short) // 2))
     long = sorted((each for each in answered if each not in short), key=lambda each: -each.prompt_length)
@@ -136,7 +140,7 @@ def _split(
 
 
 def _longest_shared_context(sequences: Sequence[TracedPrompt]) -> int:
-    """The longest context that two prompts reach: an interval needs two."""
+    """The longest context that at least two prompts reach. An interval needs two."""
     return sorted(len(each.tokens) for each in sequences)[-2:][0]
 
 
@@ -149,11 +153,12 @@ def _block_size_result(by_size: dict[int, Estimate]) -> SettingResult:
 
 
 def _with_window_remark(result: SettingResult, best: DrafterSpec, longest_context: int) -> SettingResult:
+    """Mark the window as untested if no prompt is longer than it."""
     window = best.sliding_window if SLIDING in best.layer_types else None
     if result.field != "sliding_window" or (window and window < longest_context):
         return result
     remark = f"untested: the prompts reach {longest_context} tokens, so no longer window can show"
-    # A later question may have made every layer full, which leaves no window.
+    # A later dimension may have made every layer full, which leaves no window.
     return result.model_copy(
         update={"value": window, "certainty": Certainty.UNDETERMINED, "remark": remark, "margin": None}
     )

@@ -1,6 +1,6 @@
-"""What the search asks: for each hidden setting, the candidates around the present best.
+"""The dimensions of the search: for each hidden setting, the candidate values to try beside the current best.
 
-Candidates come likeliest first, and among equals the earlier one is kept.
+Candidates are listed likeliest first. If several tie, the earlier one is kept.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -50,7 +50,7 @@ def listed_values(field: str, values: Sequence[Any]) -> SearchDimension:
 
 
 def layer_dimensions(taps: int, layers: int) -> list[SearchDimension]:
-    """Any layer may stand in any slot. The last slot matters most, so it goes first."""
+    """One dimension for each slot of fc, over all target layers. The last slot matters most, so it is first."""
 
     def candidates(slot: int, spec: DrafterSpec) -> list[Candidate]:
         ids = spec.target_layer_ids
@@ -60,9 +60,9 @@ def layer_dimensions(taps: int, layers: int) -> list[SearchDimension]:
 
 
 def mask_token_dimension(target: Target, start: DrafterSpec, get_embedding: Callable[[], Tensor]) -> SearchDimension:
-    """The usual guesses, the special tokens, a spread over the vocabulary, and those most like the best so far.
+    """Try the usual guesses, the special tokens, a spread of others, and the best token's nearest neighbours.
 
-    It keeps no hold on the embedding, which is unloaded while the target is traced.
+    The embedding is fetched through a function because it is unloaded while the target is traced.
     """
     rows, tokens = len(get_embedding()), target.tokens
     specials = dict.fromkeys([*tokens.spare()[: MAX_SPECIAL_TOKENS // 2], *tokens.roles, *tokens.added])
@@ -100,14 +100,14 @@ def _distinct(candidates: Iterable[Candidate], longest_context: int) -> list[Can
     return list(found.values())
 
 
-def _masked(spec: DrafterSpec, kinds: Sequence[str], window: int | None, is_causal: bool | None) -> DrafterSpec:
+def _with_masks(spec: DrafterSpec, kinds: Sequence[str], window: int | None, is_causal: bool | None) -> DrafterSpec:
     return replace(
         spec, layer_types=tuple(kinds), sliding_window=window if SLIDING in kinds else None, is_causal=is_causal
     )
 
 
 def attention_layouts(start: DrafterSpec, longest_context: int) -> SearchDimension:
-    """The usual layouts whole, since from the wrong one no single field's change may help."""
+    """Try whole layouts of masks, because from a wrong layout no change to a single field may improve the score."""
     depth = len(start.layer_types)
     untestable_window = next(
         w for w in (start.sliding_window or 0, USUAL_WINDOW, *WINDOWS, 2 * longest_context) if w >= longest_context
@@ -116,9 +116,9 @@ def attention_layouts(start: DrafterSpec, longest_context: int) -> SearchDimensi
     windows = [untestable_window, *(window for window in reversed(WINDOWS) if window < longest_context)]
 
     def candidates(spec: DrafterSpec) -> list[Candidate]:
-        specs = [_masked(spec, kinds, w, causal) for w, causal, kinds in product(windows, (None, False), layouts)]
+        specs = [_with_masks(spec, kinds, w, causal) for w, causal, kinds in product(windows, (None, False), layouts)]
         if SLIDING in start.layer_types:  # Of layouts that these prompts cannot tell apart, the starting one stays.
-            specs[:0] = [_masked(spec, start.layer_types, start.sliding_window, causal) for causal in (None, False)]
+            specs[:0] = [_with_masks(spec, start.layer_types, start.sliding_window, causal) for causal in (None, False)]
         return _distinct((Candidate(None, each) for each in (spec, *specs)), longest_context)
 
     return SearchDimension("attention", candidates, min_lead=MIN_MASK_LEAD)
@@ -126,7 +126,7 @@ def attention_layouts(start: DrafterSpec, longest_context: int) -> SearchDimensi
 
 def attention_dimensions(start: DrafterSpec, longest_context: int) -> list[SearchDimension]:
     def windows(spec: DrafterSpec) -> list[Candidate]:
-        """Powers of two, and ever finer steps around the present window. Round sizes come first."""
+        """Powers of two, and finer and finer steps around the current window. Round sizes come first."""
         now = spec.sliding_window if SLIDING in spec.layer_types else None
         sizes = {*WINDOWS, *filter(None, [start.sliding_window])}
         if now and now < longest_context:
@@ -137,22 +137,22 @@ def attention_dimensions(start: DrafterSpec, longest_context: int) -> list[Searc
         )
         if now is None:
             sliding = [SLIDING] * len(spec.layer_types)
-            tried = [Candidate(size, _masked(spec, sliding, size, bool(spec.is_causal))) for size in ordered]
+            tried = [Candidate(size, _with_masks(spec, sliding, size, bool(spec.is_causal))) for size in ordered]
             return [Candidate(None, spec), *tried]
-        beyond = next(
+        untestable = next(
             w
             for w in (now, start.sliding_window or 0, USUAL_WINDOW, *WINDOWS, 2 * longest_context)
             if w >= longest_context
         )
-        return [Candidate(size, replace(spec, sliding_window=size)) for size in (beyond, *ordered)]
+        return [Candidate(size, replace(spec, sliding_window=size)) for size in (untestable, *ordered)]
 
     def kinds(spec: DrafterSpec) -> list[Candidate]:
         now, window = spec.layer_types, spec.sliding_window or max(USUAL_WINDOW, longest_context)
         flipped = [(*now[:i], FULL if now[i] == SLIDING else SLIDING, *now[i + 1 :]) for i in range(len(now))]
-        # The starting layout leads, so that a tie does not bring in sliding layers that nothing has shown.
+        # The starting layout comes first, so that a tie does not bring in sliding layers that nothing has shown.
         layouts = (start.layer_types, now, *flipped)
         return _distinct(
-            (Candidate(list(k), _masked(spec, k, window, spec.is_causal)) for k in layouts), longest_context
+            (Candidate(list(k), _with_masks(spec, k, window, spec.is_causal)) for k in layouts), longest_context
         )
 
     def causality(spec: DrafterSpec) -> list[Candidate]:

@@ -1,4 +1,4 @@
-"""Candidates race on more and more prompts. The hopeless drop out early, and only close calls cost much."""
+"""Score candidates on more and more prompts, dropping the clear losers early so that only close ones cost much."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from dflash_core.intervals import Estimate, mean
 FIRST_PROMPTS = 2
 PROMPTS_FOR_A_TIE = 8
 MOST_CANDIDATES_BY_PHASES = {2: 4, 4: 2, 8: 2}
-"""More anchor phases on every prompt, for a race that has at most so many candidates left."""
+"""For each number of anchor phases, the most candidates that may remain for that round to be run."""
 EARLY_CAUTION = 1.5
-"""An early exit must clear this many times the interval, since a candidate faces several of them."""
+"""Before the last round, a gap must be this many times its margin, because each candidate is tested repeatedly."""
 ALMOST_CLEAR = 0.6
 ROUNDING = 1e-5
 
@@ -30,12 +30,15 @@ class Candidate:
 class CandidateResult:
     candidate: Candidate
     score_gap: Estimate
-    """The leader's score less this one's."""
+    """The leader's score minus this candidate's."""
     is_beaten: bool
 
 
 def paired_gap(leader: Sequence[float], other: Sequence[float]) -> Estimate:
-    """Prompts on which two candidates are the same thing, such as those shorter than both windows, say nothing."""
+    """The mean difference of the scores.
+
+    Prompts on which both candidates behave identically, such as those shorter than both windows, are left out.
+    """
     differences = [a - b for a, b in zip(leader, other, strict=True) if abs(a - b) > ROUNDING]
     return mean(differences) if differences else Estimate(0.0, None)
 
@@ -47,13 +50,14 @@ def is_clear(lead: Estimate, min_lead: float, caution: float = 1.0) -> bool:
 def eliminate_candidates(
     scorer: Scorer, candidates: list[Candidate], sequences: Sequence[TracedPrompt], min_lead: float, thorough: bool
 ) -> list[CandidateResult]:
-    """Standings in the candidates' order. A lead under `min_lead` nats is no lead.
+    """Return a result for each candidate, in the given order. A lead under `min_lead` nats counts as a tie.
 
-    A quick race also halves the field at every stage, which finds a good leader but proves nothing about the rest.
+    Unless `thorough`, each round also keeps only the best third. That finds a good leader quickly, but does not show
+    that the others are worse.
     """
     results: dict[int, CandidateResult] = {}
     remaining, leader = list(range(len(candidates))), 0
-    tied_with_best: set[int] = set()  # Shown to equal the leader. They run again only if another takes the lead.
+    tied_with_best: set[int] = set()  # They are scored again only if the leader changes.
     rounds = _rounds(len(sequences), thorough)
 
     def scored(indexes: Collection[int], prompts: int, phases: int) -> dict[int, list[float]]:
@@ -85,7 +89,7 @@ def eliminate_candidates(
 
 
 def _is_worth_more_anchors(phases: int, challengers: list[CandidateResult], min_lead: float) -> bool:
-    """More anchors narrow an interval only so far, so the dearest stages are for leads that are almost clear."""
+    """More anchors narrow an interval only a little, so the costly rounds run only for a lead that is almost clear."""
     is_near = any(is_clear(challenger.score_gap, 2 * min_lead, ALMOST_CLEAR) for challenger in challengers)
     return len(challengers) < MOST_CANDIDATES_BY_PHASES[phases] and (
         is_near or phases == min(MOST_CANDIDATES_BY_PHASES)
@@ -93,12 +97,12 @@ def _is_worth_more_anchors(phases: int, challengers: list[CandidateResult], min_
 
 
 def _is_negligible(score_gap: Estimate, min_lead: float) -> bool:
-    """More prompts could make this no loss worth the name."""
+    """True if the gap and its interval are too small to matter."""
     return score_gap.value < min_lead and (score_gap.margin or 0.0) < 2 * min_lead
 
 
 def _rounds(count: int, thorough: bool) -> list[tuple[int, int]]:
-    """(prompts, anchor phases)."""
+    """The number of prompts and of anchor phases in each round."""
     sizes = [FIRST_PROMPTS * 2**i + thorough for i in range(3 + 3 * thorough)]
     rounds = [(size, 1) for size in dict.fromkeys(min(size, count) for size in sizes)]
     return rounds + [(count, phases) for phases in MOST_CANDIDATES_BY_PHASES if thorough]

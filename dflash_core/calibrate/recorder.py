@@ -22,7 +22,7 @@ class Recorder:
     def __init__(self, target: TargetModel, chat: Chat, request: JobRequest) -> None:
         self.target, self.chat, self.request = target, chat, request
         self.device = torch.device("cpu") if target.device.type == "meta" else target.device
-        # Its own may carry a repetition penalty or the like, which greedy decoding elsewhere here does not apply.
+        # The model's own may set a repetition penalty or the like, which our greedy decoding does not apply.
         target.model.generation_config = GenerationConfig()
 
     def prompt_tokens(self, index: int) -> list[int]:
@@ -34,7 +34,7 @@ class Recorder:
         return tokens
 
     def batches(self, prompts: dict[int, list[int]]) -> Iterator[list[int]]:
-        """Prompts of like length, as many as fit."""
+        """Group prompts of similar length into batches of at most TRACE_BATCH_TOKENS tokens."""
         batch: list[int] = []
         for index in sorted(prompts, key=lambda index: len(prompts[index])):
             if batch and (len(batch) + 1) * (len(prompts[index]) + self.request.max_new_tokens) > TRACE_BATCH_TOKENS:
@@ -66,7 +66,7 @@ class Recorder:
 
     @torch.inference_mode()
     def outputs(self, sequences: list[list[int]], layers: list[frozenset[int]]) -> Iterator[dict[int, Tensor]]:
-        """One forward pass for all. Padding comes last, where no real token can see it."""
+        """Each sequence's layer outputs, from one forward pass. Padding is on the right, so no real token sees it."""
         padded = pad_sequence([torch.tensor(tokens, device=self.device) for tokens in sequences], batch_first=True)
         with self.target.tapping(sorted(frozenset().union(*layers))) as tapped:
             self.target.model(padded, use_cache=False, logits_to_keep=1)

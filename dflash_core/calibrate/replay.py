@@ -50,16 +50,16 @@ def _replay_batch(
         at = torch.tensor([[anchors[row]] for row in rows], device=device)
         ahead = [tokens[row][anchors[row] : anchors[row] + drafts + 2] for row in rows]
         truth = torch.tensor([own + [PAST_THE_END] * (drafts + 2 - len(own)) for own in ahead], device=device)
-        rooms = [min(drafts, limit - (anchors[row] - batch[row].prompt_length) - 2) for row in rows]
+        draft_limits = [min(drafts, limit - (anchors[row] - batch[row].prompt_length) - 2) for row in rows]
         longest_context = max(anchors[row] for row in rows)
         active = Context(context.keys[:, rows, :, :longest_context], context.values[:, rows, :, :longest_context])
         states = proposer.states(truth[:, :1], at, active, drafts)[:, 0].contiguous()
         if not states.isfinite().all():
             raise RunError(non_finite("drafter", states.dtype))
         if is_plain_chain:
-            counts = _chain_counts(speculation, shortlist, states, truth, rooms)
+            counts = _chain_counts(speculation, shortlist, states, truth, draft_limits)
         else:
-            counts = _tree_counts(speculation, states, truth, rooms)
+            counts = _tree_counts(speculation, states, truth, draft_limits)
         for row, own, (accepted, drafted) in zip(rows, ahead, counts, strict=True):
             steps[row].append(Step(own[1 : accepted + 2], drafted))
             anchors[row] += accepted + 1
@@ -67,10 +67,12 @@ def _replay_batch(
 
 
 def _chain_counts(
-    speculation: Speculation, shortlist: Shortlist, states: Tensor, truth: Tensor, rooms: list[int]
+    speculation: Speculation, shortlist: Shortlist, states: Tensor, truth: Tensor, draft_limits: list[int]
 ) -> list[tuple[int, int]]:
-    """(accepted, drafted) for each block. A token that loses within the shortlist loses in the whole vocabulary, so
-    the whole head runs only for the leading drafts that win there.
+    """Return (accepted, drafted) for each block.
+
+    A token that is not the top one in the shortlist cannot be the top one in the whole vocabulary. So the whole head
+    runs only for the first drafts, as far as they match in the shortlist.
     """
     proposer, wanted = speculation.proposer, truth[:, 1:-1]
     still_accepted = (shortlist.token_ids[shortlist.head(states).argmax(-1)] == wanted).cumprod(1).bool()
@@ -79,15 +81,20 @@ def _chain_counts(
             proposer.likeliest(proposer.logits(states[still_accepted])) == wanted[still_accepted]
         )
     return [
-        (min(count, room), room) for count, room in zip(still_accepted.cumprod(1).sum(1).tolist(), rooms, strict=True)
+        (min(count, draft_limit), draft_limit)
+        for count, draft_limit in zip(still_accepted.cumprod(1).sum(1).tolist(), draft_limits, strict=True)
     ]
 
 
-def _tree_counts(speculation: Speculation, states: Tensor, truth: Tensor, rooms: list[int]) -> list[tuple[int, int]]:
+def _tree_counts(
+    speculation: Speculation, states: Tensor, truth: Tensor, draft_limits: list[int]
+) -> list[tuple[int, int]]:
     proposer, counts = speculation.proposer, []
-    for own_states, logits, own_truth, room in zip(states, proposer.logits(states), truth, rooms, strict=True):
-        if room:
-            tree = proposer.tree(own_truth[:1], own_states[:room], logits[:room], speculation.tree_budget)
+    for own_states, logits, own_truth, draft_limit in zip(
+        states, proposer.logits(states), truth, draft_limits, strict=True
+    ):
+        if draft_limit:
+            tree = proposer.tree(own_truth[:1], own_states[:draft_limit], logits[:draft_limit], speculation.tree_budget)
             counts.append((int(tree.accepted(own_truth[1 + tree.depths]).sum()) - 1, len(tree.tokens) - 1))
         else:
             counts.append((0, 0))

@@ -23,7 +23,7 @@ from dflash_core.families.dflash.spec import DrafterSpec
 ANCHOR_STRIDE = 8
 MAX_ANCHORS = 11
 PHASES = (0, 4, 2, 6, 1, 5, 3, 7)
-"""Offsets of the anchors. Close calls use more than the first."""
+"""Each phase shifts all anchors by this offset. Further phases give more samples when candidates are close."""
 SCORED_DRAFTS = 5
 POSITION_DECAY = 0.8
 """Early drafts decide acceptance, and late ones may lie beyond the block that was trained."""
@@ -33,15 +33,15 @@ HOPELESS = -100.0
 Value = TypeVar("Value")
 
 
-def _shares(sequences: Sequence[TracedPrompt]) -> dict[TracedPrompt, float]:
+def _prompt_weights(sequences: Sequence[TracedPrompt]) -> dict[TracedPrompt, float]:
     """Weights that average 1. A short answer has few anchors, so its score is noisier and counts for less."""
     spans = {s: min(len(s.tokens) - s.prompt_length, ANCHOR_STRIDE * MAX_ANCHORS) for s in sequences}
     usual = fmean(spans.values())
     return {sequence: span / usual for sequence, span in spans.items()}
 
 
-def _unless_shared(values: list[Value]) -> list[Value]:
-    """What a whole batch shares is worked out once."""
+def _one_if_all_equal(values: list[Value]) -> list[Value]:
+    """If all values are equal, keep one, so that it is computed once and broadcast over the batch."""
     return values if len(set(values)) > 1 else values[:1]
 
 
@@ -52,7 +52,7 @@ class ScoringWeights:
     proposer: Proposer
     fc: Tensor  # [hidden, taps * hidden], the plain weight
     shortlist: Shortlist
-    """The softmax covers only this."""
+    """The softmax covers only these tokens."""
 
 
 class Scorer:
@@ -62,12 +62,12 @@ class Scorer:
         self.known: dict[tuple[str, int, int], float] = {}
 
     @cached_property
-    def drafting(self) -> ScoringWeights:
+    def loaded(self) -> ScoringWeights:
         return self.load()
 
     def unload(self) -> None:
         """Free the device. The scores stay, and the drafter is loaded again when it is next needed."""
-        vars(self).pop("drafting", None)
+        vars(self).pop("loaded", None)
         self.projections.clear()
 
     def scores(
@@ -75,11 +75,11 @@ class Scorer:
     ) -> list[list[float]]:
         """For each candidate, its weighted score on each sequence. Nothing is scored twice."""
         keys = [repr(spec) for spec in specs]
-        alike = defaultdict(list)  # Candidates that differ only in their inputs share a batch.
+        groups = defaultdict(list)  # Candidates that differ only in their inputs share a batch.
         for key, spec in zip(keys, specs, strict=True):
-            alike[repr(replace(spec, target_layer_ids=(), mask_token_id=0))].append((key, spec))
-        for group in alike.values():
-            proposer = self.drafting.proposer.with_spec(group[0][1])
+            groups[repr(replace(spec, target_layer_ids=(), mask_token_id=0))].append((key, spec))
+        for group in groups.values():
+            proposer = self.loaded.proposer.with_spec(group[0][1])
             for sequence in sequences:
                 for phase in PHASES[:phases]:
                     new = [(key, spec) for key, spec in group if (key, sequence.index, phase) not in self.known]
@@ -87,35 +87,35 @@ class Scorer:
                     self.known |= {
                         (key, sequence.index, phase): score for (key, _), score in zip(new, found, strict=True)
                     }
-        shares = _shares(sequences)
+        weights = _prompt_weights(sequences)
         return [
-            [shares[s] * fmean(self.known[key, s.index, phase] for phase in PHASES[:phases]) for s in sequences]
+            [weights[s] * fmean(self.known[key, s.index, phase] for phase in PHASES[:phases]) for s in sequences]
             for key in keys
         ]
 
     @torch.inference_mode()
     def _score(self, proposer: Proposer, specs: list[DrafterSpec], sequence: TracedPrompt, phase: int) -> list[float]:
-        tokens, spec, shortlist = sequence.tokens, specs[0], self.drafting.shortlist
+        tokens, spec, shortlist = sequence.tokens, specs[0], self.loaded.shortlist
         span = len(tokens) - 1 - sequence.prompt_length
         stride = max(ANCHOR_STRIDE, -(-span // MAX_ANCHORS))
         anchors = (
             torch.arange(min(phase * stride // ANCHOR_STRIDE, span - 1), span, stride, device=tokens.device)
             + sequence.prompt_length
         )
-        slots = torch.arange(min(SCORED_DRAFTS, spec.block_size - 1), device=tokens.device)
-        positions = anchors[:, None] + 1 + slots
+        offsets = torch.arange(min(SCORED_DRAFTS, spec.block_size - 1), device=tokens.device)
+        positions = anchors[:, None] + 1 + offsets
         columns = shortlist.column[tokens[positions.clamp(max=len(tokens) - 1)]]
-        weights = ((positions < len(tokens)) & (columns >= 0)) * POSITION_DECAY**slots
-        # Under causal masks, the slots after the scored ones change nothing.
-        drafts = len(slots) if all(mask.causal for mask in spec.masks) else spec.drafts
+        weights = ((positions < len(tokens)) & (columns >= 0)) * POSITION_DECAY**offsets
+        # Under causal masks, the positions after the scored ones change nothing.
+        drafts = len(offsets) if all(mask.causal for mask in spec.masks) else spec.drafts
         width = max(len(shortlist.token_ids), spec.intermediate_size)
         values_each = max(len(anchors) * spec.block_size * width, len(tokens) * spec.hidden_size * 4)
         size, scores = max(1, BATCH_VALUES // values_each), []
         for batch in (specs[start : start + size] for start in range(0, len(specs), size)):
-            taps = _unless_shared([each.target_layer_ids for each in batch])
-            masks = torch.tensor(_unless_shared([each.mask_token_id for each in batch]), device=tokens.device)
+            taps = _one_if_all_equal([each.target_layer_ids for each in batch])
+            masks = torch.tensor(_one_if_all_equal([each.mask_token_id for each in batch]), device=tokens.device)
             context = proposer.drafter.mixed_context(torch.stack([self._mixed(sequence, ids) for ids in taps]))
-            states = proposer.states(tokens[anchors][None], anchors[None], context, drafts, masks, len(slots))
+            states = proposer.states(tokens[anchors][None], anchors[None], context, drafts, masks, len(offsets))
             states = states.expand(len(batch), -1, -1, -1).contiguous()
             log_probs = proposer.drafter.shape_logits(shortlist.head(states)).float().log_softmax(-1)
             chosen = log_probs.gather(-1, columns.clamp(min=0).expand(len(batch), -1, -1)[..., None])[..., 0]
@@ -123,10 +123,10 @@ class Scorer:
         return scores
 
     def _mixed(self, sequence: TracedPrompt, ids: tuple[int, ...]) -> Tensor:
-        """fc is linear, so its output is a sum with one term for each slot, and each term is worked out once."""
+        """fc's output for these layer ids. fc is linear, so that is a sum of one cached term for each slot."""
         return torch.stack([self._projection(sequence, slot, layer) for slot, layer in enumerate(ids)]).sum(0)
 
     @cachedmethod(lambda self: self.projections, key=lambda _self, sequence, slot, layer: (sequence.index, slot, layer))
     def _projection(self, sequence: TracedPrompt, slot: int, layer: int) -> Tensor:
-        by_slot = self.drafting.fc.unflatten(1, (-1, len(self.drafting.fc)))
+        by_slot = self.loaded.fc.unflatten(1, (-1, len(self.loaded.fc)))
         return linear(sequence.outputs([layer]), by_slot[:, slot])

@@ -1,4 +1,4 @@
-"""Coordinate search: ask each question in turn with the rest fixed, and go round until nothing moves."""
+"""Coordinate search: optimise one dimension at a time with the others fixed, and repeat until nothing changes."""
 
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -17,9 +17,9 @@ from dflash_core.workload.settings_found import Certainty, SettingResult
 MAX_QUICK_ROUNDS = 6
 MAX_THOROUGH_ROUNDS = 3
 CONFIRMED_LOSERS = 2
-"""Of those that lost in the search, the nearest so many must lose again."""
+"""How many of the closest losers must lose again on the held-out prompts."""
 PHASES = 4
-"""Of anchors, on each held-out prompt."""
+"""How many anchor phases are scored on each held-out prompt."""
 
 
 class Search:
@@ -32,19 +32,19 @@ class Search:
     def optimise(
         self, dimensions: Sequence[SearchDimension], sequences: Sequence[TracedPrompt], thorough: bool
     ) -> None:
-        """Stops once every question has been asked of the same best."""
-        unmoved = 0
+        """Stop once every dimension has been searched without a change to the best candidate."""
+        unchanged = 0
         for turn in range(len(dimensions) * (MAX_THOROUGH_ROUNDS if thorough else MAX_QUICK_ROUNDS)):
             dimension = dimensions[turn % len(dimensions)]
             name = dimension.field + ("" if dimension.slot is None else f"[{dimension.slot}]")
             doing = "Measuring margins" if thorough else f"Searching, round {turn // len(dimensions) + 1}"
             self.reporter.stage(f"{doing}: {name}", turn % len(dimensions) / len(dimensions))
-            unmoved = 1 if self.search_dimension(dimension, sequences, thorough) else unmoved + 1
-            if unmoved == len(dimensions):
+            unchanged = 1 if self.search_dimension(dimension, sequences, thorough) else unchanged + 1
+            if unchanged == len(dimensions):
                 return
 
     def search_dimension(self, dimension: SearchDimension, sequences: Sequence[TracedPrompt], thorough: bool) -> bool:
-        """Whether the best moved. A step between equals is no move: it changes no other question's answer."""
+        """Return whether the best candidate changed. Switching between tied candidates is not a change."""
         candidates = eliminate_candidates(
             self.scorer, dimension.candidates(self.best), sequences, dimension.min_lead, thorough
         )
@@ -53,25 +53,28 @@ class Search:
         if dimension.slot is not None:
             self.heatmap[dimension.slot] = [round(each.score_gap.value, 4) for each in candidates]
             self.reporter.show(CalibrationProgress(heatmap=self.heatmap))
-        equals = (s for s in candidates if not s.is_beaten and (thorough or s.score_gap.value <= dimension.min_lead))
-        moved = self.best not in (each.candidate.spec for each in (chosen, *equals))
+        tied = (s for s in candidates if not s.is_beaten and (thorough or s.score_gap.value <= dimension.min_lead))
+        has_changed = self.best not in (each.candidate.spec for each in (chosen, *tied))
         self.best = chosen.candidate.spec
-        return moved
+        return has_changed
 
     def _choose(self, dimension: SearchDimension, candidates: list[CandidateResult], thorough: bool) -> CandidateResult:
-        """Among equals: what the drafter's own config states; else for a layer the best, otherwise the likeliest."""
-        equals = [each for each in candidates if not each.is_beaten]
+        """Among tied candidates prefer the stated value; then, for a layer, the best score; else the likeliest."""
+        tied = [each for each in candidates if not each.is_beaten]
         if dimension.field in self.stated:
-            own = [each for each in equals if each.candidate.value == value_of(self.start, dimension)]
+            own = [each for each in tied if each.candidate.value == value_of(self.start, dimension)]
             if own:
                 return own[0]
         if dimension.slot is not None:
-            in_order = [s for s in equals if list(ids := s.candidate.spec.target_layer_ids) == sorted(set(ids))]
-            return min(in_order if in_order and thorough else equals, key=lambda each: each.score_gap.value)
-        return next(s for s in equals if thorough or s.score_gap.value <= dimension.min_lead)
+            in_order = [s for s in tied if list(ids := s.candidate.spec.target_layer_ids) == sorted(set(ids))]
+            return min(in_order if in_order and thorough else tied, key=lambda each: each.score_gap.value)
+        return next(s for s in tied if thorough or s.score_gap.value <= dimension.min_lead)
 
     def results(self, held_out: Sequence[TracedPrompt], with_long: Sequence[TracedPrompt] = ()) -> list[SettingResult]:
-        """`with_long` also has long prompts, which keep only the chosen taps and so cannot judge other layers."""
+        """Confirm each dimension on held-out prompts.
+
+        `with_long` adds long prompts to them. Their traces hold only the chosen taps, so they cannot judge layer ids.
+        """
         return [
             self._result(dimension, candidates, chosen, with_long if with_long and dimension.slot is None else held_out)
             for dimension, candidates, chosen in self.searched.values()
@@ -84,7 +87,7 @@ class Search:
         chosen: CandidateResult,
         held_out: Sequence[TracedPrompt],
     ) -> SettingResult:
-        """The search's own margins flatter the winner that it picked, so the held-out prompts must confirm it."""
+        """The prompts that chose a winner overstate its lead, so the held-out prompts must confirm it."""
         others = sorted((s for s in candidates if s is not chosen), key=lambda s: (s.is_beaten, s.score_gap.value))
         named = {"field": dimension.field, "slot": dimension.slot, "value": chosen.candidate.value}
         if not others:
@@ -106,12 +109,16 @@ class Search:
         unconfirmed = [place for place in (*nearest, *stated) if not is_clear(lead_over(place), dimension.min_lead)]
         tied.update(unconfirmed)
         remark = "too few held-out prompts can tell them apart" * any(lead_over(p).margin is None for p in unconfirmed)
-        equals = [others[place].candidate.value for place in sorted(tied)]
+        tied_values = [others[place].candidate.value for place in sorted(tied)]
         beaten = [other.candidate.value for place, other in enumerate(others) if place not in tied]
-        is_open = not beaten or (dimension.slot is not None and len(equals) > len(beaten) and start not in beaten)
-        certainty = Certainty.UNDETERMINED if is_open else Certainty.TIED if equals else Certainty.MEASURED
+        is_undetermined = not beaten or (
+            dimension.slot is not None and len(tied_values) > len(beaten) and start not in beaten
+        )
+        certainty = Certainty.UNDETERMINED if is_undetermined else Certainty.TIED if tied_values else Certainty.MEASURED
         runner_up = {"runner_up": others[0].candidate.value, "margin": lead_over(0)}
-        return SettingResult(**named, **runner_up, certainty=certainty, equals=equals, beaten=beaten, remark=remark)
+        return SettingResult(
+            **named, **runner_up, certainty=certainty, equals=tied_values, beaten=beaten, remark=remark
+        )
 
 
 def value_of(spec: DrafterSpec, dimension: SearchDimension) -> Any:

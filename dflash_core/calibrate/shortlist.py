@@ -1,4 +1,4 @@
-"""A few thousand rows of the output head, at a small part of the whole vocabulary's cost."""
+"""A few thousand rows of the output head, which are much cheaper to score with than the whole vocabulary."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ class Shortlist:
     """The tokens of the target's answers, and the first ids, which tokenizers give to common tokens."""
 
     def __init__(self, proposer: Proposer, head: Tensor, sequences: Sequence[TracedPrompt]) -> None:
-        """`head` [rows, hidden] is the plain weight behind the proposer's own."""
+        """`head` [rows, hidden] is the unpacked weight of the proposer's head."""
         row_numbers = torch.arange(len(head), device=head.device)
         ids = row_numbers if proposer.token_ids is None else proposer.token_ids
         seen = torch.cat([sequence.tokens[sequence.prompt_length :] for sequence in sequences])

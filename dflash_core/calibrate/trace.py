@@ -32,8 +32,8 @@ from dflash_core.workload.request import JobRequest
 
 FORMAT = 1
 SHORT_PROMPT_TOKENS = 256
-MAX_WHOLE_PROMPTS = MOST_PROMPTS
-"""Every layer is kept only for short prompts among the first so many: at 27B it costs 655 kB a token."""
+MAX_ALL_LAYER_PROMPTS = MOST_PROMPTS
+"""Only short prompts among this many keep every layer's output, which at 27B costs 655 kB a token."""
 SMALL_FILES = (
     "config.json",
     "generation_config.json",
@@ -98,7 +98,7 @@ class Trace:
         missing = {
             i: found
             for i, found in known.items()
-            if not found or not self._wanted(i, found.prompt_length, taps) <= found.layers
+            if not found or not self._layers_to_keep(i, found.prompt_length, taps) <= found.layers
         }
         if missing or not self.embedding_and_lm_head_path.exists():
             self._record(missing, taps)
@@ -113,9 +113,9 @@ class Trace:
             path.unlink()
             self.reporter.note("A part of the target's trace was cut short or damaged, so it was recorded again.")
 
-    def _wanted(self, index: int, prompt_length: int, taps: Sequence[int]) -> frozenset[int]:
-        is_whole = index < MAX_WHOLE_PROMPTS and prompt_length <= SHORT_PROMPT_TOKENS
-        return frozenset(range(self.target.num_hidden_layers) if is_whole else taps)
+    def _layers_to_keep(self, index: int, prompt_length: int, taps: Sequence[int]) -> frozenset[int]:
+        keeps_all_layers = index < MAX_ALL_LAYER_PROMPTS and prompt_length <= SHORT_PROMPT_TOKENS
+        return frozenset(range(self.target.num_hidden_layers) if keeps_all_layers else taps)
 
     def _read(self, index: int) -> TracedPrompt | None:
         if not self.paths[index].exists():
@@ -150,7 +150,7 @@ class Trace:
                 answers = recorder.answers({index: prompts[index] for index in batch if index not in earlier})
                 tokens = [earlier[i].tokens.tolist() if i in earlier else prompts[i] + answers[i] for i in batch]
                 layers = [
-                    self._wanted(i, len(prompts[i]), taps) | (earlier[i].layers if i in earlier else set())
+                    self._layers_to_keep(i, len(prompts[i]), taps) | (earlier[i].layers if i in earlier else set())
                     for i in batch
                 ]
                 for index, own, outputs in zip(batch, tokens, recorder.outputs(tokens, layers), strict=True):
@@ -163,9 +163,9 @@ class Trace:
         _release_memory()  # The drafter needs it next.
 
     def _save(self, path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
-        require_unchanged(self.stamps)  # Else later jobs would take other weights' answers for this target's.
+        require_unchanged(self.stamps)  # A trace of changed weights must not be saved under the old fingerprint.
         make_room(sum(tensor.nbytes for tensor in tensors.values()), {*self.paths, self.embedding_and_lm_head_path})
-        temporary = path.with_name(f"{os.getpid()}.draft.safetensors")
+        temporary = path.with_name(f"{os.getpid()}.part.safetensors")
         try:
             save_file(tensors, temporary, metadata)
             temporary.replace(path)
@@ -173,7 +173,7 @@ class Trace:
             temporary.unlink(missing_ok=True)
 
     def embedding_and_lm_head(self) -> tuple[Tensor, Tensor]:
-        """The target's, each [vocabulary, hidden]. The trace keeps no copy."""
+        """Read the target's embedding and head, each [vocabulary, hidden], from the trace's folder."""
         with safe_open(self.embedding_and_lm_head_path, "pt") as file:
             embedding = file.get_tensor("embedding").to(self.device)
             return embedding, file.get_tensor("head").to(self.device) if "head" in file.keys() else embedding  # noqa: SIM118

@@ -16,7 +16,7 @@ def checkpoint_digest(checkpoint: Checkpoint, progress: Progress) -> str:
 
 
 def known_checkpoint_digest(checkpoint: Checkpoint) -> str | None:
-    """Without reading any weights."""
+    """The digest if it was computed before, else None. No weights are read."""
     folder = checkpoint.files.local_folder
     if folder is None or checkpoint.why_unrunnable:
         return None

@@ -10,7 +10,7 @@ from typing import Protocol
 from dflash_core.errors import InputError
 
 Progress = Callable[[str, float | None], None]
-"""Told what is happening, and the fraction of it that is done."""
+"""Called with a description of the current stage, and the fraction of it that is done, if known."""
 
 
 def no_progress(stage: str, fraction: float | None) -> None:
@@ -29,7 +29,7 @@ class Files(Protocol):
     def read(self, name: str, start: int, length: int) -> bytes: ...
 
     def unavailable(self, names: list[str]) -> str | None:
-        """Why `fetch` could not give these files whole."""
+        """The reason why `fetch` would fail for these files, or None."""
 
     def fetch(self, names: list[str], progress: Progress) -> Path:
         """A local folder that holds these files."""
@@ -37,7 +37,7 @@ class Files(Protocol):
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn the system's errors about `path` into ours."""
+    """Turn an OSError about `path` into an InputError that names it."""
     try:
         yield
     except PermissionError:

@@ -17,7 +17,7 @@ SIDE_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     location: str
-    """Opens this same checkpoint again."""
+    """A path, Hub id or upload id that opens this same checkpoint again."""
     name: str
     files: Files
     headers: tuple[Header, ...]
@@ -54,7 +54,7 @@ class Checkpoint:
 
     @property
     def why_unrunnable(self) -> str | None:
-        """Why no job can load the weights."""
+        """The reason why no job can load the weights, or None."""
         if not self.headers:
             return f"{self.name} is a config with no weights. Point at the folder that holds its safetensors files."
         return self.damage or self.files.unavailable(self.weight_files)

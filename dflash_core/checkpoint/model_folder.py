@@ -10,7 +10,7 @@ from dflash_core.parsing.jsonfile import to_text
 
 
 def link_model_folder(checkpoint: Checkpoint, folder: Path, progress: Progress) -> Path:
-    """Whatever the files were called, with a config that parses. Pickles and other checkpoints are left behind."""
+    """Link the files under their usual names, and write a clean config. Pickles and other checkpoints are left out."""
     if checkpoint.config is None:
         raise InputError(f"{checkpoint.name} has no config.json, so it cannot be run.")
     source, count = checkpoint.fetch(progress), len(checkpoint.headers)

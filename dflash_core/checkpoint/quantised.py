@@ -1,4 +1,4 @@
-"""The weights that stored tensors stand for. A packed shape is never taken for a size."""
+"""The unpacked shapes of quantised weights. A packed shape must never be read as one of the model's sizes."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _READS_THE_RESIDUAL = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj
 @dataclass(frozen=True, slots=True)
 class Weight:
     name: str
-    """As an unquantised checkpoint would name it."""
+    """The name that an unquantised checkpoint would give it."""
     shape: tuple[int, ...] | None
     """None where the files do not determine it."""
     stored: TensorInfo
@@ -80,7 +80,10 @@ def _gptq_or_awq_shape(tensor: TensorInfo, stored: dict[str, TensorInfo]) -> tup
 
 
 def _values_per_word(stored: dict[str, TensorInfo]) -> int | None:
-    """A projection that reads the residual stream is as wide as its layer's norm, which is never packed."""
+    """How many values are packed into 32 bits.
+
+    A projection that reads the residual stream is as wide as its layer's norm, which is never packed.
+    """
     ratios = set()
     for tensor in stored.values():
         if tensor.dtype in ("I32", "U32") and len(tensor.shape) == 2 and tensor.elements:

@@ -24,7 +24,7 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 
 def shard_family(name: str) -> str:
-    """The same for the numbered shards of one checkpoint. Any other file is its own family."""
+    """A key that is equal for all numbered shards of one checkpoint. Any other file's key is its name."""
     return _SHARD.sub(r"\g<stem>*-of-\g<count>", name)
 
 
@@ -33,12 +33,15 @@ def holds_weights(name: str) -> bool:
 
 
 def is_training_step(folder_name: str) -> bool:
-    """Such as checkpoint-500, beside the final weights. A model's other folders, such as `original`, are not."""
+    """True for a name such as checkpoint-500, and false for a model's other folders, such as `original`."""
     return folder_name[-1:].isdecimal()
 
 
 def entry_points(names: Iterable[str]) -> list[str]:
-    """One name for each checkpoint in a folder: its index, one of its shards or its only file. The last is the best."""
+    """One file name for each checkpoint in a folder: its index, one of its shards or its only file.
+
+    The checkpoint to open by default comes last.
+    """
     ordered = sorted(names, key=natural_order)
     indexes = [name for name in ordered if name.endswith(INDEX_SUFFIX) and not _NOT_WEIGHTS.match(name)]
     weights = [name for name in ordered if holds_weights(name)]
@@ -98,17 +101,17 @@ def _headers(files: Files, names: list[str]) -> tuple[Header, ...]:
 
 
 def _joined(headers: tuple[Header, ...]) -> tuple[Header, ...]:
-    homes: dict[str, str] = {}
+    file_of: dict[str, str] = {}
     for header in headers:
         for tensor in header.tensors:
-            if (first := homes.setdefault(tensor.name, header.file)) != header.file:
+            if (first := file_of.setdefault(tensor.name, header.file)) != header.file:
                 raise InputError(
                     f"Tensor {format_value(tensor.name)} is in both {first} and {header.file}, so they are "
                     "not shards of "
                     "one checkpoint."
                 )
-    if len(homes) > MAX_TENSORS:
-        raise InputError(f"The shards list {len(homes):,} tensors; the limit is {MAX_TENSORS:,}.")
+    if len(file_of) > MAX_TENSORS:
+        raise InputError(f"The shards list {len(file_of):,} tensors; the limit is {MAX_TENSORS:,}.")
     return headers
 
 
@@ -123,12 +126,12 @@ def _weight_map(files: Files, index: str) -> dict[str, str]:
 def _indexed(files: Files, index: str) -> tuple[Header, ...]:
     weight_map = _weight_map(files, index)
     headers = _joined(_headers(files, sorted(set(weight_map.values()), key=natural_order)))
-    homes = {tensor.name: header.file for header in headers for tensor in header.tensors}
-    if homes != weight_map:
-        name = min(name for name, _ in homes.items() ^ weight_map.items())
+    file_of = {tensor.name: header.file for header in headers for tensor in header.tensors}
+    if file_of != weight_map:
+        name = min(name for name, _ in file_of.items() ^ weight_map.items())
         raise InputError(
             f"{index} and the shards disagree: the index puts {format_value(name)} in "
             f"{weight_map.get(name, 'no shard')}, "
-            f"but it is in {homes.get(name, 'none of them')}. They come from different saves: fetch them together."
+            f"but it is in {file_of.get(name, 'none of them')}. They come from different saves: fetch them together."
         )
     return headers

@@ -7,7 +7,7 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.errors import RunError
 
 Stamps = Mapping[str, Sequence[int] | None]
-"""By path, what `size_and_mtime` gave."""
+"""For each path, its result of `size_and_mtime`."""
 
 
 def size_and_mtime(path: Path) -> list[int] | None:
@@ -20,13 +20,13 @@ def size_and_mtime(path: Path) -> list[int] | None:
 
 
 def weight_stamps(checkpoints: Iterable[Checkpoint]) -> Stamps:
-    """Of the weights on this machine. The Hub's are pinned to a commit."""
+    """Stamp the weight files on this machine. Hub files need none, because they are pinned to a commit."""
     paths = [folder / name for each in checkpoints if (folder := each.files.local_folder) for name in each.weight_files]
     return {str(path): size_and_mtime(path) for path in paths}
 
 
 def first_change(stamps: Stamps) -> str | None:
-    """A sentence that names the file."""
+    """A message that names the first file that changed since it was stamped, or None."""
     for path, before in stamps.items():
         if (now := size_and_mtime(Path(path))) != before:
             return (

@@ -118,7 +118,7 @@ def tensor_rows(checkpoint: Checkpoint, fold: bool, search: str = "") -> list[Ro
 
 
 def index_ranges(indexes: list[int]) -> str:
-    """Sorted numbers in short: `0–4`, `3, 7, …, 63`, `0–2, 4–6`."""
+    """Abbreviate sorted numbers: `0–4`, `3, 7, …, 63`, `0–2, 4–6`."""
     steps = {b - a for a, b in pairwise(indexes)}
     if len(indexes) > 4 and len(steps) == 1 and steps != {1}:
         return f"{indexes[0]}, {indexes[1]}, …, {indexes[-1]}"

@@ -19,7 +19,7 @@ class TensorInfo:
     dtype: str
     shape: tuple[int, ...]
     offset: int = 0
-    """From the end of the header."""
+    """In bytes from the end of the header."""
 
     @property
     def elements(self) -> int:

@@ -18,7 +18,7 @@ from dflash_core.parsing.jsonfile import JsonFile, to_text
 @dataclass(frozen=True)
 class Config:
     document: dict[str, Any]
-    """config.json, in the authors' layout. It always holds `origins` too, so none is lost wherever it is written."""
+    """config.json in the authors' layout. It includes the origins, so they are kept wherever it is written."""
     origins: dict[str, Provenance]
 
     def __post_init__(self) -> None:
@@ -85,7 +85,7 @@ class Config:
 
 
 def config_of_file(file: JsonFile) -> Config:
-    """A file as it stands, faults and all."""
+    """A file's config exactly as it is written, including its faults."""
     stated = read_stated(as_authors_layout(file.content))
     origin = Provenance(Origin.FILE, f"stated in {file.name}")
     return Config(
@@ -94,12 +94,12 @@ def config_of_file(file: JsonFile) -> Config:
 
 
 def config_of_document(document: dict[str, Any] | None) -> Config:
-    """As a job's request holds it."""
+    """The config that a job's request holds."""
     return config_of_file(JsonFile("config.json", document or {}))
 
 
 def _typed(key: str, value: Any) -> tuple[str, Any]:
-    setting = next((s for s in FIELDS.values() if key in (s.name, *s.homes, f"dflash_config.{s.name}")), None)
+    setting = next((s for s in FIELDS.values() if key in (s.name, *s.written_paths, f"dflash_config.{s.name}")), None)
     if setting is None:
         return key, value
     try:

@@ -9,7 +9,7 @@ from dflash_core.store.configs import SavedConfig, load_config, save_config
 
 @dataclass(frozen=True)
 class Selection:
-    """What a user is looking at. It is all that a link has to carry."""
+    """The pair and config that a user is looking at. A link needs nothing more to show the same."""
 
     drafter: str | None = None
     target: str | None = None

@@ -55,7 +55,7 @@ class _Benchmark:
         return Decoder(self.target, self.prompts[index], limit, self.request.sampling.for_prompt(index), speculation)
 
     def _measure(self, index: int, variant: Variant) -> Record:
-        """The clock stands still while progress is reported."""
+        """Decode one prompt. The time spent on reporting progress is not counted."""
         steps: list[Step] = []
         elapsed: list[float] = []
         started = reported = resumed = time.perf_counter()

@@ -26,20 +26,20 @@ class Projected(NamedTuple):
 
 
 Pending = tuple[Tensor, ...]
-"""What `advance` needs of one layer's scoring."""
+"""What `score` leaves for `advance`, for one layer."""
 
 
 class DeltaRule(Protocol):
     """A state is [value_heads, key_dim, value_dim], and outputs are [nodes, value_heads, value_dim]."""
 
     def step(self, state: Tensor, token: Projected) -> Tensor:
-        """The output of one token that is sure to be kept. `state` moves past it."""
+        """Return the output of one token that will certainly be kept, and update `state` with it."""
 
     def score(self, state: Tensor, nodes: Projected, ancestry: Tensor) -> tuple[Tensor, Pending]:
-        """Each node's output, as if only its own line had followed `state`, which does not change."""
+        """Return each node's output as if only its ancestors had followed `state`. `state` does not change."""
 
     def advance(self, states: Tensor, pending: Sequence[Pending], path: Tensor) -> None:
-        """Move the `states` [layers, ...] past the scored nodes at `path`."""
+        """Update the `states` [layers, ...] with the scored nodes at `path`."""
 
 
 class ClosedForm:
@@ -88,7 +88,7 @@ class ClosedForm:
 
 
 def _normalised(query_key: Tensor) -> Tensor:
-    """Both to length 1, and then the queries by 1 / √key_dim. An RMS norm gives length √key_dim."""
+    """Scale both to length 1, and then the queries by 1 / √key_dim. An RMS norm gives length √key_dim."""
     size = query_key.shape[-1]
     scaled: Tensor = rms_norm(query_key, (size,), eps=L2_NORM_EPS / size) * size**-0.5
     scaled[:, 0].mul_(size**-0.5)

@@ -34,7 +34,7 @@ class Selector(nn.Module):
         self.hidden_projection = nn.Linear(hidden_size, rank, bias=False)
 
     def forward(self, anchor: Tensor, states: Tensor, logits: Tensor, token_ids: Tensor | None) -> Tensor:
-        """Walk left to right, taking in each slot the top candidate that best follows the token before it."""
+        """Choose drafts from left to right: at each position, the top candidate that best follows the token before."""
         top = logits.topk(min(self.top_k, logits.shape[-1]))
         candidates = top.indices if token_ids is None else token_ids[top.indices]
         path = [anchor]

@@ -17,7 +17,7 @@ from dflash_core.decode.dflash2 import BlockConvolution, Selector, convolve
 from dflash_core.decode.rotary import Rotary, Rotation
 from dflash_core.families.dflash.spec import DrafterSpec, LayerMask
 
-EVERY_SLOT = slice(None)
+WHOLE_BLOCK = slice(None)
 
 
 @dataclass(frozen=True)
@@ -100,16 +100,16 @@ class Layer(nn.Module):
         self.attention_conv, self.mlp_conv = _convolution(spec), _convolution(spec)
 
     def forward(
-        self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor, slots: slice
+        self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor, offsets: slice
     ) -> Tensor:
         def attend(normed: Tensor) -> Tensor:
             out: Tensor = self.self_attn(normed.flatten(1, 2), rotate, keys, values, visible)
             return out.view(-1, *normed.shape[1:])
 
         x = x + _filtered(attend, self.attention_conv, self.input_layernorm(x))
-        if self.mlp_conv is None:  # Then no slot needs its neighbours any more.
-            x, slots = x[:, :, slots], EVERY_SLOT
-        return (x + _filtered(self.mlp, self.mlp_conv, self.post_attention_layernorm(x)))[:, :, slots]
+        if self.mlp_conv is None:  # No later operation mixes positions, so the unwanted ones can go now.
+            x, offsets = x[:, :, offsets], WHOLE_BLOCK
+        return (x + _filtered(self.mlp, self.mlp_conv, self.post_attention_layernorm(x)))[:, :, offsets]
 
 
 def _convolution(spec: DrafterSpec) -> BlockConvolution | None:
@@ -151,14 +151,17 @@ class Drafter(nn.Module):
         keys, values = zip(*(layer.self_attn.keys_and_values(x, rotate) for layer in self._layers), strict=True)
         return Context(torch.stack(keys), torch.stack(values))
 
-    def forward(self, blocks: Tensor, anchors: Tensor, context: Context, slots: slice = EVERY_SLOT) -> Tensor:
-        """Embedded blocks [batch, anchors, block, hidden] at their anchors [batch, anchors], to `slots`' states."""
+    def forward(self, blocks: Tensor, anchors: Tensor, context: Context, offsets: slice = WHOLE_BLOCK) -> Tensor:
+        """The final states at `offsets` within each block.
+
+        `blocks` [batch, anchors, block, hidden] are embedded tokens, and `anchors` [batch, anchors] their positions.
+        """
         block_size, masks = blocks.shape[2], self.spec.masks
         rotate = self.rotary(_block_positions(anchors, block_size), blocks.dtype)
         visible = {mask: visibility(mask, anchors, block_size, context.keys.shape[3]) for mask in set(masks)}
         x = blocks
         for layer, mask, keys, values in zip(self._layers, masks, context.keys, context.values, strict=True):
-            x = layer(x, rotate, keys, values, visible[mask], slots if layer is self._layers[-1] else EVERY_SLOT)
+            x = layer(x, rotate, keys, values, visible[mask], offsets if layer is self._layers[-1] else WHOLE_BLOCK)
         out: Tensor = self.norm(x)
         return out
 

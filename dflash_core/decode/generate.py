@@ -85,7 +85,7 @@ class Decoder:
         return Step(until_stop([nodes[node] for node in path], self.target.stop_tokens), drafted=len(nodes) - 1)
 
     def _draft(self) -> tuple[Tree, Tensor]:
-        """Never more drafts than the limit has room for."""
+        """Draft the next block, cut so that the answer cannot exceed its limit."""
         room = self.limit - self.produced - 1
         if not self.speculation or not room:
             return chain(self.anchor, self.anchor[:0]), torch.ones_like(self.anchor)
@@ -100,7 +100,10 @@ def until_stop(tokens: list[int], stop_tokens: frozenset[int]) -> list[int]:
 
 
 def _is_sound(logits: Tensor) -> Tensor:
-    """[1]. A NaN anywhere makes the maximum NaN, and a target may rightly rule tokens out with -inf."""
+    """A one-element tensor: 1 if the logits are usable.
+
+    A NaN anywhere makes the maximum NaN. -inf is allowed, because a target may rule tokens out with it.
+    """
     return logits.amax().isfinite().long()[None]
 
 

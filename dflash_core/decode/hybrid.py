@@ -29,7 +29,7 @@ class RecurrentLayers:
         self.recent = torch.cat([cache.conv_states[0][..., 1:].mT for cache in caches])
         for cache in caches:
             cache.recurrent_states[0] = cache.conv_states[0] = None
-        self.stand_ins = [_StandIn(layer.linear_attn, self, place) for place, layer in enumerate(layers)]
+        self.replacements = [_LinearAttention(layer.linear_attn, self, place) for place, layer in enumerate(layers)]
         self.pending: list[Pending] = []
         self.histories: list[Tensor] = []
 
@@ -42,16 +42,16 @@ class RecurrentLayers:
         if tree is not None:
             self.windows = _windows(tree.parents.to(device), self.recent.shape[1])
         self.pending, self.histories = [], []
-        for layer, stand_in in zip(self.layers, self.stand_ins, strict=True):
-            layer.linear_attn = stand_in
+        for layer, replacement in zip(self.layers, self.replacements, strict=True):
+            layer.linear_attn = replacement
         try:
             yield
         finally:
-            for layer, stand_in in zip(self.layers, self.stand_ins, strict=True):
-                layer.linear_attn = stand_in.stock
+            for layer, replacement in zip(self.layers, self.replacements, strict=True):
+                layer.linear_attn = replacement.stock
 
     def conv_windows(self, place: int, inputs: Tensor) -> Tensor:
-        """[nodes, channels] to [nodes, kernel, channels]: each node's input, after those before it on its line."""
+        """[nodes, channels] to [nodes, kernel, channels]: each node's input, after those of its nearest ancestors."""
         history = torch.cat([self.recent[place], inputs])
         self.histories.append(history)
         return history[None] if self.ancestry is None else history[self.windows]
@@ -64,7 +64,7 @@ class RecurrentLayers:
         return outputs
 
     def keep(self, path: Tensor) -> None:
-        """Move past the scored nodes at `path`."""
+        """Update the states with the scored nodes at `path`."""
         if self.ancestry is None:
             self.recent = torch.stack(self.histories)[:, 1:]
         else:
@@ -76,7 +76,7 @@ class RecurrentLayers:
 
 
 def take_over(layers: Sequence[Any], caches: Sequence[Any]) -> list[RecurrentLayers]:
-    """After the prefill, from a hybrid's decoder layers and their caches: one group for each device."""
+    """After the prefill, take the states out of transformers' caches. Returns one group for each device."""
     by_device = defaultdict(list)
     for layer, cache in zip(layers, caches, strict=True):
         if hasattr(layer, "linear_attn"):
@@ -94,7 +94,7 @@ def _windows(parents: Tensor, past: int) -> Tensor:
     return torch.stack(columns, dim=1)
 
 
-class _StandIn(nn.Module):
+class _LinearAttention(nn.Module):
     """Takes the place of one of transformers' Qwen3_5GatedDeltaNet modules, and uses its weights."""
 
     def __init__(self, stock: Any, group: RecurrentLayers, place: int) -> None:

@@ -37,13 +37,13 @@ def compute_device() -> torch.device:
 
 
 def used_gpu_names() -> list[str]:
-    """Of the GPUs that have held a tensor of this process."""
+    """The names of the GPUs that have held a tensor of this process."""
     count = 0 if why_no_cuda() else torch.cuda.device_count()
     return [torch.cuda.get_device_name(index) for index in range(count) if torch.cuda.max_memory_allocated(index)]
 
 
 def kernels(target: TargetModel, device_type: str) -> str:
-    """What runs the target, beyond or in place of PyTorch's own operations."""
+    """Describe the kernels that run the target, for the run's record."""
     if not target.is_hybrid:
         return "; ".join(["PyTorch", *(f"from the Hub: {name}" for name in _from_the_hub(target.model))])
     if not isinstance(chain_rule(device_type), FusedChain):

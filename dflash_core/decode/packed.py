@@ -12,7 +12,7 @@ MAX_COPY_BYTES = 500_000_000
 
 
 class PackedLinear(nn.Module):
-    """For inference only. `weight` keeps its shape and dtype for code that asks, but its values are opaque."""
+    """For inference only. `weight` reports its usual shape and dtype, but its values cannot be read."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()

@@ -31,17 +31,17 @@ class Proposer:
         masks: Tensor | None = None,
         first: int | None = None,
     ) -> Tensor:
-        """[batch, anchors, drafts, hidden]: the final state of each slot that predicts a draft, or of the `first` few.
+        """The final state of each position that predicts a draft, as [batch, anchors, drafts, hidden].
 
-        `masks` [batch] tries another mask token in each row.
+        `first` keeps only that many drafts. `masks` [batch] gives each row its own mask token.
         """
         spec = self.drafter.spec
         fill = anchor_tokens.new_full((1,), spec.mask_token_id) if masks is None else masks
-        size = spec.slots(drafts)
+        size = spec.block_length(drafts)
         blocks = fill[:, None, None].expand(max(len(anchor_tokens), len(fill)), anchors.shape[1], size).clone()
         blocks[..., 0] = anchor_tokens
-        slots = slice(size - drafts, size - drafts + (first or drafts))
-        states: Tensor = self.drafter(self.embedding[blocks] * spec.input_embedding_scale, anchors, context, slots)
+        offsets = slice(size - drafts, size - drafts + (first or drafts))
+        states: Tensor = self.drafter(self.embedding[blocks] * spec.input_embedding_scale, anchors, context, offsets)
         return states
 
     def logits(self, states: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ class Proposer:
         return chain(anchor, self.likeliest(logits))
 
     def likeliest(self, logits: Tensor) -> Tensor:
-        """As the target's token ids."""
+        """The top token of each row, as an id of the target's vocabulary."""
         rows = logits.argmax(-1)
         return rows if self.token_ids is None else self.token_ids[rows]
 

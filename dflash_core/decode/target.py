@@ -116,7 +116,7 @@ class TargetState:
         return Scores(scores.logits[-1:], scores.taps)
 
     def score(self, tree: Tree) -> Scores:
-        """Each node stands at its depth, and sees the past and its own line."""
+        """Run the tree's nodes. Each has the position of its depth, and sees the context and its own ancestors."""
         positions, options = self.length + tree.depths, {}
         if self.recurrent or not tree.is_chain:
             options["position_ids"] = positions[None]

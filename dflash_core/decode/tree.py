@@ -8,7 +8,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Tree:
-    """Node 0 is the anchor. A parent always stands before its children."""
+    """Node 0 is the anchor. A parent always comes before its children."""
 
     tokens: Tensor  # [nodes]
     parents: Tensor
@@ -17,7 +17,7 @@ class Tree:
     is_chain: bool = False
 
     def accepted(self, choices: Tensor) -> Tensor:
-        """[nodes]: a draft stands if it, and each draft before it, is what the target chose after its parent."""
+        """[nodes]: a draft is accepted if it and all its ancestors equal what the target chose after their parents."""
         wrong = (self.tokens != choices[self.parents]) & (self.depths > 0)
         return ~(self.ancestry & wrong).any(dim=1)
 

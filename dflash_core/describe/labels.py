@@ -1,4 +1,4 @@
-"""What a checkpoint is called. It has one label everywhere, which tells it from any namesake."""
+"""What a checkpoint is called. It has one label everywhere, which differs from that of any other checkpoint."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,19 +12,21 @@ ID_DIGITS = 6
 
 
 def labels(locations: Iterable[str] = ()) -> dict[str, str]:
-    """By location, for these and for all that the library or a run knows. No checkpoint is opened."""
+    """Labels by location, for `locations` and for all that the library or a run knows. No checkpoint is opened."""
     named = {entry.location: entry.name for entry in library.library()}
     known = dict.fromkeys([*named, *runs.run_locations(), *locations])
     return distinct_labels({location: named.get(location) or _own_name(location) for location in known})
 
 
 def distinct_labels(names: Mapping[str, str]) -> dict[str, str]:
-    """From names by location. Namesakes get as much of their location as sets them apart."""
-    namesakes = defaultdict(list)
+    """Labels from names by location. Equal names get as much of their location as is needed to tell them apart."""
+    same_named = defaultdict(list)
     for location, name in names.items():
-        namesakes[name].append(location)
+        same_named[name].append(location)
     return {
-        location: name if len(namesakes[name]) == 1 else f"{name} ({_whereabouts(location, name, namesakes[name])})"
+        location: name
+        if len(same_named[name]) == 1
+        else f"{name} ({_distinguishing_part(location, name, same_named[name])})"
         for location, name in names.items()
     }
 
@@ -35,10 +37,10 @@ def _own_name(location: str) -> str:
     return name_of(Path(location)) if location.startswith("/") else EXAMPLE_NAMES.get(location, location)
 
 
-def _whereabouts(location: str, name: str, namesakes: list[str]) -> str:
+def _distinguishing_part(location: str, name: str, same_named: list[str]) -> str:
     if location.startswith(uploads.SCHEME):
         return f"upload {location.removeprefix(uploads.SCHEME)[:ID_DIGITS]}"
-    others = [_above(other, name) for other in namesakes if other != location]
+    others = [_above(other, name) for other in same_named if other != location]
     own = _above(location, name)
     for count in range(1, len(own) + 1):
         if all(other[-count:] != own[-count:] for other in others):

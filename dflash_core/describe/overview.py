@@ -1,4 +1,4 @@
-"""A checkpoint in a line, and what its owner should know about it."""
+"""A one-line summary of a checkpoint, with its traits and warnings."""
 
 from dataclasses import dataclass
 

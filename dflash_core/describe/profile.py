@@ -101,7 +101,7 @@ def _from_shapes(shapes: Iterable[tuple[str, Shape]]) -> dict[str, Any]:
         if part == "attention" and name.endswith("_proj.weight") and (module := name.split(".")[-2]) in PROJECTIONS:
             figures.setdefault(module, list(shape))
     figures |= {f"{part} parameters": totals[part] for part in WHOLE_PARTS}
-    for part, by_layer in layers.items():  # Where layers differ, the commonest kind speaks for them.
+    for part, by_layer in layers.items():  # Where layers differ, the most common size is shown.
         figures[f"{part} parameters a layer"] = Counter(by_layer.values()).most_common(1)[0][0] if by_layer else 0
     return figures
 

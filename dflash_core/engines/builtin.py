@@ -28,7 +28,7 @@ from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest
 
 ALLOWANCE_BYTES = 1_000_000_000
-"""On each card, for the CUDA context and the allocator's slack. Activations are counted on top of it."""
+"""Reserved on each card for the CUDA context and fragmentation. Activations are counted separately."""
 
 
 class Builtin(BenchmarkEngine):
@@ -72,7 +72,7 @@ class Builtin(BenchmarkEngine):
         return None
 
     def allocate(self, models: Models, setting: Setting, cards: list[Card]) -> Allocation:
-        """On the fewest cards that hold it, or else on all of them."""
+        """Use the fewest cards that hold the job. If none do, the result is for all of them."""
         for count in range(1, len(cards) + 1):
             for order in orders_of_preference(cards):
                 if (allocation := _allocate_on(models, setting, order[:count])).fits:
@@ -128,7 +128,7 @@ def _allocate_on(models: Models, setting: Setting, cards: list[Card]) -> Allocat
 
 
 def activation_bytes(models: Models, setting: Setting, value_bytes: int) -> int:
-    """The larger of a prefill's, which takes the whole prompt in one pass, and a verify step's."""
+    """Peak activation memory: that of a prefill, which takes the whole prompt in one pass, or of a verify step."""
     target = models.target
     experts = target.text_config.get("num_experts_per_tok")
     routed = (target.moe_intermediate_size or 0) + target.hidden_size

@@ -18,10 +18,10 @@ class Engine:
     """Something that loads drafters."""
 
     name: str
-    """As commands, stored runs and review rules name it."""
+    """Its name in commands, stored runs and review rules."""
     label: str
     review_label: str = ""
-    """With its version. An engine that has one gets a verdict in every review."""
+    """Its name with the version that the rules were written for. If set, every review gives it a verdict."""
     quantisations: frozenset[str] = frozenset()
     """The `quant_method`s that it loads."""
 
@@ -30,7 +30,7 @@ class BenchmarkEngine(Engine, ABC):
     """An engine that DFlash Lens can run and measure."""
 
     description: str
-    """For the benchmark form."""
+    """Shown in the benchmark form."""
     command_note: str
     """Shown above the command that a memory plan prints."""
     is_server = False
@@ -47,7 +47,7 @@ class BenchmarkEngine(Engine, ABC):
 
     @abstractmethod
     def obstacle(self, target: Target, setting: Setting, cards: list[Card]) -> str | None:
-        """Why it cannot run that setting, whatever the memory."""
+        """The reason why it cannot run that setting even with enough memory, or None."""
 
     @abstractmethod
     def command(self, target: Target, drafter_folder: str, setting: Setting) -> list[str]:

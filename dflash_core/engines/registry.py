@@ -16,7 +16,7 @@ ENGINES: list[Engine] = [Authors(), Builtin(alternatives=SERVERS), REPLAY, *SERV
 
 
 def reviewed_engines() -> dict[str, Engine]:
-    """By name, those that get a verdict in a review."""
+    """The engines that get a verdict in a review, by name."""
     return {engine.name: engine for engine in ENGINES if engine.review_label}
 
 

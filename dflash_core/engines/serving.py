@@ -17,7 +17,7 @@ from dflash_core.plan.setting import USUAL_CONTEXT_LENGTH, Setting
 from dflash_core.workload.request import validated
 
 EXPORTED = "EXPORTED_DRAFTER"
-"""Stands in a command for a folder that is still to be written."""
+"""The placeholder in a command for a folder that has not been exported yet."""
 
 
 def longest_context(pair: Pair, config: Config) -> int | None:
@@ -26,7 +26,7 @@ def longest_context(pair: Pair, config: Config) -> int | None:
 
 
 def setting_for(pair: Pair, config: Config, **given: Any) -> Setting:
-    """What is None or not `given` takes its usual value."""
+    """The setting to plan for. Any field that is None or missing in `given` takes its usual value."""
     require_block_size(config["block_size"] or 0)
     longest, positions = longest_context(pair, config), pair.target.max_position_embeddings
     usual = {
@@ -56,7 +56,7 @@ def servers_reading(layout: Format) -> list[ServerEngine]:
 def commands_for_any_card(
     pair: Pair, setting: Setting, folder: str, layout: Format, port: int | None
 ) -> list[list[str]]:
-    """One for each server that reads the export in `folder`."""
+    """One command for each server that can read the export in `folder`."""
     return [
         server.command(pair.target, folder, setting.model_copy(update={"memory_share": server.share_on_any_card}), port)
         for server in servers_reading(layout)

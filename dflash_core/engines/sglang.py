@@ -33,7 +33,7 @@ OPTION_FLAGS = {
 }
 ENVIRONMENT = {"SGLANG_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
 RESERVES_GIB = {20: 4, 60: 7, math.inf: 10}
-"""SGLang's activations and graphs live outside its share. About the least that it leaves for them, by card size."""
+"""By card size, roughly the least that SGLang needs outside its memory share for activations and graphs."""
 MOST_SHARE = 0.88
 
 
@@ -84,7 +84,7 @@ class Sglang(ServerEngine):
         return {"return_spec_tokens_details": True, "top_k": top_k or -1}
 
     def acceptance(self, event: dict[str, Any]) -> Acceptance | None:
-        """Its own spec_accept_length counts the prefill's token too, so it is not used."""
+        """Computed from the counts, because SGLang's own spec_accept_length includes the prefill's token."""
         found = (event.get("sglext") or {}).get("spec_tokens_details")
         if not found:
             return None
@@ -109,10 +109,10 @@ class Sglang(ServerEngine):
         gpus, caches, states = setting.tensor_parallel_size, 0, 0
         tokens = max(setting.context_length, setting.running * setting.usual_tokens)
         # States are set aside at the start for the request limit and one more: each has its own, and a block's.
-        slots = (setting.request_limit + 1) * (1 + 1 + setting.drafts)
+        state_count = (setting.request_limit + 1) * (1 + 1 + setting.drafts)
         for layer in (*models.caches, *models.speculator.caches):
             if isinstance(layer, RecurrentCache):
-                states += slots * layer.size_bytes(layer.stated_value_bytes or 4, 2) // gpus
+                states += state_count * layer.size_bytes(layer.stated_value_bytes or 4, 2) // gpus
             else:  # A window saves little or nothing there.
                 caches += tokens * layer.values_per_token(gpus) * setting.kv_value_bytes(cards[0])
         each_card = {CACHES: caches, STATES: states, ALLOWANCE: CUDA_CONTEXT_BYTES}

@@ -33,7 +33,7 @@ OPTION_FLAGS = {
 ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
 MEMORY_SHARE = 0.92  # Its own default.
 ALLOWANCE_BYTES = 3_000_000_000
-"""On each card, for the CUDA context, activations and graphs, which vLLM takes out of its share."""
+"""Reserved on each card for the CUDA context, activations and graphs. vLLM takes these out of its share."""
 BLOCK_TOKENS = 16
 BATCHES_IN_FLIGHT = 2
 

@@ -1,4 +1,4 @@
-"""What a checkpoint is, by its tensors and never by its name. Only a config with no weights is taken at its word."""
+"""What kind of model a checkpoint is. Its tensors decide, never its name; the config decides only without weights."""
 
 import re
 from enum import StrEnum

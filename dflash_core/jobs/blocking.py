@@ -30,7 +30,7 @@ Prompts = str | os.PathLike[str] | Sequence[str | Prompt]
 
 @dataclass(frozen=True)
 class Figures:
-    """Of one way of speculating. A figure is None where it was not measured."""
+    """The figures of one way of speculating. A figure is None where it was not measured."""
 
     label: str
     drafts: int

@@ -39,7 +39,7 @@ class Measured:
 
     @cached_property
     def own_summaries(self) -> list[Summary]:
-        """Of the first drafter and method. Another that it is ranked with must not pass a gate in its place."""
+        """The first drafter's and method's. Any other that it is ranked with must not pass a gate in its place."""
         first = [s for s in self.summaries if s.variant.method == self.request.methods[0]]
         return [s for s in first if s.variant.checkpoint == first[0].variant.checkpoint]
 
@@ -62,13 +62,13 @@ def prompt_key(prompt: Prompt) -> str:
 @dataclass(frozen=True)
 class PairedChange:
     change: Estimate
-    """Of the acceptance length, as a share of the reference's: -0.1 is a drop of 10%."""
+    """The change in acceptance length, as a share of the reference's: -0.1 is a drop of 10%."""
     prompts: int
     text: str
 
 
 def paired_change(measured: Measured, reference: Measured) -> PairedChange | None:
-    """The reference's figure is for the same setting if it has that, or else for its best. None if nothing pairs."""
+    """Compare with the reference's same setting if it has that, or else with its best. None if no prompt is shared."""
     if measured.judged is None or reference.judged is None:
         return None
     variant = measured.judged.variant

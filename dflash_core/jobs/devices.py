@@ -1,4 +1,4 @@
-"""In the worker, once its turn has come: take the cards that the plan names, and hide the others."""
+"""In the worker, when the job's turn has come: take the cards that the plan names, and hide the others."""
 
 import os
 
@@ -12,7 +12,7 @@ from dflash_core.workload.request import JobRequest, ServerOptions
 
 
 def claim_devices(demand: MemoryDemand, reporter: Reporter) -> tuple[JobRequest, list[Gpu]]:
-    """The request with what the plan adds to it, and the GPUs that it gets. Nothing has been downloaded or loaded."""
+    """Return the request, completed from the plan, and its GPUs. This runs before anything is downloaded or loaded."""
     request, offered = demand.request, chosen_gpus(demand.request.gpus)
     plan, gpus = demand.plan(demand.cards(offered)), offered
     if offered and plan and plan.allocation and (plan.fits or demand.engine.is_server):
@@ -48,7 +48,7 @@ def claim_devices(demand: MemoryDemand, reporter: Reporter) -> tuple[JobRequest,
 
 
 def report_used_devices(demand: MemoryDemand, reporter: Reporter) -> None:
-    """After the work. A job whose trace was already recorded may not have needed every card that it was given."""
+    """Record the devices that were really used. A job whose trace already existed may not have needed them all."""
     if not demand.engine.is_server:
         from dflash_core.decode.machine import used_gpu_names
 

@@ -32,19 +32,19 @@ OWN_PLACEMENT = re.compile(r"parallel|offload|quantization|^--?(tp|dp|pp|ep|q)\b
 
 
 class DoesNotFitError(InputError):
-    """By arithmetic, which the user can overrule."""
+    """The plan says that the job does not fit. The user can overrule that."""
 
 
 @dataclass(frozen=True)
 class MemoryDemand:
-    """What a job will ask of memory."""
+    """The memory that a job will need."""
 
     request: JobRequest
     engine: BenchmarkEngine
-    """The one that loads the target."""
+    """The engine that loads the target."""
     target: Target
     runs: list[tuple[SpeculatorMemory, Setting]]
-    """One for each way of speculating, which load one after another. They share their limits."""
+    """One for each way of speculating. They are loaded one after another, with the same limits."""
 
     def cards(self, gpus: list[Gpu], as_if_idle: bool = False) -> list[Card]:
         """Empty where the memory is unknown, or the operator's flags place a server in ways that are not modelled."""
@@ -55,12 +55,16 @@ class MemoryDemand:
         return [] if is_operators else cards_of(gpus, as_if_idle)
 
     def plan(self, cards: list[Card]) -> Plan | None:
-        """Of the run that needs the most."""
+        """The plan of the run that needs the most memory."""
         plans = [Plan(self.engine, self.target, *run, cards) for run in self.runs] if cards else []
         return max(plans, key=lambda plan: (plan.fits is False, plan.need_bytes or 0), default=None)
 
     def refusal(self, plan: Plan | None) -> str | None:
-        """None if it may run. With answers from a file the target is offloaded, and one traced before may not load."""
+        """The reason to refuse the job, or None.
+
+        With answers from a file the target is offloaded, and a target that was traced before may not have to be loaded.
+        Neither is refused.
+        """
         if plan is None or plan.fits is not False or self.request.answers_from_file:
             return None
         if self.engine.uses_traces and _was_traced(self.request.target):
@@ -69,10 +73,10 @@ class MemoryDemand:
 
     def require_fit(self, plan: Plan | None) -> None:
         if not self.request.skip_memory_check and (refusal := self.refusal(plan)):
-            raise DoesNotFitError(f"{refusal} That is arithmetic: to try anyway, skip the memory check.")
+            raise DoesNotFitError(f"{refusal} That is calculated, not measured: to try anyway, skip the memory check.")
 
     def plan_when_idle(self) -> Plan | None:
-        """For a job that is still to be queued, when its cards may be held by those before it."""
+        """Plan as if the cards were idle, because earlier jobs in the queue may be using them now."""
         return self.plan(self.cards(chosen_gpus(self.request.gpus), as_if_idle=True))
 
 
@@ -137,7 +141,7 @@ def _sized(request: JobRequest, opened: Callable[[str], Checkpoint]) -> tuple[Ta
 
 
 def _require_limits(request: JobRequest, target: Target, config: Config) -> None:
-    """The worker counts the prompts again with the chat template."""
+    """An early check from the prompts' least lengths. The worker counts again, with the chat template."""
     require_block_size(config["block_size"] or 0)
     new_tokens = 1 if request.answers_from_file else request.max_new_tokens
     for index, length in enumerate(least_lengths(target.checkpoint, request.prompts)):
@@ -145,7 +149,7 @@ def _require_limits(request: JobRequest, target: Target, config: Config) -> None
 
 
 def _served_context(needed: int, *position_limits: int | None) -> int:
-    """Rounded up, but never beyond the positions that the server would refuse to exceed."""
+    """The context length for a server: rounded up, but never beyond the positions that it allows."""
     return min(filter(None, [-(-needed // CONTEXT_STEP) * CONTEXT_STEP, *position_limits]))
 
 

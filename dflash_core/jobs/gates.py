@@ -25,7 +25,7 @@ class Gates:
     max_drop_percent: float | None = None
 
     def require_usable(self, request: BenchRequest) -> None:
-        """Before the run, so that a mistake costs no GPU time."""
+        """Check the gates before the run, so that a mistake costs no GPU time."""
         least, drop, reference = self.min_acceptance_length, self.max_drop_percent, self.reference
         if least is not None and not 1 <= least < math.inf:
             raise InputError(f"--min-acceptance-length cannot be {least:g}: an acceptance length is at least 1.")

@@ -24,7 +24,7 @@ class Job(Generic[Result]):
     run_id: int
 
     def wait(self, progress: Progress, note: Callable[[str], None] = lambda _text: None) -> Run:
-        """Until it has ended. Ctrl-C, or an error in a callback, stops the job and is then raised again."""
+        """Wait until the job ends. Ctrl-C, or an error in a callback, stops the job and is then raised again."""
         reported, notes_said = None, 0
         try:
             while True:

@@ -36,7 +36,7 @@ class RunListing:
 
 class JobKind(ABC, Generic[Request, Result]):
     name: str
-    """As it is stored with each run."""
+    """Stored with each run."""
     request_type: type[Request]
 
     @abstractmethod
@@ -44,23 +44,26 @@ class JobKind(ABC, Generic[Request, Result]):
 
     @abstractmethod
     def memory_demand(self, request: Request, opened: Callable[[str], Checkpoint] = open_model) -> MemoryDemand:
-        """For a job on this machine's devices. `opened` may give checkpoints from a cache."""
+        """The memory that it needs on this machine. `opened` opens a checkpoint, possibly from a cache."""
 
     @abstractmethod
     def check(self, request: Request) -> None:
-        """Before it is queued, raise for whatever the headers show to be wrong."""
+        """Raise for any fault that the headers show. Called before the job is queued."""
 
     def describe(self, request: Request, reporter: StoreReporter) -> None:
-        """In the worker, first of all: record what the request alone says, so that even a failed run has it."""
+        """Record what is known from the request alone, so that even a failed run has it.
+
+        The worker calls this first.
+        """
         return
 
     @abstractmethod
     def run(self, request: Request, reporter: StoreReporter) -> None:
-        """In the worker, once it has its devices."""
+        """Do the work. The worker calls this once it has its devices."""
 
     @abstractmethod
     def result(self, run_id: int) -> Result:
-        """Read back, while it runs or after."""
+        """Read the run from the store, while it is running or afterwards."""
 
     @abstractmethod
     def listing(self, run: Run) -> RunListing:
@@ -68,4 +71,4 @@ class JobKind(ABC, Generic[Request, Result]):
 
     @abstractmethod
     def as_json(self, run_id: int, details: bool) -> dict[str, Any]:
-        """With `details`, everything that was stored."""
+        """The run as JSON. With `details`, that includes everything that was stored."""

@@ -36,7 +36,7 @@ class Handover(BaseModel):
     settings: dict[str, Any] = {}
     api_key: str = ""
     stamps: Stamps = {}
-    """Of the weights, as they were when the job was queued."""
+    """The weight files' sizes and times when the job was queued."""
 
 
 def start_job(kind: JobKind[Request, Result], request: Request, api_key: str = "", name: str = "") -> Job[Result]:

@@ -15,7 +15,7 @@ SIZE_TOLERANCE = 0.01
 
 
 def alike_in_library(pair: Pair) -> list[library.Entry]:
-    """Those of the drafter's kind and size."""
+    """The library's other entries of the drafter's kind and size."""
     own = pair.drafter.checkpoint
     return [
         entry
@@ -27,8 +27,10 @@ def alike_in_library(pair: Pair) -> list[library.Entry]:
 
 
 def ranking_request(pair: Pair, config: Config, others: Iterable[str]) -> BenchRequest:
-    """The target's last replay that this drafter fits, with the drafter added. So a new checkpoint that came as a bare
-    file runs under the config and on the recording that the others did. Without one, `config` and the default prompts.
+    """A replay that ranks this drafter with `others`.
+
+    It repeats the target's last replay that the drafter fits, so a new bare checkpoint runs under the same config and
+    on the same trace as the earlier ones. Without such a replay, it uses `config` and the default prompts.
     """
     own = pair.drafter.checkpoint.location
     request = _last_fitting_replay(pair) or benchmark_request(pair, config, engine=REPLAY.name)

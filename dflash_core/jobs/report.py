@@ -51,7 +51,7 @@ def summary_rows(summaries: list[Summary]) -> list[dict[str, str]]:
 
 
 def category_rows(results: Results) -> list[dict[str, str]]:
-    """Empty where the prompts have one category."""
+    """Figures by category. Empty if all prompts have the same category."""
     categories = by_category(results.records)
     named = [(name, s) for name, summaries in categories.items() for s in summaries if not s.variant.is_baseline]
     rows = summary_rows([summary for _, summary in named]) if len(categories) > 1 else []
@@ -59,7 +59,7 @@ def category_rows(results: Results) -> list[dict[str, str]]:
 
 
 def request_rows(results: Results) -> list[dict[str, Any]]:
-    """The pooled figures are those of a row's whole way of decoding. From counters, a server gives no others."""
+    """One row for each request. The pooled columns are for its whole pass, which is all that counters give."""
     pooled = {summary.variant: key_figures(summary) for summary in results.summaries}
     return [
         {

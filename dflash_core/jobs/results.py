@@ -62,7 +62,7 @@ class Results:
 
     @cached_property
     def best(self) -> BestSetting | None:
-        """The pages lead with it."""
+        """The best setting, which the pages show first."""
         return best_of(self.summaries, self.records)
 
     @property
@@ -71,7 +71,7 @@ class Results:
 
     @cached_property
     def advice(self) -> list[str]:
-        """What its figures mean."""
+        """Sentences that explain the figures."""
         window = read_stated(self.request.config)["sliding_window"] if self.request.config else None
         advice = explain(self.summaries, self.records, window, self.facts.dtype or self.request.dtype)
         if self.best and self.facts.has_thinking_mode:

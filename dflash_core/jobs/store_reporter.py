@@ -55,7 +55,7 @@ class StoreReporter:
         runs.begin_run(self.run_id)
 
     def finish(self) -> bool:
-        """Each way of ending returns whether the store could record it."""
+        """This and the three methods below end the run, and return whether the store could record that."""
         return self._end(Ending(Status.FINISHED))
 
     def stop(self) -> bool:

@@ -39,7 +39,7 @@ def explain(summaries: Sequence[Summary], records: Sequence[Record], window: int
 
 
 def other_thinking_mode(main: Summary, thinking: bool | None) -> Iterator[str]:
-    """For a target that has a thinking mode."""
+    """After a poor result, suggest the other thinking mode. Call this only for a target that has one."""
     if main.acceptance_length and main.acceptance_length.value < POOR_LENGTH:
         other = "on, and off" if thinking is None else THINKING[not thinking]
         yield (
@@ -49,9 +49,10 @@ def other_thinking_mode(main: Summary, thinking: bool | None) -> Iterator[str]:
 
 
 def config_or_engine(server: str, served: float, replayed_steps: Sequence[int], paired: Estimate | None = None) -> str:
-    """`replayed_steps` are the drafts that each accepted, and `paired` is replay's length less the server's.
+    """Say whether a server's acceptance length agrees with replay's.
 
-    A server that gives only totals cannot be paired by prompt. Its interval is that of two runs' steps.
+    `replayed_steps` has the accepted drafts of each replayed step, and `paired` is replay's length minus the server's.
+    A server that gives only totals cannot be paired by prompt, so its interval is estimated from the steps.
     """
     replayed = mean([1 + accepted for accepted in replayed_steps])
     both = f"Acceptance length is {served:.2f} on {server} and {replayed.value:.2f} in replay"
@@ -77,7 +78,7 @@ def config_or_engine(server: str, served: float, replayed_steps: Sequence[int], 
 
 
 def _best_of_a_sweep(summaries: Sequence[Summary], records: Sequence[Record]) -> Iterator[str]:
-    """For each number of requests at once, and over all of them."""
+    """Name the best setting overall, and for each number of requests at once."""
     loads = dict.fromkeys(summary.variant.concurrency for summary in summaries if not summary.variant.is_baseline)
     if len(loads) > 1 and (overall := best_of(summaries, records)) and overall.by:
         yield f"Best by {FIGURES[overall.by]}: {overall.summary.variant.label}."

@@ -18,7 +18,7 @@ BUSY_MEMORY_SHARE = 0.1
 @dataclass(frozen=True)
 class Gpu:
     index: int
-    """Its place among the visible GPUs."""
+    """Its index among the visible GPUs."""
     uuid: str
     name: str
     memory_total_bytes: int | None
@@ -60,12 +60,12 @@ def visible_gpus() -> list[Gpu]:
 
 
 def chosen_gpus(indexes: Collection[int]) -> list[Gpu]:
-    """No `indexes` means all."""
+    """The visible GPUs with these indexes, or all of them if none is given."""
     return [gpu for gpu in visible_gpus() if gpu.index in indexes or not indexes]
 
 
 def environment_for(gpus: Iterable[Gpu]) -> dict[str, str]:
-    """Shows CUDA these GPUs alone, in this order."""
+    """The variables that make CUDA see only these GPUs, in this order."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [visible.split(",")[gpu.index].strip() if visible else str(gpu.index) for gpu in gpus]
     return {"CUDA_VISIBLE_DEVICES": ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # NVML's order.

@@ -33,7 +33,7 @@ class _Speed:
 
 
 def thinned(items: Sequence[Item]) -> list[Item]:
-    """Evenly spaced, and always with the last."""
+    """About MAX_POINTS evenly spaced items, always including the last."""
     return list(items[::-1][:: max(1, -(-len(items) // MAX_POINTS))][::-1])
 
 

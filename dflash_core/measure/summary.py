@@ -123,7 +123,7 @@ def _summary(
 
 
 def timings(records: Sequence[Record]) -> tuple[Column, Column]:
-    """Tokens and seconds. Requests that were open together shared the server's luck, so they make one term."""
+    """Columns of tokens and seconds. Requests that ran together are not independent, so they form one term."""
     ordered = sorted(records, key=lambda record: record.prompt)
     size = ordered[0].variant.concurrency if ordered else 1
     count = max(1, len(ordered) // size)
@@ -135,7 +135,7 @@ def timings(records: Sequence[Record]) -> tuple[Column, Column]:
 
 
 def lengths(records: Sequence[Record]) -> tuple[Column, Column]:
-    """Tokens that verify steps gave, and those steps."""
+    """Columns of the tokens that verify steps gave, and of those steps. Their ratio is acceptance length."""
     counts = [r.acceptance for r in sorted(records, key=lambda record: record.prompt) if r.acceptance]
     return [count.steps + count.accepted for count in counts], [count.steps for count in counts]
 

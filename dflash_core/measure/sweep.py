@@ -17,9 +17,9 @@ class BestSetting:
     by: str | None
     """One of FIGURES."""
     runner_up: Summary | None
-    """Among those with as many requests at once."""
+    """The second best among the settings with the same number of requests at once."""
     lead: Estimate | None
-    """The best's figure over the runner-up's, paired by prompt."""
+    """The best figure divided by the runner-up's, paired by prompt."""
 
     @property
     def is_clear(self) -> bool:

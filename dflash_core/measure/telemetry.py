@@ -20,7 +20,7 @@ class Sample(BaseModel, frozen=True):
 
 
 def samples(used: list[Gpu]) -> Iterator[Sample]:
-    """Of the `used` GPUs only. They keep the numbers that they have there, though the others may be hidden since."""
+    """Sample the CPU, memory and the `used` GPUs. These keep their indexes, even if other GPUs were hidden since."""
     started, indexes = time.monotonic(), {gpu.uuid: gpu.index for gpu in used}
     while True:
         cpu_percent, memory = psutil.cpu_percent(INTERVAL_S), psutil.virtual_memory()
@@ -33,7 +33,7 @@ def samples(used: list[Gpu]) -> Iterator[Sample]:
 
 
 def busy_warning(chosen: list[int]) -> str | None:
-    """`chosen` is a job's GPUs; empty means all."""
+    """A warning if one of the job's GPUs is in use. An empty `chosen` means all of them."""
     busy = [gpu for gpu in chosen_gpus(chosen) if gpu.is_busy]
     if not busy:
         return None

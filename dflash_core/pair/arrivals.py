@@ -1,4 +1,4 @@
-"""What becomes of an upload in the library: its entry, a config that joins its weights, and a second copy."""
+"""Adding an upload to the library: making its entry, attaching a later config to its weights, merging duplicates."""
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.sources.uploaded import open_upload
@@ -14,9 +14,10 @@ TOKENIZER_FILES = ("tokenizer", "chat_template", "generation_config", "special_t
 
 
 def register(upload: Upload, chosen: str | None) -> tuple[Checkpoint, str]:
-    """Once its headers are in. `chosen` is the location that it is to take the place of, which it may join instead.
+    """Add an upload whose headers have arrived, and return its checkpoint and a remark for the user.
 
-    Returns the checkpoint and what to say of it. What is not a checkpoint is removed again.
+    `chosen` is the location that is selected now; an uploaded config or tokenizer may be attached to it. An upload that
+    is not a checkpoint is deleted.
     """
     try:
         upload, remark = _joined(upload, chosen)
@@ -32,7 +33,7 @@ def register(upload: Upload, chosen: str | None) -> tuple[Checkpoint, str]:
 
 
 def keep_once(upload: Upload) -> Upload:
-    """Once it is whole. Returns it, or the identical upload that takes its place, unless the user has described it."""
+    """Merge a finished upload into an identical one, unless the user has named it. Returns the one that remains."""
     twin, entry = uploads.share_equal_files(upload), library.find_entry(upload.location)
     if twin is None or (entry and (entry.name, entry.note) != (upload.name, "")):
         return upload
@@ -53,7 +54,7 @@ def _joined(upload: Upload, chosen: str | None) -> tuple[Upload, str]:
     if not fits:
         return upload, ""
     if taken := [file.name for file in weights.files if file.name in files]:
-        return upload, f"{entry.name} has its own {join_truncated(taken)}, so this one stands alone."
+        return upload, f"{entry.name} has its own {join_truncated(taken)}, so this file is a separate entry."
     uploads.add_files(weights, files)
     if library.find_entry(upload.location) is None:
         library.merge(upload, into=weights)

@@ -37,7 +37,7 @@ def open_model(location: str) -> Checkpoint:
 
 
 def open_pair(drafter: str, target: str, *, config: JsonFile | None = None, bare: bool = False) -> Pair:
-    """`config` stands in for the drafter's own config.json, and `bare` sets that file aside."""
+    """Open both from their headers. `config` is used in place of the drafter's own config.json; `bare` ignores that."""
     return pair_of(open_model(drafter), open_model(target), config=config, bare=bare)
 
 

@@ -1,4 +1,4 @@
-"""Files that stand where a checkpoint was expected, known by their first bytes."""
+"""Recognise common wrong files, given in place of a checkpoint, by their first bytes."""
 
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 PICKLE = (

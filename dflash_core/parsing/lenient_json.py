@@ -48,7 +48,7 @@ def _numbered(match: re.Match[str]) -> str:
 
 
 def _rebuilt(value: Any, build_object: ObjectBuilder) -> Any:
-    """Without the positions that `_numbered` added."""
+    """Rebuild the objects without the positions that `_numbered` added to their keys."""
     if isinstance(value, dict):
         return build_object([(re.sub(r"^\d+ ", "", key), _rebuilt(item, build_object)) for key, item in value.items()])
     return [_rebuilt(item, build_object) for item in value] if isinstance(value, list) else value

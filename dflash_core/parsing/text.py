@@ -16,7 +16,7 @@ ENCODINGS = (
 @dataclass(frozen=True)
 class Text:
     content: str
-    """With plain newlines."""
+    """Every line ends in a plain newline."""
     encoding: str
 
 

@@ -37,7 +37,7 @@ class ValueType(Generic[Value]):
 
 
 def _unambiguous(raw: Any) -> Any:
-    """true is not 1, and "10.000" means ten thousand in half of the world."""
+    """Refuse true for 1, and "10.000", which means ten thousand in many countries."""
     if isinstance(raw, bool) or (isinstance(raw, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", raw.strip())):
         raise ValueError
     return raw

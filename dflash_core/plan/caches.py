@@ -23,13 +23,13 @@ class AttentionCache:
     window: int | None = None
 
     def values_per_token(self, gpus: int = 1) -> int:
-        """On each of `gpus` cards. Heads are split among them, or copied where there are too few."""
+        """The values on each of `gpus` cards. Heads are split among them, or copied if there are too few."""
         return -(-self.kv_heads // gpus) * self.values_per_head
 
 
 @dataclass(frozen=True)
 class RecurrentCache:
-    """One Gated DeltaNet layer's."""
+    """The state of one Gated DeltaNet layer."""
 
     state_values: int
     conv_channels: int
@@ -47,7 +47,7 @@ LayerCache = AttentionCache | RecurrentCache
 
 @lru_cache(16)
 def target_caches(target: Target) -> tuple[LayerCache, ...] | None:
-    """One for each layer. None where the files do not give the sizes, or a layer is of a kind that is not modelled."""
+    """One cache for each layer. None if the files do not give the sizes, or a layer's kind is not modelled."""
     if any(value and _OTHER_STATE.fullmatch(key) for key, value in target.text_config.items()):
         return None
     by_kind = {kind: layer_cache(target, kind) for kind in set(target.layer_types)}

@@ -35,7 +35,7 @@ class Card:
     total_bytes: int
     free_bytes: int
     index: int = 0
-    """Its place among the visible GPUs."""
+    """Its index among the visible GPUs."""
     is_busy: bool = False
     is_cpu: bool = False
 
@@ -66,7 +66,7 @@ def copies(card: Card, count: int) -> list[Card]:
 
 
 def cards_of(gpus: Iterable["Gpu"], as_if_idle: bool = False) -> list[Card]:
-    """Those whose memory is known."""
+    """A card for each GPU whose memory is known."""
     cards = []
     for gpu in gpus:
         if gpu.memory_total_bytes:
@@ -94,7 +94,10 @@ def this_cpu() -> Card:
 
 
 def orders_of_preference(cards: list[Card]) -> list[list[Card]]:
-    """Idle cards first; failing that, those with the most room. Differences under 1 GiB decide nothing."""
+    """Two orders to try: idle cards first, then those with the most free memory.
+
+    Differences under 1 GiB are ignored.
+    """
     roomiest = sorted(cards, key=lambda card: (-round(card.free_bytes / GIB), card.index))
     return [sorted(roomiest, key=lambda card: card.is_busy), roomiest]
 

@@ -24,14 +24,14 @@ class SpeculatorMemory:
     checkpoint: Checkpoint | None = None
     caches: tuple[AttentionCache, ...] = ()
     config: Config | None = None
-    """A DFlash drafter's."""
+    """Set for a DFlash drafter."""
 
     @property
     def taps(self) -> int:
         return len(self.config["target_layer_ids"] or ()) if self.config else 0
 
     def weights_bytes(self, value_bytes: int) -> int:
-        """An MTP head's are counted with the target's."""
+        """The drafter's weights. An MTP head's weights are counted with the target instead."""
         if self.checkpoint and self.checkpoint.headers:
             return sum(loaded_bytes(tensor, value_bytes) for tensor in self.checkpoint.tensors)
         shapes = expected_shapes(self.config.stated.values, self.taps) if self.config else {}
@@ -51,14 +51,19 @@ def dflash(pair: Pair, config: Config) -> SpeculatorMemory:
 
 
 def other_method(method: Method, target: Target, eagle3: Checkpoint | None) -> SpeculatorMemory:
-    """An MTP head's layers are like the target's full ones, and an EAGLE-3 drafter's one layer is taken to be so."""
+    """An MTP layer caches as much as a full-attention layer of the target.
+
+    EAGLE-3's one layer is assumed to as well.
+    """
     layer, count = layer_cache(target, FULL), {Method.MTP: target.mtp_layers, Method.EAGLE3: 1}.get(method, 0)
     caches = (layer,) * count if isinstance(layer, AttentionCache) else ()
     return SpeculatorMemory(method, eagle3 if method is Method.EAGLE3 else None, caches)
 
 
 def parallel_sizes(target: Target, config: Config) -> list[int]:
-    """Query heads and MLPs split evenly; KV heads split evenly or are copied evenly."""
+    """The tensor-parallel sizes that divide the query heads and MLPs, and that divide or are a multiple of the KV
+    heads.
+    """
     split = [config["num_attention_heads"], config["intermediate_size"], target.num_attention_heads]
     split += [stated_size(target, "linear_num_key_heads"), stated_size(target, "linear_num_value_heads")]
     split += [None if target.num_experts else target.intermediate_size]

@@ -17,7 +17,7 @@ from dflash_core.target.target import Target
 USUAL_DRAFT_LENGTHS = (1, 3, 7, 15)
 ARITHMETIC = "This is arithmetic from the headers and the engines' sizing rules, not a measurement."
 UNCACHED = AttentionCache(1, 1)
-"""Stands for a layer whose cache is unknown, so that the weights can still show that nothing fits."""
+"""A placeholder for a layer whose cache is unknown, so that the weights alone can still show that nothing fits."""
 
 
 class PlannedEngine(Protocol):
@@ -42,7 +42,7 @@ class Plan:
     speculator: SpeculatorMemory
     setting: Setting
     cards: list[Card]
-    """All that it may use. Its allocation names those that it does."""
+    """The cards that it may use. `allocation` names those that it does use."""
 
     @cached_property
     def allocation(self) -> Allocation | None:
@@ -57,12 +57,12 @@ class Plan:
 
     @cached_property
     def obstacle(self) -> str | None:
-        """Why it cannot run, whatever the memory."""
+        """The reason why it cannot run even with enough memory, or None."""
         return self.engine.obstacle(self.target, self.setting, self.cards)
 
     @cached_property
-    def doubt(self) -> str | None:
-        """Why the need is not known."""
+    def why_unknown(self) -> str | None:
+        """The reason why the memory needed is unknown, or None."""
         if self.allocation is None and not self.target.checkpoint.headers:
             return "This config alone does not give the size of the target's weights. Point at its folder or Hub id."
         if self.allocation is None or target_caches(self.target) is None:
@@ -76,7 +76,7 @@ class Plan:
         """None where the files do not settle it."""
         if self.obstacle or (self.allocation and not self.allocation.fits):
             return False
-        return None if self.doubt else True
+        return None if self.why_unknown else True
 
     @property
     def answer(self) -> str:
@@ -84,7 +84,7 @@ class Plan:
 
     @property
     def parts(self) -> dict[str, int] | None:
-        return self.allocation.parts if self.allocation and not self.doubt else None
+        return self.allocation.parts if self.allocation and not self.why_unknown else None
 
     @property
     def need_bytes(self) -> int | None:
@@ -103,7 +103,7 @@ class Plan:
         return replace(self, setting=self.setting.model_copy(update=values))
 
     def most_requests(self, drafts: int) -> int | None:
-        """At once, with that many drafts a step. The built-in engine takes one at a time."""
+        """The most requests at once that fit, with that many drafts a step. The built-in engine takes only one."""
         alone = self.changed(drafts=drafts, concurrency=1, max_sequences=None)
         if not alone.fits or not self.engine.is_server:
             return None if alone.fits is None else int(alone.fits)
@@ -123,8 +123,8 @@ class Plan:
         if self.obstacle:
             return self.obstacle
         if allocation is None or self.fits is None:
-            return str(self.doubt)
-        need = f"{'at least ' * bool(self.doubt)}{human_bytes(allocation.need_bytes)}"
+            return str(self.why_unknown)
+        need = f"{'at least ' * bool(self.why_unknown)}{human_bytes(allocation.need_bytes)}"
         sizes = (
             f"It needs {need}, and may use {human_bytes(allocation.usable_bytes)} on {describe_cards(allocation.cards)}"
         )
@@ -133,7 +133,9 @@ class Plan:
             return f"{sizes}." + " It takes one request at a time." * is_one_of_many
         if allocation.need_bytes <= allocation.usable_bytes:
             sizes += (
-                ", but its memory share is not free" if self.engine.is_server else ", but its layers do not divide so"
+                ", but its memory share is not free"
+                if self.engine.is_server
+                else ", but its layers cannot be split so that each card fits"
             )
         return f"{sizes}. {self._advice()}"
 

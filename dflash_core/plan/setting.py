@@ -32,7 +32,7 @@ class Setting(ServerOptions, frozen=True):
     tree_budget: int = Field(default=0, ge=0, le=MAX_TREE_BUDGET)
     dtype: Dtype = "auto"
     method: str = "dflash"
-    """As the servers name it."""
+    """The servers' name for the method."""
     request_tokens: int | None = None
     """What an average request holds, where the prompts are known. Otherwise each fills the context."""
     prompt_tokens: int | None = None
@@ -69,7 +69,7 @@ class Models:
 
 @dataclass(frozen=True)
 class Allocation:
-    """Bytes are over all of its cards."""
+    """An engine's use of memory. Bytes are summed over all its cards."""
 
     cards: list[Card]
     parts: dict[str, int]

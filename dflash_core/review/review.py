@@ -55,7 +55,7 @@ def _within_knowledge(finding: Finding, knows: Collection[str], reviewed: Collec
 
 
 def _fix_origins(given: RuleInput, finding: Finding) -> dict[str, Provenance]:
-    """Nobody typed a fix: its value is proved, or the target's, or else a guess. One that it leaves keeps its own."""
+    """The origin of each value that a fix changes: the weights, the target or a guess, but never the user."""
     changed = {name: v for name, v in (finding.fix or {}).items() if name in FIELDS and v != given.config[name]}
     known = given.known if changed else {}
     origins = {}

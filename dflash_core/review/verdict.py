@@ -22,7 +22,7 @@ class Verdict:
     severity: Severity | None
     summary: str
     not_understood: tuple[str, ...] = ()
-    """Tensors, by their stored names."""
+    """The stored names of the tensors that were not understood."""
 
     @property
     def label(self) -> str:

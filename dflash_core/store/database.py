@@ -90,7 +90,7 @@ def keep_reserve() -> None:
 
 
 def retry_on_full_disk(action: Callable[[], Value]) -> Value:
-    """A first failure on a full disk frees the reserve, which a second try can use."""
+    """Try twice. On a full disk the first failure deletes the reserve file, which makes room for the second try."""
     with suppress(StoreError):
         return action()
     return action()

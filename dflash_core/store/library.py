@@ -24,7 +24,7 @@ class Entry:
 
 
 def remember(location: str, name: str, kind: str, size_bytes: int) -> None:
-    """A name or note that the user gave stays."""
+    """Add or update an entry, keeping any name or note that the user gave."""
     with database() as db:
         db.execute(
             "INSERT INTO library (location, created, name, kind, size_bytes) VALUES (?, ?, ?, ?, ?) "
@@ -61,7 +61,7 @@ def remove(location: str) -> None:
 
 
 def merge(upload: uploads.Upload, into: uploads.Upload) -> None:
-    """`upload` has nothing that `into` lacks, so one entry stays, and both locations open it."""
+    """Replace `upload` by `into`, which has all of its files. Both locations then open `into`."""
     uploads.delete_upload(upload, successor=into)
     _forget(upload.location)
 

@@ -13,7 +13,7 @@ def own_identity() -> list[float]:
     return [process.pid, process.create_time()]
 
 
-def lives(pid: float, started: float) -> bool:
+def is_alive(pid: float, started: float) -> bool:
     """The start time tells a process from a later one with the same id."""
     try:
         process = psutil.Process(int(pid))
@@ -23,15 +23,15 @@ def lives(pid: float, started: float) -> bool:
 
 
 def run_marker_environment(scratch: Path) -> dict[str, str]:
-    """Marks a process, and all that it starts, as the run's that has this scratch folder.
+    """Variables that mark a process and its descendants as belonging to the run with this scratch folder.
 
-    The servers rename their processes with setproctitle, which unless told otherwise writes over the environment.
+    The servers rename their processes with setproctitle, which overwrites the environment unless SPT_NOENV is set.
     """
     return {OWNER: str(scratch.resolve()), "SPT_NOENV": "1"}
 
 
 def kill_run_processes(scratch: Path) -> None:
-    """Finds them even when every parent is dead, and whatever session they are in."""
+    """Kill every process that has the run's marker, even one whose parents are dead or that left its session."""
     owner = run_marker_environment(scratch)[OWNER]
     kill_all([each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get(OWNER) == owner])
 

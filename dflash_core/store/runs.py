@@ -16,7 +16,7 @@ from dflash_core.formatting import join_truncated
 from dflash_core.store.database import StoreError, database, keep_reserve, retry_on_full_disk
 from dflash_core.store.facts import RunFacts, RunProgress
 from dflash_core.store.home import data_folder
-from dflash_core.store.processes import kill_run_processes, lives, own_identity
+from dflash_core.store.processes import is_alive, kill_run_processes, own_identity
 
 _UNFINISHED = "status IN ('queued', 'running')"
 _COLUMNS = (
@@ -27,7 +27,7 @@ MAX_NAME_LENGTH = 80
 RECORD, SAMPLE = "record", "sample"
 """The kinds of entry: one request's record, and one reading of the telemetry."""
 DEVICE = "device:"
-"""Among what a run holds, the prefix of each device."""
+"""The prefix of a device's name in `Run.holds`."""
 
 
 class Status(StrEnum):
@@ -66,7 +66,7 @@ class Run:
 
     @cached_property
     def facts(self) -> RunFacts:
-        """Those of any run. A kind of job reads `facts_json` into its own record."""
+        """The facts that every run has. A kind of job reads `facts_json` into its own record for the others."""
         return RunFacts.model_validate_json(self.facts_json)
 
     @property
@@ -154,7 +154,10 @@ def begin_run(run_id: int) -> None:
 
 
 def end_run(run_id: int, ending: Ending) -> bool:
-    """The first ending stands. False if the store cannot take it: this process then writes it once it can."""
+    """Record how a run ended, unless it has ended already.
+
+    Returns False if the store cannot be written. This process then tries again whenever it reads the run.
+    """
     if (scratch := scratch_folder(run_id)).exists():
         kill_run_processes(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
@@ -224,7 +227,7 @@ def _update(run_id: int, assignments: str, *values: Any) -> None:
 
 
 def _select(clause: str, *values: Any) -> list[Run]:
-    """A run whose processes have all gone, as after a reboot, is marked as interrupted on the way."""
+    """Read runs. One whose processes are all gone, as after a reboot, is marked as interrupted."""
 
     def fetch() -> list[Run]:
         with database() as db:
@@ -244,7 +247,7 @@ def _select(clause: str, *values: Any) -> list[Run]:
 def _unwritten_ending(run: Run) -> Ending | None:
     if not run.is_active:
         return None
-    if any(lives(*process) for process in run.processes):
+    if any(is_alive(*process) for process in run.processes):
         return _unwritten_endings.get(run_folder(run.id))
     return Ending(Status.INTERRUPTED, "Its processes were ended from outside, or the machine restarted.")
 

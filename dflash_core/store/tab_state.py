@@ -1,4 +1,4 @@
-"""What a browser tab has typed and chosen, kept so that a reload loses none of it. Each is named by its content."""
+"""What a browser tab has typed and chosen, saved so that it survives a reload. A file's name is its content's hash."""
 
 import hashlib
 import re

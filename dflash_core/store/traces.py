@@ -20,7 +20,7 @@ def trace_folder(fingerprint: str) -> Path:
 
 
 def trace_files() -> list[Path]:
-    """With the drafts that a killed job left."""
+    """Every trace file, including the temporary ones that a killed job left."""
     return sorted(data_folder("traces").glob("*/*"))
 
 

@@ -262,7 +262,7 @@ def expire_parts() -> None:
 
 
 def delete_upload(upload: Upload, successor: Upload | None = None) -> None:
-    """Its location then opens `successor`, if there is one."""
+    """Delete its files. If there is a `successor`, the upload's location opens that from now on."""
     with _writing(_lock()):
         if successor:
             (temporary := upload.folder / "same.new").write_text(successor.id)
@@ -272,7 +272,7 @@ def delete_upload(upload: Upload, successor: Upload | None = None) -> None:
 
 
 def add_files(upload: Upload, files: Mapping[str, Path]) -> None:
-    """Small, whole files under names that it does not have yet."""
+    """Add small, complete files, under names that the upload does not have yet."""
     with _writing(_lock(upload)):
         for name, path in files.items():
             shutil.copyfile(path, upload.folder / "files" / name)
@@ -281,7 +281,10 @@ def add_files(upload: Upload, files: Mapping[str, Path]) -> None:
 
 
 def share_equal_files(upload: Upload) -> Upload | None:
-    """Link a whole upload's weights to equal ones of others. Returns another of the same name and files, if any."""
+    """Hard-link a finished upload's weights to identical files of other uploads, to save space.
+
+    Returns another upload with the same name and files, if there is one.
+    """
     sizes, twin = {file.size_bytes for file in upload.files}, None
 
     def digests(each: Upload) -> dict[str, str | None]:

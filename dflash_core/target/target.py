@@ -52,12 +52,15 @@ class Target:
 
     @property
     def recurrent_layers(self) -> int:
-        """With any, it is a hybrid: a rejected draft must be undone in their states."""
+        """How many layers keep a recurrent state. A target with any is a hybrid."""
         return sum(kind in (LINEAR, MAMBA) for kind in self.layer_types)
 
     @cached_property
     def missing_mtp(self) -> str | None:
-        """Converters often drop the head and keep its setting. Some models store it as layers past the last."""
+        """A warning if the config declares an MTP head that no tensor holds, as converters often leave it.
+
+        Some models store the head as extra layers after the last one.
+        """
         names = [tensor.name for tensor in self.checkpoint.tensors] if self.mtp_layers else []
         parts = {(part_of(name), layer_of(name)) for name in names}
         is_past = any(part in ("attention", "MLP") and (layer or 0) >= self.num_hidden_layers for part, layer in parts)

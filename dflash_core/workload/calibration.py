@@ -13,9 +13,9 @@ from dflash_core.workload.request import ANSWERS_FROM_FILE_NOTE, stored_as
 from dflash_core.workload.settings_found import SettingResult, applied
 
 USEFUL_LENGTH = 1.5
-"""Below this acceptance length, wrong settings can score better than the true ones, so no winner is believed."""
+"""Below this acceptance length, wrong settings can score better than the true ones, so no result is trusted."""
 TOLERATED_LOSS = 0.1
-"""The share of the starting acceptance length that the interval of the change may reach below it."""
+"""The interval of the change may include a loss of up to this share of the starting acceptance length."""
 HELD_OUT_SHARE = 1 / 3
 MOST_PROMPTS = 64
 
@@ -30,7 +30,7 @@ def surplus_over_useful(tokens: Column, steps: Column) -> Estimate:
 
 
 class Outcome(StrEnum):
-    """Only the first gives a config."""
+    """Only TRUSTED gives a config."""
 
     TRUSTED = "trusted"
     INCONCLUSIVE = "inconclusive"
@@ -40,13 +40,13 @@ class Outcome(StrEnum):
 
 class Calibration(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     values: dict[str, Any]
-    """The winner. Empty, like `results`, if it drafts too poorly to be believed."""
+    """The winning settings. Empty, like `results`, if the drafter does too poorly for them to be trusted."""
     results: list[SettingResult]
     before: Estimate
     after: Estimate
     """Acceptance length on the held-out prompts."""
     change: Estimate | None = None
-    """`after` less `before`, paired by prompt."""
+    """`after` minus `before`, paired by prompt."""
     score_gain: Estimate | None = None
     """The same for the log-likelihood, which is far less noisy."""
     useful_surplus: Estimate | None = None
@@ -57,7 +57,7 @@ class Calibration(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
 
     @property
     def gain(self) -> Estimate:
-        """Without the paired change, the two margins add up at worst."""
+        """The paired change. Runs from the first release have none, so their two margins are added, as a worst case."""
         margins = (self.before.margin, self.after.margin)
         margin = None if None in margins else sum(filter(None, margins))
         return self.change or Estimate(self.after.value - self.before.value, margin)
@@ -102,11 +102,15 @@ class Calibration(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
         return words + f" {ANSWERS_FROM_FILE_NOTE}" * self.answers_from_file
 
     def _what_would_settle_it(self) -> str:
-        """An interval narrows with the square root of the prompts."""
+        """Estimate how many prompts would give a clear result.
+
+        An interval narrows with the square root of their number.
+        """
         held = len(self.held_out_prompts)
         if self.after.margin is None or self.gain.margin is None:
             return (
-                f"An interval needs {2 * MIN_TERMS} prompts, of which {MIN_TERMS} are held out. 24 or more settle most."
+                f"An interval needs {2 * MIN_TERMS} prompts, of which {MIN_TERMS} are held out. "
+                "24 or more are usually enough."
             )
         must_be_positive = (
             self.useful_surplus or Estimate(self.after.value - USEFUL_LENGTH, self.after.margin),
@@ -118,7 +122,7 @@ class Calibration(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
             f"About {needed} such prompts" if needed <= MOST_PROMPTS else f"{MOST_PROMPTS} prompts with longer answers"
         )
         return (
-            f"A winner is believed once it is shown to reach {USEFUL_LENGTH} and to lose under {TOLERATED_LOSS:.0%}. "
+            f"A result is trusted once it is shown to reach {USEFUL_LENGTH} and to lose under {TOLERATED_LOSS:.0%}. "
             f"{more} may settle that."
         )
 

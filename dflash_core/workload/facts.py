@@ -10,7 +10,7 @@ from dflash_core.workload.records import Acceptance, Failures, Record, Variant
 
 
 class KeyFigures(BaseModel, frozen=True):
-    """Of one way of decoding. None means that it was not measured. The names are keys of `bench --json`."""
+    """The main figures of one way of decoding. None means not measured. The names are keys of `bench --json`."""
 
     acceptance_length: float | None = None
     acceptance_rate: float | None = None
@@ -34,7 +34,7 @@ class BenchFacts(RunFacts, frozen=True):
     ranked_configs: dict[str, dict[str, Any]] = Field(default={})
     """By location, the config that each further drafter of a ranking ran under."""
     figures: KeyFigures | None = None
-    """Those that lead `bench --json`."""
+    """The figures at the top level of `bench --json`."""
     best_figures: KeyFigures | None = None
     """The best setting's, so that runs can be listed without reading their records."""
 

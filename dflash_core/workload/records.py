@@ -46,7 +46,7 @@ class Acceptance(BaseModel, frozen=True, defer_build=True):
     drafted: int
     accepted: int
     survived: list[int]
-    """For each draft position, the steps in which every draft up to it was accepted."""
+    """For each draft position, the number of steps that accepted every draft up to it."""
     by_step: list[int] | None = None
 
     @classmethod
@@ -68,16 +68,16 @@ class Failures(BaseModel, frozen=True, defer_build=True):
     """A pass's requests that gave no usable answer. They leave no record, so no figure includes them."""
 
     attempts: int = 0
-    """Retries included."""
+    """Failed requests, counting each retry."""
     prompts: int = 0
-    """Those that were left unanswered."""
+    """Prompts that were left without an answer."""
     first_cause: str = ""
 
 
 class Record(BaseModel, frozen=True, defer_build=True):
     variant: Variant
     prompt: int
-    """Its place in the run's prompts."""
+    """Its index in the run's prompts."""
     category: str
     prompt_tokens: int
     new_tokens: int

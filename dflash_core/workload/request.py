@@ -70,7 +70,7 @@ class JobRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True
     answers_from_file: Annotated[bool, stored_as("estimate")] = False
     """Trace the answers in the prompts file, in one forward pass, for a target too large to generate with."""
     gpus: list[Annotated[int, Field(ge=0)]] = []
-    """Among the visible ones, those that it may use. Empty means any."""
+    """The indexes of the visible GPUs that it may use. Empty means any."""
     skip_memory_check: bool = False
     layers_per_gpu: tuple[int, ...] = Field(default=(), exclude=True)
     """Set by the worker from the memory plan, and never stored."""
@@ -104,7 +104,7 @@ class CalibrationRequest(JobRequest, frozen=True):
         if (count := len({prompt.model_dump_json() for prompt in self.prompts})) < MIN_CALIBRATION_PROMPTS:
             raise ValueError(
                 f"Calibration needs at least {MIN_CALIBRATION_PROMPTS} different prompts, since some are held out, "
-                f"but there are {count}. 24 or more settle close calls."
+                f"but there are {count}. Give 24 or more for a clear result."
             )
         return self
 
@@ -178,7 +178,7 @@ def server_root(url: str) -> str:
 
 
 def given_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Without those that are None or an empty list, which then take their defaults."""
+    """Drop the options that are None or an empty list, so that they take their defaults."""
     return {name: value for name, value in options.items() if value is not None and value != []}
 
 

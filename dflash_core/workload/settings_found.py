@@ -31,7 +31,7 @@ class Certainty(StrEnum):
 class SettingResult(BaseModel, frozen=True):
     field: str
     slot: int | None = None
-    """For one of the layer ids."""
+    """For target_layer_ids, the position in that list."""
     value: Any
     certainty: Certainty
     equals: list[Any] = []
@@ -39,7 +39,7 @@ class SettingResult(BaseModel, frozen=True):
     """The values that clearly lost to it."""
     runner_up: Any = None
     margin: Estimate | None = None
-    """Over the runner-up on the held-out prompts, in nats a draft token, with its 95% interval."""
+    """The lead over the runner-up on the held-out prompts, in nats a draft token, with its 95% interval."""
     remark: str = ""
 
     @property
@@ -57,17 +57,17 @@ class SettingResult(BaseModel, frozen=True):
 
 
 def protected_fields(config: Config) -> list[str]:
-    """Those that somebody stated, typed or measured. Only a clear win over their value replaces it."""
+    """The fields that were stated, typed or measured. Only a value that clearly beats theirs replaces it."""
     return [name for name, source in config.origins.items() if not source.origin.is_unsure]
 
 
 def applied(results: Sequence[SettingResult], config: Config, label: str = "") -> Config:
-    """`label` leads each evidence. A field that is not determined, or not among the results, is left alone."""
+    """The config with these results. `label` is put before each evidence. An undetermined field is left alone."""
     values, origins, protected = {}, {}, protected_fields(config)
     for field in dict.fromkeys(result.field for result in results):
         own = [result for result in results if result.field == field]
         now = [config[field] if r.slot is None else config[field][r.slot] for r in own]
-        taken = [_takes(result, value, field in protected) for result, value in zip(own, now, strict=True)]
+        taken = [_should_apply(result, value, field in protected) for result, value in zip(own, now, strict=True)]
         new = [result.value if takes else value for result, value, takes in zip(own, now, taken, strict=True)]
         is_measured = all(r.certainty is Certainty.MEASURED and r.value == v for r, v in zip(own, new, strict=True))
         if not is_measured and (not any(taken) or (field in protected and new == now)):
@@ -76,18 +76,18 @@ def applied(results: Sequence[SettingResult], config: Config, label: str = "") -
         evidence = label + "; ".join((f"{r.value}: " if r.slot is not None else "") + r.evidence for r in own)
         origin = Origin.MEASURED if is_measured else Origin.GUESS if field == "block_size" else Origin.TIED
         origins[field] = Provenance(origin, evidence, _alternatives(own, new) if origin is Origin.TIED else [])
-    _settle_window(results, config, values, origins)
+    _make_window_consistent(results, config, values, origins)
     return config.with_values({name: value for name, value in values.items() if value != config[name]}, origins)
 
 
-def _takes(result: SettingResult, present: Any, is_protected: bool) -> bool:
+def _should_apply(result: SettingResult, present: Any, is_protected: bool) -> bool:
     if result.certainty is Certainty.UNDETERMINED:
         return False
     return not is_protected or present == result.value or present in result.beaten
 
 
 def _alternatives(results: list[SettingResult], chosen: list[Any]) -> list[Any]:
-    """Of the layer ids, each differs from the chosen ones in one slot."""
+    """The tied values. For target_layer_ids, each is a whole list that differs from the chosen one in one slot."""
     found = []
     for place, result in enumerate(results):
         for value in (value for value in (result.value, *result.equals) if value != chosen[place]):
@@ -95,10 +95,10 @@ def _alternatives(results: list[SettingResult], chosen: list[Any]) -> list[Any]:
     return found
 
 
-def _settle_window(
+def _make_window_consistent(
     results: Sequence[SettingResult], config: Config, values: dict[str, Any], origins: dict[str, Provenance]
 ) -> None:
-    """Sliding layers need a window, and without them a window says nothing."""
+    """Give sliding layers a window, and do not record a window where no layer slides."""
     name, slides = "sliding_window", SLIDING in values.get("layer_types", config["layer_types"])
     if slides == (values.get(name) is None) and name in values:
         del values[name], origins[name]

@@ -8,7 +8,7 @@ from dflash_core.settings import current_settings, is_shared
 
 
 def allowed_folders() -> list[Path] | None:
-    """None means any folder."""
+    """The folders that users may read and write, or None if there is no restriction."""
     return [folder.expanduser().resolve() for folder in current_settings().allowed_folders] if is_shared() else None
 
 
@@ -25,7 +25,7 @@ def is_allowed_path(path: Path) -> bool:
 
 
 def require_allowed_path(path: Path) -> None:
-    """The answer is the same whether or not the path exists."""
+    """The error does not reveal whether the path exists."""
     if not is_allowed_path(path):
         allowed = ", ".join(map(str, allowed_folders() or ())) or "none; see --allow-folder"
         raise InputError(f"{path} is, or leads, outside the folders that this dashboard may use ({allowed}).")

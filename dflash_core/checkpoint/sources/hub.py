@@ -34,8 +34,8 @@ class HubUnreachableError(InputError):
 
 
 @contextmanager
-def _asking(hub_id: HubId) -> Iterator[None]:
-    """Our own words only: the library's messages can quote request headers, and so the token."""
+def _translating_errors(hub_id: HubId) -> Iterator[None]:
+    """Replace the Hub library's errors with ours. Its messages can quote request headers, and so the token."""
     repo = hub_id.repo
     try:
         yield
@@ -75,7 +75,7 @@ class HubFiles:
 
     def __init__(self, hub_id: HubId, folder: PurePosixPath) -> None:
         self.hub_id, self.folder, self.revision = hub_id, folder, hub_id.revision
-        with _asking(hub_id):
+        with _translating_errors(hub_id):
             self._sizes = self._listing()
             if self._sizes:
                 self.revision = get_hf_file_metadata(self._url(min(self._sizes))).commit_hash or self.revision
@@ -99,7 +99,7 @@ class HubFiles:
         url = self._url(name)
         headers = {**build_hf_headers(), "Range": f"bytes={start}-{start + length - 1}"}
         with (
-            _asking(self.hub_id),
+            _translating_errors(self.hub_id),
             get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_S) as response,
         ):
             hf_raise_for_status(response)
@@ -119,7 +119,10 @@ class HubFiles:
         label = f"Downloading {self.hub_id.repo} ({human_bytes(total)})"
 
         class Bar(tqdm):
-            """One file may have several, such as Xet's for transfer and for writing, or a new one after a retry."""
+            """A progress bar.
+
+            One file may have several: Xet has one each for transfer and writing, and a retry adds one.
+            """
 
             def __init__(self, *args: Any, **options: Any) -> None:
                 self.received = options.get("initial", 0)
@@ -133,7 +136,7 @@ class HubFiles:
 
         for name in names:
             size = self._sizes[name]
-            with _asking(self.hub_id):
+            with _translating_errors(self.hub_id):
                 path = hf_hub_download(
                     self.hub_id.repo, str(self.folder / name), revision=self.revision, tqdm_class=Bar
                 )

@@ -49,13 +49,13 @@ def open_path(path: Path) -> Checkpoint:
 
 
 def name_of(path: Path) -> str:
-    """A file whose name says nothing goes with its folder's."""
+    """A display name. A file with a generic name, such as model.safetensors, is shown with its folder."""
     is_usual = path.name.startswith(("model", "config.")) and path.suffix in (".safetensors", ".json")
     return f"{_folder_name(path.parent)}/{path.name}" if is_usual else _folder_name(path)
 
 
 def _allowed_files(folder: Path) -> LocalFiles:
-    """Engines read a whole folder, so none of its files may be a link that leads out of reach."""
+    """Engines read a whole folder, so none of its files may be a link that leads outside the allowed folders."""
     files = LocalFiles(folder)
     for name in files.sizes:
         require_allowed_path(folder / name)

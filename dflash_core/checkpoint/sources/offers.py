@@ -41,11 +41,14 @@ class Offered:
 
     name: str
     files: dict[int, UploadedFile]
-    """By their place among the offers."""
+    """Keyed by the file's index in the browser's list."""
 
 
 def checkpoints_in(offers: Sequence[Offer]) -> tuple[list[Offered], list[str]]:
-    """The checkpoints, with the one to open last, and the folders with weights that are left out. No code is taken."""
+    """Return the checkpoints, with the one to open last, and the folders with weights that were skipped.
+
+    Python files are never accepted.
+    """
     folders: dict[PurePosixPath, dict[int, str]] = defaultdict(dict)
     for place, offer in enumerate(offers):
         path = PurePosixPath(offer.path.replace("\\", "/"))
@@ -95,7 +98,7 @@ def _wanted_files(names: dict[int, str], offers: Sequence[Offer]) -> dict[int, U
 
 
 def _weights_by_checkpoint(files: dict[int, UploadedFile], offers: Sequence[Offer]) -> list[list[int]]:
-    """As in a folder on this machine, files belong together by an index, their numbers, or sharing no tensor."""
+    """Group files into checkpoints: by an index, by shard numbers, or because no tensor name occurs twice."""
     weights = {file.name: place for place, file in files.items() if file.is_weights}
     entries = entry_points(file.name for file in files.values())
     tensors = [name for place in weights.values() for name in offers[place].tensors]
@@ -110,5 +113,5 @@ def _printable(text: str) -> str:
 
 
 def _safe_name(name: str) -> str:
-    """Only a plain name, inside a folder of the server's choosing."""
+    """A file name without separators or unusual characters, so that it cannot leave the upload's folder."""
     return re.sub(r"^[. ]|[^\w .()+,=@-]", "_", name.encode()[-MAX_NAME_LENGTH:].decode(errors="ignore")) or "_"

@@ -52,7 +52,7 @@ class ServerBenchmark:
             yield from self._measure(client, variant)
 
     def launched(self, drafters: Sequence[ConfiguredPair]) -> Iterator[Record]:
-        """One server for each method and draft length, then one without speculation: everyone's baseline."""
+        """Start one server for each method and draft length, then one without speculation as their baseline."""
         request, reporter = self.request, self.reporter
         target = open_model(request.target or "")
         reporter.add_facts(RunFacts(target_sha256=checkpoint_digest(target, reporter.stage)))

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from dflash_core.engines.server.engine import ServerEngine
 
 CONNECT_TIMEOUT_S = 10
-QUESTION_TIMEOUT_S = 30
+GET_TIMEOUT_S = 30
 SPARE_TOKENS = 16
 MAX_ANSWER_BYTES = 500_000_000
 
@@ -36,8 +36,8 @@ MAX_ANSWER_BYTES = 500_000_000
 class _Stream:
     """An answer as it arrives."""
 
-    progressed: float
-    """When it was asked for, or its last token came."""
+    last_token_at: float
+    """When the last token arrived, or at first when the request was sent."""
     text: str = ""
     token_ids: list[int] = field(default_factory=list)
     chunks: int = 0
@@ -63,13 +63,13 @@ class ServerClient:
         self.model = retried(self._model, reporter)
 
     def _model(self) -> str:
-        with self._talking():
+        with self._translating_errors():
             return str(json.loads(self._get("/v1/models"))["data"][0]["id"])
 
     def _get(self, path: str) -> bytes:
-        timeout = httpx2.Timeout(min(QUESTION_TIMEOUT_S, self.request.timeout_s), connect=CONNECT_TIMEOUT_S)
-        with self.silence.asking(), self.http.stream("GET", path, timeout=timeout) as response:
-            return self._whole(self._checked(response))
+        timeout = httpx2.Timeout(min(GET_TIMEOUT_S, self.request.timeout_s), connect=CONNECT_TIMEOUT_S)
+        with self.silence.waiting(), self.http.stream("GET", path, timeout=timeout) as response:
+            return self._read_body(self._checked(response))
 
     def version(self) -> str:
         with suppress(httpx2.HTTPError, RunError, ValueError, KeyError, TypeError):
@@ -77,7 +77,7 @@ class ServerClient:
         return "of unknown version"
 
     def counters(self) -> Counters | None:
-        """Summed over engines and models. None where the server offers no metrics."""
+        """The Prometheus counters, summed over engines and models. None if the server offers no metrics."""
         totals: Counter[tuple[str, int | None]] = Counter()
         with suppress(httpx2.HTTPError, RunError, ValueError, OverflowError):
             for family in text_string_to_metric_families(self._get("/metrics").decode()):
@@ -93,12 +93,12 @@ class ServerClient:
         started = time.perf_counter()
         answer, most = _Stream(started), limit + limit // 4 + SPARE_TOKENS
         with (
-            self._talking(),
-            self.silence.asking(),
+            self._translating_errors(),
+            self.silence.waiting(),
             self.http.stream("POST", "/v1/chat/completions", json=self._body(index, limit)) as response,
         ):
             for event in self._events(self._checked(response), answer):
-                self._take(event, answer)
+                self._add_event(event, answer)
                 if max(answer.chunks, len(answer.token_ids)) > most:
                     raise RunError(f"{self.url} ignores max_tokens: it went on far past the {limit:,} asked for.")
             ended = time.perf_counter()
@@ -121,9 +121,9 @@ class ServerClient:
         if stated and not is_plausible(stated, tokens, requests=1):
             self.reporter.note(f"{self.url} gave {IMPOSSIBLE} with some answers. Only their timings are used.")
             return None
-        return stated and _within(stated, tokens)
+        return stated and _without_overrun(stated, tokens)
 
-    def _take(self, event: dict[str, Any], answer: _Stream) -> None:
+    def _add_event(self, event: dict[str, Any], answer: _Stream) -> None:
         for choice in event.get("choices") or ():
             delta, token_ids = choice.get("delta") or {}, choice.get("token_ids") or []
             text = (delta.get("reasoning") or delta.get("reasoning_content") or "") + (delta.get("content") or "")
@@ -131,14 +131,14 @@ class ServerClient:
             if text or token_ids:
                 answer.text += text
                 answer.token_ids += token_ids
-                answer.chunks, answer.progressed = answer.chunks + 1, time.perf_counter()
-                answer.first_token = answer.first_token or answer.progressed
-                self.silence.broken()
+                answer.chunks, answer.last_token_at = answer.chunks + 1, time.perf_counter()
+                answer.first_token = answer.first_token or answer.last_token_at
+                self.silence.token_arrived()
         answer.usage = event.get("usage") or answer.usage
         answer.acceptance = self.engine.acceptance(event) or answer.acceptance
 
     def _usage(self, answer: _Stream, most: int) -> dict[str, int]:
-        """Of an answer that counts as a result."""
+        """The answer's token usage. Raises for an answer that must not count as a result."""
         tokens = (answer.usage or {}).get("completion_tokens") or 0
         if answer.finish_reason in ("abort", "error"):
             raise UselessAnswerError(f"{self.url} cut an answer off (finish_reason: {answer.finish_reason}).", tokens)
@@ -151,7 +151,7 @@ class ServerClient:
         return answer.usage
 
     def _body(self, index: int, limit: int) -> dict[str, Any]:
-        """Sampling is spelt out whole, or the model's own generation config would fill the gaps."""
+        """Every sampling setting is sent, because the server takes missing ones from the model's generation config."""
         sampling, thinking = self.request.sampling.for_prompt(index), self.request.thinking
         return {
             "model": self.model,
@@ -169,16 +169,16 @@ class ServerClient:
         }
 
     def _pieces(self, response: httpx2.Response, answer: _Stream) -> Iterator[bytes]:
-        """Pings keep a connection's own timeout from ever passing, so the time is counted from the last token."""
+        """Yield the body's bytes. Pings reset the connection's timeout, so time is counted from the last token here."""
         size_bytes = 0
         for piece in response.iter_bytes():
-            if time.perf_counter() - answer.progressed > self.request.timeout_s:
+            if time.perf_counter() - answer.last_token_at > self.request.timeout_s:
                 raise RunError(f"{self.url} stalled: it sent no token for {self.request.timeout_s:g} s.")
             if (size_bytes := size_bytes + len(piece)) > MAX_ANSWER_BYTES:
                 raise RunError(f"{self.url} sent an answer of over {human_bytes(MAX_ANSWER_BYTES)}.")
             yield piece
 
-    def _whole(self, response: httpx2.Response) -> bytes:
+    def _read_body(self, response: httpx2.Response) -> bytes:
         return b"".join(self._pieces(response, _Stream(time.perf_counter())))
 
     def _events(self, response: httpx2.Response, answer: _Stream) -> Iterator[dict[str, Any]]:
@@ -206,7 +206,7 @@ class ServerClient:
                 f"{self.url} answered with a redirect ({status}), which is not followed. Give the final URL."
             )
         if status >= 400:
-            body = self._whole(response)
+            body = self._read_body(response)
             try:
                 reason = self._reason(json.loads(body))
             except (ValueError, AttributeError):
@@ -217,13 +217,13 @@ class ServerClient:
         return response
 
     def _reason(self, body: dict[str, Any]) -> str:
-        """vLLM nests its errors and SGLang does not. Either may quote the key."""
+        """The message in an error body, without the API key. vLLM nests its errors and SGLang does not."""
         error = body.get("error") or body
         reason = str(error.get("message", error) if isinstance(error, dict) else error)
         return (reason.replace(self._api_key, "[API key]") if self._api_key else reason)[:400]
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
@@ -246,8 +246,8 @@ def _connection_failure(url: str, error: str) -> str:
     return f"Nothing answers at {url} ({error or 'timed out'}). Is the server running?"
 
 
-def _within(acceptance: Acceptance, new_tokens: int) -> Acceptance:
-    """Servers count drafts accepted past a stop token or the limit. The other engines do not, so they are left out."""
+def _without_overrun(acceptance: Acceptance, new_tokens: int) -> Acceptance:
+    """Remove drafts that were accepted after a stop token or the limit. Servers count those; our engines do not."""
     excess = 1 + acceptance.steps + acceptance.accepted - new_tokens
     if not 0 < excess <= min(acceptance.accepted, len(acceptance.survived)):
         return acceptance

@@ -13,7 +13,7 @@ TOLERATED_TOKENS = 0.01
 
 
 class PassCounter:
-    """The counters' growth since this was made. They count every client's traffic."""
+    """How much the server's counters have grown since this object was made. They include other clients' traffic."""
 
     def __init__(self, client: ServerClient) -> None:
         self.client, self.was_reset, self.is_impossible = client, False, False
@@ -23,7 +23,7 @@ class PassCounter:
         return self._acceptance(self._growth(self.client.counters()))
 
     def final(self, own_tokens: int, per_request: bool) -> tuple[Acceptance | None, list[str]]:
-        """The pass's acceptance, unless requests carried their own, and what to say about it."""
+        """Return the pass's acceptance, or None if each request carried its own, and the caveats to show."""
         growth = self._growth(self._settled())
         generated = growth.get((self.client.engine.generated_counter, None)) if growth else None
         caveats = []
@@ -45,7 +45,7 @@ class PassCounter:
         return counted, caveats
 
     def _settled(self) -> Counters | None:
-        """Counters move just after the answers go out."""
+        """Read until the counters stop changing. A server updates them just after it has answered."""
         counters = self.client.counters()
         for _ in range(SETTLE_TRIES if counters else 0):
             time.sleep(SETTLE_S)

@@ -107,7 +107,7 @@ class ServerEngine(BenchmarkEngine):
         return [*self.printed_program, *self.target_arguments(name), *flags, *speculation]
 
     def launch_command(self, request: BenchRequest, target_folder: str) -> list[str]:
-        """For a benchmark, without the speculation flags."""
+        """The command that a benchmark starts it with, before the speculation flags are added."""
         return [
             *self.program(),
             *self.target_arguments(target_folder),

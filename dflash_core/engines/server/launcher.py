@@ -24,7 +24,7 @@ from dflash_core.workload.reporter import Reporter
 
 START_TIMEOUT_S = 3600
 REMEMBERED_LINES = 400
-LAST_WORDS_S = 2
+FINAL_LOG_WAIT_S = 2
 
 MEMORY_FAILURE = (
     r"out of memory|MemoryError|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED|"  # torch, CUDA and Python
@@ -69,12 +69,12 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
         errors="replace",
     ) as supervisor:
         copier = threading.Thread(target=_copy_to_log, args=(supervisor.stdout, lines), daemon=True)
-        sweeper = threading.Thread(target=_sweep_after, args=(supervisor, reporter.scratch), daemon=True)
+        cleaner = threading.Thread(target=_kill_leftovers_after, args=(supervisor, reporter.scratch), daemon=True)
         copier.start()
-        sweeper.start()
+        cleaner.start()
 
         def require_supervisor() -> None:
-            """It ends by itself only after the server, and says so."""
+            """Raise if the supervisor was killed. When it ends by itself, it first logs that the server exited."""
             if (supervisor.poll() or 0) < 0 and not any(SERVER_EXITED in line for line in list(lines)):
                 raise RunError(f"The process that supervises {name} was killed, so the server was ended too.")
 
@@ -92,7 +92,7 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
             try:
                 yield url
             except RunError as error:
-                copier.join(LAST_WORDS_S)
+                copier.join(FINAL_LOG_WAIT_S)
                 require_supervisor()
                 if (cause := cause_in(list(lines))).startswith(OUT_OF_MEMORY):
                     raise RunError(f"{name} failed during the run: {cause}") from error
@@ -100,20 +100,20 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
         finally:
             if supervisor.stdin:
                 supervisor.stdin.close()
-            sweeper.join()
+            cleaner.join()
             copier.join(5)
 
 
-def _sweep_after(supervisor: "subprocess.Popen[str]", scratch: Path) -> None:
+def _kill_leftovers_after(supervisor: "subprocess.Popen[str]", scratch: Path) -> None:
     supervisor.wait()
     kill_run_processes(scratch)
 
 
 def _path_for(command: list[str]) -> str:
-    """Both servers call tools of their own environment, such as ninja, by bare name, so its `bin` must come first.
+    """The server's PATH. Both servers call tools such as ninja by bare name, so their own `bin` must come first.
 
-    `env A=B PROGRAM` is looked through. A link to a script, as pipx makes, is followed to its environment; a link to
-    an interpreter is not, since that is how a virtual environment is made.
+    In `env A=B PROGRAM`, the program counts. A link to a script, as pipx makes, is followed to its environment. A link
+    to an interpreter is not followed, because that link is what defines a virtual environment.
     """
     name = next((word for word in command if Path(word).name != "env" and "=" not in word), command[0])
     inherited = os.environ.get("PATH", os.defpath)
@@ -155,5 +155,5 @@ def cause_in(lines: list[str]) -> str:
 
 
 def _message(line: str) -> str:
-    """Without the process, level and time that vLLM puts first."""
+    """A log line without the process, level and time that vLLM puts in front."""
     return re.sub(r"^(\(\w+ pid=\d+\) )?(ERROR [\d: -]+ \[\S+\] )?", "", line).strip()

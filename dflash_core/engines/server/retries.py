@@ -12,14 +12,14 @@ from dflash_core.workload.records import Failures
 from dflash_core.workload.reporter import Reporter
 
 PAUSES_S = (0.5, 1, 2)
-"""Before each retry, unless the server asks for longer."""
+"""The pause before each retry, unless the server asks for a longer one."""
 LONGEST_PAUSE_S = 120
 MOST_UNANSWERED_IN_A_ROW = 3
 Answer = TypeVar("Answer")
 
 
 class UselessAnswerError(RunError):
-    """It was aborted, empty or miscounted. Its prompt is left out, and not asked again."""
+    """The answer was aborted, empty or miscounted. Its prompt is left out, and not sent again."""
 
     def __init__(self, message: str, tokens: int = 0) -> None:
         super().__init__(message)
@@ -44,12 +44,12 @@ def _seconds(retry_after: str) -> float:
 
 
 def retried(
-    ask: Callable[[], Answer], reporter: Reporter, count: Callable[[RunError], None] = lambda _: None
+    send: Callable[[], Answer], reporter: Reporter, count: Callable[[RunError], None] = lambda _: None
 ) -> Answer:
-    """`count` is told of each failure that is followed by another try."""
+    """Call `send`, and again after a TryAgainError. `count` is called for each failure that is retried."""
     for usual_s in PAUSES_S:
         try:
-            return ask()
+            return send()
         except TryAgainError as error:
             if (pause_s := max(usual_s, error.pause_s)) > LONGEST_PAUSE_S:
                 raise RunError(
@@ -58,22 +58,22 @@ def retried(
             count(error)
             reporter.stage(f"Trying again in {pause_s:.3g} s, since {error}")
             time.sleep(pause_s)
-    return ask()
+    return send()
 
 
 class FailureCount:
-    """Of one pass, whose threads share it."""
+    """The failures of one pass over the prompts. The pass's threads share it."""
 
     def __init__(self, prompts: int, reporter: Reporter) -> None:
         self.prompts, self.reporter, self.lock = prompts, reporter, threading.Lock()
         self.failures, self.in_a_row = Failures(), 0
         self.wasted_tokens = 0
-        """Those that the server generated for useless answers."""
+        """Tokens that the server generated for useless answers."""
 
-    def attempt(self, ask: Callable[[], Answer], is_measured: bool) -> Answer | None:
-        """None if it failed. Raises RunError once so many have that the run should end."""
+    def attempt(self, send: Callable[[], Answer], is_measured: bool) -> Answer | None:
+        """Return the answer, or None if the request failed. Raises RunError once too many have failed."""
         try:
-            answer = retried(ask, self.reporter, self._count)
+            answer = retried(send, self.reporter, self._count)
         except (TryAgainError, UselessAnswerError) as error:
             self._count(error, is_unanswered=is_measured)
             with self.lock:

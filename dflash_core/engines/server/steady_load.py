@@ -32,45 +32,55 @@ class SteadyLoad:
         """Generated since the warm-up for requests that were not measured."""
 
     def warm_up(self) -> None:
-        asks = (PlannedRequest(prompt, min(self.limit, WARM_UP_TOKENS)) for prompt in range(self.variant.concurrency))
-        list(self._run(asks))
+        planned_requests = (
+            PlannedRequest(prompt, min(self.limit, WARM_UP_TOKENS)) for prompt in range(self.variant.concurrency)
+        )
+        list(self._run(planned_requests))
         self.filler_tokens = self.failed.wasted_tokens = 0
 
     def measure(self) -> Iterator[Record]:
-        return self._run(self._steady_asks())
+        return self._run(self._steady_requests())
 
-    def _steady_asks(self) -> Iterator[PlannedRequest]:
-        """Fillers of staggered lengths lead, so that requests do not start in step. More hold the load to the end."""
+    def _steady_requests(self) -> Iterator[PlannedRequest]:
+        """The measured requests, between unmeasured fillers.
+
+        The first fillers have staggered lengths, so that requests do not all start together. The last ones keep the
+        load up until every measured request has ended.
+        """
         at_once = self.variant.concurrency
         for place in range(at_once if at_once > 1 else 0):
             yield PlannedRequest(self.prompts - 1 - place, max(1, self.limit * (place + 1) // at_once))
         yield from (PlannedRequest(prompt, self.limit, is_measured=True) for prompt in range(self.prompts))
         for place in count():
-            if not any(ask.is_measured for ask in self.open.values()):
+            if not any(planned.is_measured for planned in self.open.values()):
                 return
             yield PlannedRequest(place % self.prompts, self.limit)
 
-    def _run(self, asks: Iterator[PlannedRequest]) -> Iterator[Record]:
-        """After a fault that ends the run no request starts, but those that still finish are kept."""
+    def _run(self, planned_requests: Iterator[PlannedRequest]) -> Iterator[Record]:
+        """After a fatal error no new request starts, but those that still finish are kept."""
         faults: list[RunError] = []
         with ThreadPoolExecutor(self.variant.concurrency) as pool:
 
             def refill() -> None:
-                while not faults and len(self.open) < self.variant.concurrency and (ask := next(asks, None)):
-                    complete = partial(self.client.complete, ask.prompt, self.variant, ask.limit)
-                    self.open[pool.submit(self.failed.attempt, complete, ask.is_measured)] = ask
+                while (
+                    not faults
+                    and len(self.open) < self.variant.concurrency
+                    and (planned := next(planned_requests, None))
+                ):
+                    complete = partial(self.client.complete, planned.prompt, self.variant, planned.limit)
+                    self.open[pool.submit(self.failed.attempt, complete, planned.is_measured)] = planned
 
             refill()
             while self.open:
                 records = []
                 for future in wait(self.open, return_when=FIRST_COMPLETED).done:
-                    ask = self.open.pop(future)
+                    planned = self.open.pop(future)
                     try:
                         record = future.result()
                     except RunError as error:
                         faults.append(error)
                         continue
-                    if record and ask.is_measured:
+                    if record and planned.is_measured:
                         records.append(record)
                     elif record:
                         self.filler_tokens += record.new_tokens

@@ -1,8 +1,10 @@
-"""Runs the command in its arguments as a server, and ends its whole process tree when either the
-server exits or our standard input closes. The latter happens however the worker dies, SIGKILL included.
+"""Run a server, and make sure that its whole process tree ends with the job.
 
-It must be started as the leader of a new session. If it is killed itself, the server gets SIGTERM, and whichever
-process ends the run finds the rest of the tree by its environment.
+The arguments are the server's command. The tree is ended when the server exits or when our standard input closes, which
+happens however the worker dies, even by SIGKILL.
+
+This must be started as the leader of a new session. If it is killed itself, the server gets SIGTERM, and the process
+that ends the run finds the remaining ones by a marker in their environment.
 """
 
 import ctypes

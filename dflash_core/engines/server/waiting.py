@@ -12,7 +12,7 @@ STEP_S = 10
 
 
 class SilenceNotice:
-    """The time in which something was asked of a server, and no token came."""
+    """Reports how long a request has been open without any token arriving."""
 
     def __init__(self, url: str, timeout_s: float, reporter: Reporter) -> None:
         self.url, self.timeout_s, self.reporter = url, timeout_s, reporter
@@ -20,7 +20,7 @@ class SilenceNotice:
         threading.Thread(target=self._watch, daemon=True).start()
 
     @contextmanager
-    def asking(self) -> Iterator[None]:
+    def waiting(self) -> Iterator[None]:
         with self.lock:
             self.since = self.since if self.open else time.monotonic()
             self.open += 1
@@ -30,7 +30,7 @@ class SilenceNotice:
             with self.lock:
                 self.open -= 1
 
-    def broken(self) -> None:
+    def token_arrived(self) -> None:
         self.since = time.monotonic()
 
     def _watch(self) -> None:

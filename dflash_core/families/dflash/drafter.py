@@ -34,7 +34,7 @@ class DrafterFiles:
 
 
 def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: bool = False) -> DrafterFiles:
-    """`config` stands in for the drafter's own; `bare` sets that aside."""
+    """`config` is used in place of the drafter's own config.json, and `bare` ignores that file."""
     kind, notes = kind_of(checkpoint), checkpoint.notes
     if not checkpoint.headers:
         require_drafters_config(checkpoint)
@@ -57,7 +57,7 @@ def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: b
 
 
 def require_drafters_config(checkpoint: Checkpoint) -> None:
-    """For a checkpoint without weights."""
+    """For a checkpoint without weights: raise InputError unless its config describes a drafter."""
     content = checkpoint.config.content if checkpoint.config else {}
     if is_language_models_config(content):
         raise InputError(
@@ -70,6 +70,6 @@ def require_drafters_config(checkpoint: Checkpoint) -> None:
 
 
 def _describes_another_model(config: JsonFile, proof: Proof) -> bool:
-    """A drafter is often dropped into its target's folder."""
+    """True for a target's config.json. Users often copy a drafter into its target's folder."""
     depth = read_stated(config.content).values.get("num_hidden_layers")
     return kind_of_config(config.content) is Kind.TARGET and depth != proof.values.get("num_hidden_layers")

@@ -23,7 +23,7 @@ from dflash_core.target.layer_types import FULL, SLIDING
 
 D = "dflash_config."
 ORIGINS_KEY = "dflash_lens_origins"
-"""Ours. No engine reads it."""
+"""The key under which DFlash Lens records origins. No engine reads it."""
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,22 @@ class Field:
     absent: Any = None
     """What engines assume when the key is missing: Qwen3Config's default, or the authors' package's."""
     written: tuple[str, ...] = ()
-    """Where all three engines find it, strongest first. Empty means at the top level."""
+    """The paths at which it is written so that all engines find it, in order of precedence.
+
+    Empty means the top level.
+    """
     also: tuple[str, ...] = ()
-    """Other spellings: read, and kept in step if a file has them."""
+    """Other paths that are read too, and updated if a file has them."""
     optional: bool = False
     """Left out of the file while it has the `absent` value."""
 
     @property
-    def homes(self) -> tuple[str, ...]:
+    def written_paths(self) -> tuple[str, ...]:
         return self.written or (self.name,)
 
     @property
     def places(self) -> tuple[str, ...]:
-        return self.homes + self.also
+        return self.written_paths + self.also
 
 
 def _nested(name: str, read: Reader, help: str, absent: Any = None) -> Field:
@@ -111,7 +114,7 @@ _ALL = (
     ),
     Field("num_target_layers", depth, "The target's layer count.", also=(D + "num_target_layers",)),
     Field("block_size", size, "Tokens in a block: one anchor, the rest drafts.", 16, (D + "block_size", "block_size")),
-    _nested("mask_token_id", whole, "The token that fills a block's undrafted slots."),
+    _nested("mask_token_id", whole, "The token that fills the positions of a block that are still to be drafted."),
     Field(
         "target_layer_ids",
         list_of(whole),
@@ -122,12 +125,14 @@ _ALL = (
     _nested("conv_kernel_size", size, "DFlash2: length of the convolution."),
     _nested("conv_group_size", size, "DFlash2: channels that share a dynamic kernel."),
     _nested("selector_rank", size, "DFlash2: width of the selector's codebooks."),
-    _nested("selector_top_k", size, "DFlash2: candidates that the selector weighs for each slot."),
+    _nested("selector_top_k", size, "DFlash2: candidates that the selector weighs for each draft."),
     _nested("attention_sink_bias", flag, "Whether each head has a learned attention sink.", False),
     _nested("input_embedding_scale", positive, "Multiplies the block's embeddings.", 1),
     _nested("output_multiplier", positive, "Multiplies the draft logits.", 1),
     _nested("final_logit_softcapping", number, "Caps the draft logits."),
-    _nested("sample_from_anchor", flag, "Whether each slot predicts the next position, not its own.", False),
+    _nested(
+        "sample_from_anchor", flag, "Whether each position of a block predicts the next token, not its own.", False
+    ),
     _nested("attention_value_scale", positive, "Multiplies the attention values.", 1),
     Field("is_neox_style", flag, "Whether RoPE pairs the two halves of a head, not neighbours.", True, optional=True),
     # We never add the rest, but transformers refuses a file that gives one of them the wrong type.
@@ -165,7 +170,10 @@ DFLASH2_SIZES = ("conv_kernel_size", "conv_group_size", "selector_rank")
 
 
 def is_modelled_architecture(name: str) -> bool:
-    """A DFlash class, or a plain language model's, as a config copied from the target has. Any other is left alone."""
+    """True for a DFlash class, or for a plain language model's, which a config copied from the target has.
+
+    Any other architecture is never rewritten.
+    """
     is_plain = re.fullmatch(r"\w+For(CausalLM|ConditionalGeneration)|Qwen3Model", name)
     is_a_drafters = re.search("dflash|dspark|eagle|draft", name, re.IGNORECASE)
     return any(name in names for names in ARCHITECTURES.values()) or bool(is_plain and not is_a_drafters)

@@ -52,7 +52,7 @@ def complete_config(
 
 
 def known_values(drafter: DrafterFiles, target: Target) -> Sourced:
-    """Those that the weights or the target give."""
+    """The values that the weights or the target determine."""
     proof = drafter.proof
     proven = {n: (v, Provenance(Origin.WEIGHTS, proof.evidence[n])) for n, v in proof.values.items()} if proof else {}
     return _from_target(target) | proven

@@ -84,7 +84,7 @@ def mask_token_guesses(target: Target) -> list[Guess]:
         *(Guess(i, f"an unused special token, {tokens.added[i].text}") for i in _likeliest_spares(target)),
     ]
     last = next((i for i in reversed(range(rows)) if not tokens.is_bos_eos_or_pad(i)), rows - 1)
-    fallback = Guess(last, "the embedding's last free row, for want of an unused token in the tokenizer's files")
+    fallback = Guess(last, "the embedding's last free row, because the tokenizer's files show no unused token")
     return [guess for guess in found if 0 <= guess.value < rows and not tokens.is_bos_eos_or_pad(guess.value)] or [
         fallback
     ]

@@ -23,7 +23,7 @@ class StatedConfig:
 
     document: dict[str, Any]
     places: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each field, its value at every place that gives one, strongest first."""
+    """For each field, its value at every path that gives one, in order of precedence."""
     values: dict[str, Any] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
     mistyped: dict[str, str] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class StatedConfig:
 
     @property
     def drafts(self) -> int:
-        """The anchor's slot drafts too in the anchor-first layout."""
+        """Drafts a step. With sample_from_anchor, the anchor's position gives one too."""
         return int(self["block_size"]) - (not self["sample_from_anchor"])
 
 
@@ -70,12 +70,12 @@ def read_stated(document: dict[str, Any]) -> StatedConfig:
 
 
 def is_dspark(document: dict[str, Any]) -> bool:
-    """Its class is anchor-first, unless sample_from_anchor is false at the top level."""
+    """DSpark's class samples from the anchor, unless sample_from_anchor is false at the top level."""
     return "dspark" in f"{document.get('architectures')}".lower()
 
 
 def _is_shadowed(stated: StatedConfig, setting: Field, place: str) -> bool:
-    """By a value in a stronger place. Not within rope_scaling, which replaces rope_parameters whole."""
+    """True if a path of higher precedence has a value. Never inside rope_scaling, which replaces rope_parameters."""
     return setting.name in stated.places and not place.startswith("rope_scaling.")
 
 
@@ -125,7 +125,7 @@ def with_values(document: dict[str, Any], values: Mapping[str, Any]) -> dict[str
         else:
             put(changed, name, value)
     if any(name.startswith(("rope_", "partial_rotary", "mrope")) for name in values):
-        _settle_rope(changed, "rope_scaling" in values)
+        _sync_rope_keys(changed, "rope_scaling" in values)
     return changed
 
 
@@ -133,11 +133,11 @@ def _write(document: dict[str, Any], setting: Field, value: Any) -> None:
     for place in setting.places:
         if (setting.optional and value in (None, setting.absent)) or (value is None and setting.name not in NULLABLE):
             drop(document, place)
-        elif place in setting.homes or has(document, place):
+        elif place in setting.written_paths or has(document, place):
             put(document, place, [i + 1 for i in value] if place == AUX_LAYER_IDS and value else deepcopy(value))
 
 
-def _settle_rope(document: dict[str, Any], scaling_changed: bool) -> None:
+def _sync_rope_keys(document: dict[str, Any], scaling_changed: bool) -> None:
     """transformers lets a `rope_scaling` object replace `rope_parameters` whole, so the two must say the same."""
     parameters = document.get("rope_parameters")
     scaling = scaling_of(parameters if scaling_changed else document.get("rope_scaling") or parameters)
@@ -151,7 +151,7 @@ def _settle_rope(document: dict[str, Any], scaling_changed: bool) -> None:
 
 
 def recorded_origins(stated: StatedConfig) -> dict[str, Provenance]:
-    """Those that a file records for the values that it still has. An edit by hand leaves a value without one."""
+    """The origins recorded in a file, for the values that it still has. A value edited by hand has none."""
     recorded, found = stated.document.get(ORIGINS_KEY), {}
     for name, entry in recorded.items() if isinstance(recorded, dict) else ():
         with suppress(KeyError, TypeError, ValueError, AttributeError):
@@ -162,5 +162,5 @@ def recorded_origins(stated: StatedConfig) -> dict[str, Provenance]:
 
 
 def serving_method(document: dict[str, Any]) -> str:
-    """As servers name it. The method dflash would read an anchor-first DSpark drafter's drafts one position off."""
+    """The servers' name for the method. With `dflash`, they would read a DSpark drafter's drafts one position off."""
     return "dspark" if is_dspark(document) else "dflash"

@@ -21,7 +21,7 @@ _LAYER = re.compile(r"(?:layers\.(\d{1,3})|midlayer)\.(.+)")
 @dataclass(frozen=True)
 class Proof:
     weights: dict[str, Weight]
-    """By plain name."""
+    """Keyed by the name without a trainer's prefixes."""
     values: dict[str, Any]
     evidence: dict[str, str]
     taps: int | None

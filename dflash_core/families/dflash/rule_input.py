@@ -33,7 +33,10 @@ class RuleInput:
 
     @property
     def measured(self) -> set[str]:
-        """Fields that calibration settled. Convention does not argue with those; a tie settles nothing."""
+        """The fields that calibration measured.
+
+        Rules based on convention skip them. A tie does not count as measured.
+        """
         return {name for name, source in self.origins.items() if source.origin is Origin.MEASURED}
 
     @cached_property
@@ -60,7 +63,7 @@ class RuleInput:
     def guesses(self) -> dict[str, list[Guess]]:
         return guesses(self.drafter, self.target)
 
-    def best(self, name: str) -> dict[str, Any]:
+    def likeliest_fix(self, name: str) -> dict[str, Any]:
         """The fix that sets a hidden field to its likeliest value."""
         return {name: self.guesses[name][0].value}
 
@@ -68,7 +71,7 @@ class RuleInput:
         return any(release.settings.get(name, ...) == self.config[name] for release in self.releases)
 
     def lacks(self, name: str) -> bool:
-        """The key is absent, as opposed to present and unreadable, which is reported once, elsewhere."""
+        """True if the key is absent. A key that is present but unreadable or null has its own finding."""
         return name not in (*self.config.values, *self.config.unreadable, *self.config.nulls)
 
 
@@ -86,7 +89,10 @@ RULES: list[Rule] = []
 
 
 def rule(knows: tuple[str, ...]) -> Callable[[Check], Check]:
-    """Add a function that yields findings to every review. For an engine that it does not know, they mean unknown."""
+    """Add a function that yields findings to every review.
+
+    `knows` names the engines that it was written for. If it finds a fault, any other engine's verdict is unknown.
+    """
 
     def register(check: Check) -> Check:
         RULES.append(Rule(check, knows))

@@ -49,10 +49,11 @@ class DrafterSpec:
 
     @property
     def drafts(self) -> int:
-        """The anchor's slot drafts too in the anchor-first layout."""
+        """Drafts a step. With sample_from_anchor, the anchor's position gives one too."""
         return self.block_size if self.sample_from_anchor else self.block_size - 1
 
-    def slots(self, drafts: int) -> int:
+    def block_length(self, drafts: int) -> int:
+        """How many positions a block needs to give that many drafts."""
         return drafts + self.block_size - self.drafts
 
     @property

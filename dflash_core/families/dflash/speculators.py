@@ -89,7 +89,7 @@ def _read(document: dict[str, Any], key: str, read: Any, absent: Any) -> Any:
 
 
 def speculators_faults(document: dict[str, Any]) -> list[str]:
-    """What `as_authors_layout` reads past, but the format's own parsers fail on."""
+    """Faults that `as_authors_layout` tolerates, but that the format's own parsers fail on."""
     layer = document["transformer_layer_config"]
     outer, inner = read_stated(document), read_stated(layer)
     required = {"mask_token_id": document, "speculators_config": document, "model_type": layer}

@@ -22,7 +22,7 @@ SCRATCH_PREFIX = ".export-"
 
 @dataclass(frozen=True)
 class Mark:
-    """What an export says of itself."""
+    """The hidden file in an export that records how it was made."""
 
     drafter: str
     target: str
@@ -30,7 +30,7 @@ class Mark:
     config: dict[str, Any]
     """In the authors' layout, whatever the format."""
     stamps: dict[str, list[int] | None]
-    """Of each file, as it was written."""
+    """Each file's size and time when it was written."""
 
     def write(self, folder: Path) -> None:
         (folder / MARK).write_text(json.dumps(asdict(self)), encoding="utf-8")
@@ -45,18 +45,18 @@ def read_mark(folder: Path) -> Mark | None:
 
 @dataclass(frozen=True)
 class Destination:
-    """A folder as it was when it was looked at."""
+    """The state of a folder at the time of inspection."""
 
     folder: Path
     names: list[str]
-    """All that it holds."""
+    """Every file and folder in it."""
     stamps: dict[str, list[int] | None]
-    """Of the files that an engine would load. An export takes their place, and leaves the others alone."""
+    """Stamps of the files that an engine would load. An export replaces those, and leaves the others alone."""
     mark: Mark | None
 
     @property
     def is_our_export(self) -> bool:
-        """And unchanged since."""
+        """True if DFlash Lens exported these files and they have not changed since."""
         return self.mark is not None and self.mark.stamps == self.stamps
 
     @property
@@ -73,7 +73,7 @@ class Destination:
 
 
 def loaded_stamps(folder: Path) -> dict[str, list[int] | None]:
-    """Of the files that an engine would load from a folder."""
+    """Stamp the files that an engine would load from a folder."""
     return {
         name: size_and_mtime(folder / name)
         for name in sorted(LocalFiles(folder).sizes)
@@ -82,7 +82,7 @@ def loaded_stamps(folder: Path) -> dict[str, list[int] | None]:
 
 
 def inspect_destination(folder: Path, pair: Pair) -> Destination:
-    """Raises InputError for a folder that no export may go to, even with leave to overwrite."""
+    """Raises InputError for a folder that must never be exported to, even with `overwrite`."""
     if folder.absolute() == Path(pair.target.checkpoint.location).absolute():  # A folder would hide a Hub id, too.
         raise InputError(f"{folder} names the target, which an export never replaces. Name another folder.")
     if not folder.exists():
@@ -99,14 +99,14 @@ def inspect_destination(folder: Path, pair: Pair) -> Destination:
 
 
 def _lies_in(checkpoint: Checkpoint, folder: Path) -> bool:
-    """Also by a link that leads there."""
+    """True if the checkpoint's weights are in the folder, directly or through a link."""
     source = checkpoint.files.local_folder
     homes = [source, *((source / name).resolve().parent for name in checkpoint.weight_files)] if source else []
     return bool(checkpoint.headers) and any(home.resolve() == folder.resolve() for home in homes)
 
 
 def _other_model(files: LocalFiles) -> str | None:
-    """What the folder holds, if that is any model but a drafter. A file that cannot be read says nothing."""
+    """Describe the model in the folder, if it is not a drafter. Files that cannot be read are ignored."""
     kinds = {_kind(files, entry) for entry in entry_points(files.sizes)}
     has_other_formats = bool(why_no_weights(files.sizes))
     if not kinds or None in kinds or has_other_formats:  # Then the config must say whose they are.

@@ -88,7 +88,10 @@ def destination_for(pair: Pair, folder: Path, overwrite: bool) -> Destination:
 def write_export(
     pair: Pair, config: Config, destination: Destination, format: Format, progress: Progress, link: bool = False
 ) -> Exported:
-    """Whole or not at all, and only if the folder still holds what `destination` saw. `link` is for a job's scratch."""
+    """Write everything or nothing, and only if the folder is still as `destination` found it.
+
+    `link` allows hard links, which is safe only in a job's scratch folder.
+    """
     checkpoint, folder, text = pair.drafter.checkpoint, destination.folder, to_text(formatted(pair, config, format))
     source, stamps = checkpoint.fetch(progress), weight_stamps([checkpoint])
     with _exporting_to(folder), _scratch_in(folder) as scratch:
@@ -115,7 +118,7 @@ def _exporting_to(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _scratch_in(folder: Path) -> Iterator[Path]:
-    """One export at a time has a folder's lock, so any other scratch folder in it is a killed export's."""
+    """Lock the folder and make a scratch folder in it. Any scratch folder found under the lock is a killed export's."""
     from filelock import FileLock, Timeout  # `config` imports this module too, and must start fast.
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The file's syntax, and where its keys stand: each engine looks in different places."""
+"""Rules on the file's syntax, and on where its keys are: each engine looks in different places."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -18,7 +18,7 @@ from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.parsing.dotted import find
 
-# For a field whose only value stands in a place other than its home, the engines that do not look there.
+# For a field that is stated only in an unusual place: the engines that do not look there.
 IGNORED_AT = {
     "target_layer_ids": (VLLM,),  # Only its V2 runner reads the top level.
     AUX_LAYER_IDS: (AUTHORS, SGLANG),
@@ -47,12 +47,12 @@ def parses(given: RuleInput) -> Iterator[Finding]:
 @rule(knows=PYTORCH_ENGINES)
 def values_have_their_types(given: RuleInput) -> Iterator[Finding]:
     for name, message in given.config.unreadable.items():
-        fix = given.best(name) if name in given.guesses else None
+        fix = given.likeliest_fix(name) if name in given.guesses else None
         if given.proof and name in given.proof.values:
             fix = {name: given.proof.values[name]}
         yield Finding(ERROR, name, message, NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES)
     for name, place in given.config.nulls.items():
-        fix = given.best(name) if name in given.guesses else {name: given.config.values.get(name)}
+        fix = given.likeliest_fix(name) if name in given.guesses else {name: given.config.values.get(name)}
         fix = {name: given.known[name][0]} if name in given.known else fix
         consequence = "Engines take null for the value, not for their default, and fail on it."
         yield Finding(ERROR, name, f"{place} is null.", consequence, fix=fix, refused_by=PYTORCH_ENGINES)
@@ -84,7 +84,7 @@ def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
             engine for engine in PYTORCH_ENGINES if all(engine in IGNORED_AT.get(place, ()) for place in places)
         ):
             message = (
-                f"The config has {join_truncated(list(places))}, but not {FIELDS[name].homes[0]}, where every "
+                f"The config has {join_truncated(list(places))}, but not {FIELDS[name].written_paths[0]}, where every "
                 "engine looks."
             )
             consequence = "Engines that do not look there use their default."
@@ -118,7 +118,7 @@ def stray_keys(given: RuleInput) -> Iterator[Finding]:
         if prefix + key in known or value is None:
             continue
         for name in get_close_matches(key.strip().lower(), absent, n=1, cutoff=0.9):
-            message = f"No engine reads {format_value(prefix + key)}. Was {FIELDS[name].homes[0]} meant?"
+            message = f"No engine reads {format_value(prefix + key)}. Was {FIELDS[name].written_paths[0]} meant?"
             yield Finding(WARNING, name, message, "The value is ignored.", fix=_moved(prefix + key, name, value))
 
 
@@ -144,7 +144,7 @@ def anchor_first(given: RuleInput) -> Iterator[Finding]:
     if given.config["sample_from_anchor"] and not is_dspark(given.config.document):
         size = given.config["block_size"]
         message = (
-            f"Anchor-first layout: each slot predicts the next position, so a block of {size} gives {size} drafts."
+            f"Anchor-first layout: each position predicts the next token, so a block of {size} gives {size} drafts."
         )
         consequence = "vLLM refuses it. The others read every draft one position off: acceptance length is about 1."
         yield Finding(WARNING, "sample_from_anchor", message, consequence, refused_by=(VLLM,))

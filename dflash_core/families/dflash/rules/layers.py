@@ -26,7 +26,7 @@ def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
         IDS,
         message,
         fallback,
-        fix=given.best(IDS),
+        fix=given.likeliest_fix(IDS),
         refused_by=refusing,
     )
 
@@ -39,7 +39,7 @@ def count_matches_fc(given: RuleInput) -> Iterator[Finding]:
             f"The config lists {plural(len(ids), 'layer')}, but fc takes {given.proof.taps} "
             f"({given.proof.evidence['taps']})."
         )
-        yield Finding(ERROR, IDS, message, NO_LOAD, fix=given.best(IDS), refused_by=PYTORCH_ENGINES)
+        yield Finding(ERROR, IDS, message, NO_LOAD, fix=given.likeliest_fix(IDS), refused_by=PYTORCH_ENGINES)
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -48,7 +48,12 @@ def ids_exist(given: RuleInput) -> Iterator[Finding]:
     if outside := [i for i in given.config[IDS] or () if not 0 <= i < layers]:
         message = f"Out of range: {format_value(outside)}. The target's layers are 0 to {layers - 1}."
         yield Finding(
-            ERROR, IDS, message, "Engines fail on the first request.", fix=given.best(IDS), refused_by=PYTORCH_ENGINES
+            ERROR,
+            IDS,
+            message,
+            "Engines fail on the first request.",
+            fix=given.likeliest_fix(IDS),
+            refused_by=PYTORCH_ENGINES,
         )
 
 
@@ -62,7 +67,7 @@ def ids_increase(given: RuleInput) -> Iterator[Finding]:
             IDS,
             f"{format_value(ids)} repeats a layer.",
             consequence,
-            fix=given.best(IDS),
+            fix=given.likeliest_fix(IDS),
             refused_by=PYTORCH_SERVERS,
         )
     elif ids != sorted(ids):
@@ -80,7 +85,11 @@ def last_layer(given: RuleInput) -> Iterator[Finding]:
             "The authors' package reads it after the final norm and vLLM before; SGLang cannot capture it on Qwen or "
             "Llama."
         )
-        fix = None if IDS in given.measured or given.guesses[IDS][0].value == given.config[IDS] else given.best(IDS)
+        fix = (
+            None
+            if IDS in given.measured or given.guesses[IDS][0].value == given.config[IDS]
+            else given.likeliest_fix(IDS)
+        )
         refusing = (SGLANG,) if str(given.target.model_type).startswith(("qwen3", "llama")) else ()
         message = f"Layer {last} is the target's last, on which engines disagree."
         yield Finding(WARNING, IDS, message, consequence, fix=fix, refused_by=refusing)

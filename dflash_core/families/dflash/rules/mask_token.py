@@ -1,4 +1,4 @@
-"""The token that fills a block's undrafted slots."""
+"""The token that fills the positions of a block that are still to be drafted."""
 
 from collections.abc import Iterator
 
@@ -18,12 +18,22 @@ def mask_is_a_row(given: RuleInput) -> Iterator[Finding]:
     if given.lacks(MASK):
         consequence = "The authors' package and vLLM fail; SGLang invents a token that the drafter has never seen."
         yield Finding(
-            ERROR, MASK, "The config has no mask token.", consequence, fix=given.best(MASK), refused_by=(AUTHORS, VLLM)
+            ERROR,
+            MASK,
+            "The config has no mask token.",
+            consequence,
+            fix=given.likeliest_fix(MASK),
+            refused_by=(AUTHORS, VLLM),
         )
     elif mask is not None and not 0 <= mask < rows:
         message = f"Token {mask} is outside the target's embedding, whose rows are 0 to {rows - 1}."
         yield Finding(
-            ERROR, MASK, message, "Engines fail on the first draft.", fix=given.best(MASK), refused_by=PYTORCH_ENGINES
+            ERROR,
+            MASK,
+            message,
+            "Engines fail on the first draft.",
+            fix=given.likeliest_fix(MASK),
+            refused_by=PYTORCH_ENGINES,
         )
 
 
@@ -34,7 +44,7 @@ def mask_is_unused(given: RuleInput) -> Iterator[Finding]:
         return
     what, in_use = _describe(given, mask)
     if in_use and MASK not in given.measured and not given.is_published(MASK):
-        fix = None if given.guesses[MASK][0].value == mask else given.best(MASK)
+        fix = None if given.guesses[MASK][0].value == mask else given.likeliest_fix(MASK)
         yield Finding(WARNING, MASK, f"Token {mask} is {what}.", IN_USE, fix=fix)
     else:
         yield Finding(NOTE, MASK, f"Token {mask} is {what}.", "Only a measurement shows that training used it.")

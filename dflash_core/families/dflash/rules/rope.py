@@ -21,7 +21,7 @@ def theta_reaches_the_engine(given: RuleInput) -> Iterator[Finding]:
     places = given.config.places.get("rope_theta", {})
     if given.lacks("rope_theta"):
         message = "The config has no rope_theta, so transformers silently uses 10000."
-        yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix=given.best("rope_theta"))
+        yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix=given.likeliest_fix("rope_theta"))
     elif list(places) == ["rope_parameters.rope_theta"]:
         fix = {"rope_theta": given.config["rope_theta"]}
         if given.config.document.get("rope_scaling"):
@@ -40,7 +40,7 @@ def theta_like_the_target(given: RuleInput) -> Iterator[Finding]:
         if given.is_published("rope_theta"):
             yield Finding(NOTE, "rope_theta", message, "The published release of these shapes differs in the same way.")
         else:
-            yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix=given.best("rope_theta"))
+            yield Finding(WARNING, "rope_theta", message, LONG_CONTEXT, fix=given.likeliest_fix("rope_theta"))
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -56,7 +56,7 @@ def scaling_is_whole(given: RuleInput) -> Iterator[Finding]:
         )
     elif lacking := [key for key in needed if type(scaling.get(key)) not in (int, float) or scaling[key] <= 0]:
         message = f"RoPE of type {kind} needs a number above 0 for {join_truncated(lacking)}."
-        yield Finding(ERROR, name, message, NO_LOAD, fix=given.best(name), refused_by=PYTORCH_ENGINES)
+        yield Finding(ERROR, name, message, NO_LOAD, fix=given.likeliest_fix(name), refused_by=PYTORCH_ENGINES)
 
 
 @rule(knows=PYTORCH_ENGINES)

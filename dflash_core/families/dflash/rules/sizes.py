@@ -56,7 +56,7 @@ def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
 
 @rule(knows=PYTORCH_ENGINES)
 def sizes_are_stated(given: RuleInput) -> Iterator[Finding]:
-    """With weights, the rule above says what a missing size should be."""
+    """For a config without weights. With weights, `sizes_match_shapes` reports a missing size."""
     for name in SIZES if given.proof is None else ():
         if given.lacks(name):
             message = f"The config leaves out {name}, so engines assume {given.config[name]}."
@@ -152,7 +152,7 @@ def dflash2_keys(given: RuleInput) -> Iterator[Finding]:
     if given.drafter.kind is Kind.DFLASH2:
         for name in ("selector_top_k", *(DFLASH2_SIZES if given.proof is None else ())):
             if given.lacks(name):
-                fix = given.best(name) if name in given.guesses else None
+                fix = given.likeliest_fix(name) if name in given.guesses else None
                 yield Finding(
                     ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES
                 )
@@ -176,11 +176,11 @@ def declared_parts_exist(given: RuleInput) -> Iterator[Finding]:
 def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
     if given.config["block_size"] < 2:
         message = "A block of 1 holds only its anchor."
-        yield Finding(ERROR, "block_size", message, "Nothing is ever drafted.", fix=given.best("block_size"))
+        yield Finding(ERROR, "block_size", message, "Nothing is ever drafted.", fix=given.likeliest_fix("block_size"))
     elif given.config["block_size"] > MAX_BLOCK_SIZE:
         message = f"A block of {given.config['block_size']:,} is beyond the limit of {MAX_BLOCK_SIZE}."
         consequence = "Each step drafts and verifies the whole block, which takes memory and gains nothing."
-        yield Finding(ERROR, "block_size", message, consequence, fix=given.best("block_size"))
+        yield Finding(ERROR, "block_size", message, consequence, fix=given.likeliest_fix("block_size"))
     elif given.config["block_size"] in (7, 9, 15) and not given.releases and not given.config["sample_from_anchor"]:
         size = given.config["block_size"]
         message = f"A block of {size} gives {size - 1} drafts. Was {size} meant as the number of drafts?"
@@ -189,7 +189,12 @@ def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
         message = "The config leaves out block_size, so 16 is assumed."
         consequence = "A drafter trained on another size drafts worse."
         yield Finding(
-            WARNING, "block_size", message, consequence, fix=given.best("block_size"), engines=(AUTHORS, SGLANG)
+            WARNING,
+            "block_size",
+            message,
+            consequence,
+            fix=given.likeliest_fix("block_size"),
+            engines=(AUTHORS, SGLANG),
         )
 
 
