@@ -27,11 +27,12 @@ test-installs: $(VENV)/.installed-dev
 test-gpu:
 	PYTHONPATH=$(CURDIR):$(CURDIR)/.gpu-packages $(PYTHON) -m pytest tests/gpu --confcutdir tests/gpu $(ARGS)
 
-# The two small packages that a machine with torch and transformers often lacks, to be copied there with the checkout.
+# The small packages that a machine with torch and transformers often lacks, to be copied there with the checkout.
 GPU_PYTHON_VERSION ?= 3.12
 gpu-packages:
 	$(PYTHON) -m pip install --quiet --no-warn-conflicts --upgrade --target .gpu-packages --only-binary :all: \
-		--python-version $(GPU_PYTHON_VERSION) --constraint requirements.txt pydantic platformdirs
+		--python-version $(GPU_PYTHON_VERSION) --constraint requirements.txt \
+		cachetools chardet httpx2 ijson platformdirs pydantic pydantic-settings pyjson5
 
 # mypy gets the two folders under the names that they are installed as.
 lint: $(VENV)/.installed-dev

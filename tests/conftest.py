@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from dflash_core import settings
 from dflash_core.pair.examples import DEMO_TARGET, SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.pair.pair import open_model
 from dflash_lens.app.cli import main
@@ -98,6 +99,7 @@ def lens(capsys):
 
     def run(*arguments):
         capsys.readouterr()
+        settings._in_use = None  # As in a new process.
         with pytest.raises(SystemExit) as ended:
             main([str(argument) for argument in arguments])
         return Outcome(ended.value.code, *capsys.readouterr())

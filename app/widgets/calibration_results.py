@@ -35,10 +35,20 @@ def calibration_panel(run: Run, present: Config | None = None, key: str = "") ->
             _origin(run, start, present)
         if found and found.is_trusted and present:
             _offer(found, present, run.id)
-    if (gaps := stored.heatmap) and (found is None or found.is_trusted):
+    if found is None or found.is_trusted:
+        _findings(stored, key)
+    elif found.results:
+        with st.expander("What the search found, which is not trusted"):
+            _findings(stored, key)
+    log_panel(run)
+
+
+def _findings(stored: CalibrationRun, key: str) -> None:
+    run, start = stored.run, stored.starting_config
+    if gaps := stored.heatmap:
         layers = len(next(iter(gaps.values())))
         chart(slot_heatmap(gaps, len(start[IDS]), layers), f"heatmap{key}", run.id)
-    if found and found.is_trusted:
+    if found := stored.found:
         rows = [
             {"Field": r.name, "Value": format_value(r.value), "Finding": BADGES[r.certainty], "Evidence": r.evidence}
             for r in found.results
@@ -48,7 +58,6 @@ def calibration_panel(run: Run, present: Config | None = None, key: str = "") ->
             "A margin is in nats of log-likelihood a draft token, with its 95% interval over the held-out prompts."
         )
         chart(by_block_size(found.by_block_size), f"block_sizes{key}", run.id)
-    log_panel(run)
 
 
 def _outcome(found: Calibration) -> None:

@@ -1,10 +1,14 @@
 """The command line's contract."""
 
 import json
+import os
 import socket
+import tomllib
 
 import pytest
 
+from dflash_core.settings import current_settings
+from tests.conftest import ROOT
 from tests.support.files import drafter_shapes, make_drafter, write_json
 from tests.support.local import run_lens
 
@@ -70,7 +74,7 @@ def test_light_commands_load_neither_torch_nor_streamlit(drafter, target):
     done = run_lens("check", drafter, "--target", target, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "dflash_core.review" in imported
-    assert not imported & {"torch", "streamlit", "transformers"}
+    assert not imported & {"torch", "streamlit", "transformers", "numpy", "chardet", "pydantic_settings", "pynvml"}
 
 
 def test_a_port_in_use_and_a_weak_token_are_named(lens, monkeypatch):
@@ -83,3 +87,22 @@ def test_a_port_in_use_and_a_weak_token_are_named(lens, monkeypatch):
 def test_a_terminal_without_unicode_gets_escapes(drafter, target):
     done = run_lens("compare", drafter, target, PYTHONIOENCODING="ascii")
     assert (done.returncode, "\\u2260" in done.stdout) == (0, True)
+
+
+def test_the_version_is_the_projects(lens):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert lens("--version").out == f"dflash-lens {version}\n"
+
+
+@pytest.mark.parametrize(("name", "value"), [("TRACE_CAP_GB", "lots"), ("UPLOAD_QUOTA_GB", "-1")])
+def test_a_setting_that_cannot_be_read_is_named(lens, monkeypatch, name, value):
+    monkeypatch.setenv(f"DFLASH_LENS_{name}", value)
+    outcome = lens("traces")
+    assert outcome.status == 2 and f"DFLASH_LENS_{name} cannot be '{value}'" in outcome.err
+
+
+def test_flags_reach_the_settings_without_changing_the_environment(lens, served, tmp_path):
+    before = dict(os.environ)
+    lens("serve", "--allow-folder", tmp_path, "--trust-remote-code")
+    assert (current_settings().allowed_folders, current_settings().trust_remote_code) == ([tmp_path], True)
+    assert os.environ == before

@@ -52,5 +52,5 @@ def test_make_targets_scripts_and_links_exist():
 
 
 def test_every_command_and_public_name_is_documented():
-    for name in (*api.__all__, *(command.callback.__name__ for command in app.registered_commands)):
+    for name in (*api.__all__, *(command.callback.__name__ for command in app.registered_commands), "runs"):
         assert re.search(rf"`\[?{name}\b", DOCS["cli.md"]), name

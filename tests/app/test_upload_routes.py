@@ -149,7 +149,7 @@ def test_the_library_deletes_only_uploads_that_no_job_uses(client, drafter):
     run = runs.create_run("benchmark", sender.location, None, "{}", [sender.location])
     with pytest.raises(InputError, match=f"Run {run} is using this upload"):
         library.remove(sender.location)
-    runs.end_run(run, runs.Status.STOPPED)
+    runs.end_run(run, runs.Ending(runs.Status.STOPPED))
     for entry in library.library():
         library.remove(entry.location)
     assert (library.library(), stored.exists(), drafter.exists()) == ([], False, True)

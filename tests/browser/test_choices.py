@@ -26,7 +26,7 @@ def open_tab(tab, name):
 
 def test_the_benchmark_form_and_its_attached_run_stay(tab, dashboard, drafter, target, tmp_path):
     older = runs.create_run("benchmark", str(drafter), str(target), '{"prompts": [{"messages": []}]}', [])
-    runs.end_run(older, runs.Status.STOPPED)
+    runs.end_run(older, runs.Ending(runs.Status.STOPPED))
     (prompts := tmp_path / "mine.txt").write_text("one\ntwo\nthree")
     visit(tab, dashboard.link("benchmark", drafter=drafter, target=target))
     tab.get_by_text("New run").click()

@@ -30,7 +30,7 @@ def stored_run(status=runs.Status.FINISHED, variants=(None,)):
         for prompt in (0, 1):
             runs.add_entry(run_id, "record", record(prompt, [3, 1, 2], variant=variant).model_dump_json())
     if status is not runs.Status.QUEUED:
-        runs.end_run(run_id, status)
+        runs.end_run(run_id, runs.Ending(status))
     return run_id
 
 
@@ -112,7 +112,7 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
     )
     for status, facts in ((runs.Status.FINISHED, {"calibration": found.model_dump()}), (runs.Status.STOPPED, {})):
         runs.set_facts(run_id := runs.create_run("calibration", str(drafter), str(target), request, []), facts)
-        runs.end_run(run_id, status)
+        runs.end_run(run_id, runs.Ending(status))
     (old := traces.trace_folder("t") / "old.safetensors").write_bytes(bytes(1000))
     visit(tab, dashboard.link("calibrate", drafter=drafter, target=target))
     expect(tab.get_by_text("Run 2 was stopped")).to_be_visible()
@@ -145,7 +145,7 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
 def test_the_tiles_and_the_row_lead_with_a_sweeps_best(tab, dashboard):
     run_id = stored_run(runs.Status.QUEUED, variants=[Variant(method="dflash", drafts=1)])
     runs.add_entry(run_id, "record", record(0, [4, 4, 4], variant=Variant(method="dflash", drafts=4)).model_dump_json())
-    runs.end_run(run_id, runs.Status.FINISHED)
+    runs.end_run(run_id, runs.Ending(runs.Status.FINISHED))
     visit(tab, dashboard.link("runs"))
     expect(tab.get_by_test_id("stMetric").nth(1)).to_contain_text("5.00")
     expect(tab.get_by_text("DFlash, 4 drafts, the best of 2")).to_contain_text("Thinking as the chat template has it")

@@ -138,7 +138,7 @@ def test_nothing_of_the_drafter_or_the_target_is_held_when_the_target_loads_agai
         monkeypatch.setattr(module, name, watched)
 
     watch(trace, "load_target", lambda loaded: [loaded[0].embedding])
-    watch(trace.Trace, "embedding_and_head", tuple)
+    watch(trace.Trace, "embedding_and_lm_head", tuple)
     watch(calibration, "read_weights", dict.values)
     monkeypatch.setattr(calibration, "USEFUL_LENGTH", 0)  # A random drafter would end the search early.
     pair = tiny_pair(tmp_path, "qwen3")

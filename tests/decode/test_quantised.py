@@ -7,6 +7,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from dflash_core.api import InputError
 from dflash_core.decode import load_target as loading
 from dflash_core.decode.generate import Speculation
+from dflash_core.engines.registry import REPLAY
 from dflash_core.pair.pair import open_model
 from dflash_core.store import runs
 from dflash_core.target.quantisation import TRANSFORMERS_METHODS
@@ -59,7 +60,10 @@ def test_scales_that_would_be_dropped_are_refused_from_the_headers(lens, tmp_pat
 
 def test_a_method_whose_package_is_missing_is_refused_before_the_weights_are_read(tmp_path):
     store_in_fp8(save_target(tiny_model("qwen3"), tmp_path), {"quant_method": "quark"})
-    with pytest.raises(InputError, match=r"quark, which transformers cannot load here.*vLLM or SGLang"):
+    with (
+        pytest.raises(InputError, match=r"quark, which transformers cannot load here.*vLLM or SGLang"),
+        REPLAY.suggesting_alternatives(),
+    ):
         loading.require_loadable_target(open_model(str(tmp_path)))
 
 

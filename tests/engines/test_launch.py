@@ -150,7 +150,7 @@ def test_a_missing_engine_says_how_to_get_it(lens, bench, monkeypatch, engine, a
         (["--method", "mtp"], "no MTP head"),
         (["--method", "eagle3"], "needs an EAGLE-3 drafter"),
         (["--attention-backend", "x --evil"], "attention_backend cannot be"),
-        (["--tree-budget", "8"], "Neither server builds draft trees"),
+        (["--tree-budget", "8"], "No server builds draft trees"),
     ],
 )
 def test_what_cannot_run_is_refused_before_any_start(lens, bench, starts, options, cause):

@@ -14,7 +14,7 @@ RECORDS = [record(0, [3, 1, 2], 0.5), record(1, [0], 1.5, category="code"), reco
 
 def test_figures_by_hand():
     fast, plain = summarise(RECORDS)
-    assert key_figures(fast) == {
+    assert key_figures(fast).model_dump() == {
         "acceptance_length": 1 + 6 / 4,
         "acceptance_rate": 6 / 16,
         "tokens_per_s": 12 / 2,
@@ -38,7 +38,7 @@ def test_requests_that_are_open_together_share_their_time():
 def test_an_interval_by_hand():
     """With equal steps, a ratio's error is the mean's: t(3) × the deviation of 2, 3, 4, 3, 3 over √5."""
     (summary,) = summarise([record(prompt, [accepted] * 2) for prompt, accepted in enumerate([1, 2, 3, 2, 2])])
-    assert summary.acceptance_length.margin == pytest.approx(3.182 * 0.5**0.5 / 5**0.5)
+    assert summary.acceptance_length.margin == pytest.approx(3.1824463 * 0.5**0.5 / 5**0.5)
     assert summarise([record(prompt, [prompt]) for prompt in range(4)])[0].acceptance_length.margin is None
 
 

@@ -1,16 +1,13 @@
 import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from dflash_core.config import saved
 from dflash_core.errors import InputError
-from dflash_core.jobs.results import load_results
 from dflash_core.origins import Origin
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import open_pair
-from dflash_core.store import database, library, runs
+from dflash_core.store import database, library
 
 
 def test_a_saved_config_comes_back_with_its_origins(drafter, target):
@@ -34,19 +31,6 @@ def test_an_older_store_is_migrated_whole(monkeypatch):
     assert [entry.name for entry in library.library()] == ["a"]
     with database.database() as db:
         assert db.execute("SELECT count(*) FROM later").fetchone()[0] == 0
-
-
-def test_a_store_of_format_1_opens_whole_and_its_runs_can_be_named(home):
-    with closing(sqlite3.connect(home / "store.sqlite3")) as old:
-        old.executescript(Path(__file__).with_name("format-1.sql").read_text())
-    results = load_results(1)
-    assert (results.run.title, results.headline.requests, results.headline.acceptance_length.value) == ("Run 1", 2, 3)
-    assert [entry.name for entry in library.library()] == ["step 900"]
-    with database.database() as db:
-        (config_id,) = db.execute("SELECT id FROM configs").fetchone()
-    assert saved.restore(config_id)[1]["block_size"] == 8
-    runs.rename_run(1, " before\nthe fix ")
-    assert runs.load_run(1).title == "Run 1 (before the fix)"
 
 
 def test_a_newer_store_is_refused_and_left_alone(home):

@@ -30,6 +30,6 @@ def test_traces_are_cleared_unless_a_job_uses_them(recorded):
     run = runs.create_run("calibration", None, None, "{}", [traces.TRACES_RESOURCE])
     with pytest.raises(InputError, match=f"Run {run} is using"):
         traces.clear_traces(recorded)
-    runs.end_run(run, runs.Status.FINISHED)
+    runs.end_run(run, runs.Ending(runs.Status.FINISHED))
     assert traces.clear_traces(recorded[:2]) == "Cleared 2 trace files of 600 B."
     assert traces.trace_files() == recorded[2:]

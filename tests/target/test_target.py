@@ -40,7 +40,7 @@ def test_configs_are_normalised(read, changes, field, value, nested):
     [
         ({"hidden_size": None}, "does not state hidden_size"),
         ({"vocab_size": "1,000"}, "vocab_size is .* but must be a whole number"),
-        ({"num_hidden_layers": 10**9}, "at most 10,000"),
+        ({"num_hidden_layers": 10**9}, "1 to 10,000"),
         ({"layer_types": [FULL]}, "1 entries for 12 layers"),
     ],
 )

@@ -25,14 +25,14 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_reads_alike(name):
-    assert [prompt.messages for prompt in read_prompts(FORMS[name], name)] == [
+    assert [prompt.messages for prompt in read_prompts(FORMS[name], name).prompts] == [
         [{"role": "user", "content": text}] for text in TEXTS
     ]
 
 
 def test_a_conversation_keeps_its_answer_apart():
     turns = [{"from": "system", "value": "Be brief"}, {"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yo"}]
-    (prompt,) = read_prompts(json.dumps({"conversations": turns, "category": "chat"}).encode(), "p.jsonl")
+    (prompt,) = read_prompts(json.dumps({"conversations": turns, "category": "chat"}).encode(), "p.jsonl").prompts
     assert (len(prompt.messages), prompt.text, prompt.answer, prompt.category) == (2, "Hi", "Yo", "chat")
 
 
@@ -59,5 +59,20 @@ def test_the_shipped_set_has_every_category():
 
 
 def test_a_single_column_keeps_its_commas_as_typed():
-    prompts = read_prompts(b'prompt\nAdd 1,000 and 2, please\n"Quoted, too"\n', "p.csv")
+    prompts = read_prompts(b'prompt\nAdd 1,000 and 2, please\n"Quoted, too"\n', "p.csv").prompts
     assert [prompt.text for prompt in prompts] == ["Add 1,000 and 2, please", "Quoted, too"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [
+        ("cp1251", ["Напиши функцию, которая складывает два числа", "Какая столица Франции?"]),
+        ("gbk", ["写一个把两个数相加的函数", "法国的首都是哪里"]),
+        ("cp932", ["二つの数を足す関数を書いてください", "フランスの首都はどこですか"]),
+        ("cp1252", ["Écris une fonction qui additionne deux nombres", "Où est la tour Eiffel, déjà ?"]),
+    ],
+)
+def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, texts):
+    found, clean = (read_prompts("\r\n".join(texts).encode(name), "p.txt") for name in (encoding, "utf-8"))
+    assert [prompt.text for prompt in found.prompts] == [prompt.text for prompt in clean.prompts] == texts
+    assert "is a guess" in found.warning and clean.warning is None

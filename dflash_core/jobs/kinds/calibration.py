@@ -14,6 +14,7 @@ from dflash_core.jobs.kind import JobKind, Needs, RunListing
 from dflash_core.jobs.report import about_run
 from dflash_core.jobs.store_reporter import StoreReporter
 from dflash_core.limits import require_block_size
+from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair, open_model
 from dflash_core.review.review import fixed, review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
@@ -22,7 +23,7 @@ from dflash_core.store.runs import Run, load_request, load_run
 from dflash_core.workload.calibration import Calibration
 from dflash_core.workload.facts import CalibrationFacts, CalibrationProgress, KeyFigures
 from dflash_core.workload.request import CalibrationRequest, given_options, validated
-from dflash_core.workload.settings_found import protected_fields
+from dflash_core.workload.settings_found import SEARCHED_FIELDS, protected_fields
 
 REPLACEABLE_FIELDS = (
     "target_layer_ids",
@@ -80,7 +81,10 @@ class CalibrationRun:
 
     @property
     def starting_config(self) -> Config:
-        return config_of_document(self.request.config)
+        """A run from the first release has no origins in its config, but its request names the stated fields."""
+        config, guess = config_of_document(self.request.config), Provenance(Origin.GUESS, "not stated")
+        unstated = [name for name in protected_fields(config) if name not in self.request.stated]
+        return Config(config.document, config.origins | {name: guess for name in unstated if name in SEARCHED_FIELDS})
 
     @property
     def heatmap(self) -> dict[int, list[float]]:

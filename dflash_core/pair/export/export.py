@@ -71,7 +71,8 @@ def export_drafter(
     progress: Progress = no_progress,
 ) -> Path:
     """Write config.json and model.safetensors. If another drafter is moved aside, a warning is logged with where."""
-    exported = write_export(pair, config, destination_for(pair, folder, overwrite), format, progress)
+    folder = Path(folder)
+    exported = write_export(pair, config, destination_for(pair, folder, overwrite), Format(format), progress)
     if exported.moved_to:
         logging.getLogger(__name__).warning(exported.summary)
     return folder
