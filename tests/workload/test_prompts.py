@@ -76,3 +76,11 @@ def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, texts):
     found, clean = (read_prompts("\r\n".join(texts).encode(name), "p.txt") for name in (encoding, "utf-8"))
     assert [prompt.text for prompt in found.prompts] == [prompt.text for prompt in clean.prompts] == texts
     assert "is a guess" in found.warning and clean.warning is None
+
+
+@pytest.mark.parametrize(
+    "text", ["Plain words", "é", "It’s 5 °C", "~{a~} +AGE- \x1b[0m", "x" * 300_000 + "ü", "🙂"], ids=range(6)
+)
+def test_utf_8_is_never_taken_for_another_encoding(text):
+    found = read_prompts(text.encode(), "p.txt")
+    assert ([prompt.text for prompt in found.prompts], found.warning) == ([text], None)
