@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from dflash_core.calibrate import dimensions
-from dflash_core.calibrate.elimination import paired_gap
 from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import Scorer, ScoringWeights
-from dflash_core.calibrate.search import PHASES, Search
+from dflash_core.calibrate.search import Search, held_out_lead
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import MAX_ALL_LAYER_PROMPTS, SHORT_PROMPT_TOKENS, Trace, TracedPrompt
 from dflash_core.config.config import Config
@@ -109,7 +108,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     origins = dict.fromkeys(request.stated, Provenance(Origin.FILE, "stated")) | config.origins
     found = applied(results, Config(config.document, origins))  # What is judged is the config that the user would get.
     values = {name: found[name] for name in SEARCHED_FIELDS}
-    score_gain = paired_gap(*scorer.scores([found.spec, start], held_out, PHASES))
+    score_gain = held_out_lead(scorer, [found.spec, start], held_out)
     after = counts_on(held_out, found.spec)
     return outcome(after, values=values, results=results, by_block_size=by_size, score_gain=score_gain)
 

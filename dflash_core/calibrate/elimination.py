@@ -48,12 +48,17 @@ def is_clear(lead: Estimate, min_lead: float, caution: float = 1.0) -> bool:
 
 
 def eliminate_candidates(
-    scorer: Scorer, candidates: list[Candidate], sequences: Sequence[TracedPrompt], min_lead: float, thorough: bool
+    scorer: Scorer,
+    candidates: list[Candidate],
+    current: DrafterSpec,
+    sequences: Sequence[TracedPrompt],
+    min_lead: float,
+    thorough: bool,
 ) -> list[CandidateResult]:
     """Return a result for each candidate, in the given order. A lead under `min_lead` nats counts as a tie.
 
     Unless `thorough`, each round also keeps only the best third. That finds a good leader quickly, but does not show
-    that the others are worse.
+    that the others are worse. The `current` best is kept as well, or the search would circle among noisy leaders.
     """
     results: dict[int, CandidateResult] = {}
     remaining, leader = list(range(len(candidates))), 0
@@ -76,9 +81,8 @@ def eliminate_candidates(
         kept = len(scores) if thorough or round_index + 1 == len(rounds) else max(3, len(scores) // 3)
         for place, i in enumerate([leader, *others]):
             score_gap = paired_gap(scores[leader], scores[i])
-            results[i] = CandidateResult(
-                candidates[i], score_gap, place >= kept or is_clear(score_gap, min_lead, caution)
-            )
+            is_cut = place >= kept and candidates[i].spec != current
+            results[i] = CandidateResult(candidates[i], score_gap, is_cut or is_clear(score_gap, min_lead, caution))
         unbeaten = [i for i in others if not results[i].is_beaten]
         if prompts >= min(PROMPTS_FOR_A_TIE, len(sequences)):
             tied_with_best |= {i for i in unbeaten if _is_negligible(results[i].score_gap, min_lead)}

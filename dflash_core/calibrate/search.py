@@ -19,7 +19,9 @@ MAX_THOROUGH_ROUNDS = 3
 CONFIRMED_LOSERS = 2
 """How many of the closest losers must lose again on the held-out prompts."""
 PHASES = 4
-"""How many anchor phases are scored on each held-out prompt."""
+"""How many anchor phases are scored on each held-out prompt, where one does not settle the lead."""
+ONE_PHASE_CAUTION = 1.5
+"""One phase settles a lead that is this many times its margin."""
 
 
 class Search:
@@ -46,7 +48,7 @@ class Search:
     def search_dimension(self, dimension: SearchDimension, sequences: Sequence[TracedPrompt], thorough: bool) -> bool:
         """Return whether the best candidate changed. Switching between tied candidates is not a change."""
         candidates = eliminate_candidates(
-            self.scorer, dimension.candidates(self.best), sequences, dimension.min_lead, thorough
+            self.scorer, dimension.candidates(self.best), self.best, sequences, dimension.min_lead, thorough
         )
         chosen = self._choose(dimension, candidates, thorough)
         self.searched[dimension.field, dimension.slot] = (dimension, candidates, chosen)
@@ -97,9 +99,10 @@ class Search:
 
         @cache
         def lead_over(place: int) -> Estimate:
-            return paired_gap(
-                *self.scorer.scores([chosen.candidate.spec, others[place].candidate.spec], held_out, PHASES)
-            )
+            both = [chosen.candidate.spec, others[place].candidate.spec]
+            if not others[place].is_beaten:  # It ties whatever this shows, so a rough figure is enough.
+                return paired_gap(*self.scorer.scores(both, held_out))
+            return held_out_lead(self.scorer, both, held_out, dimension.min_lead)
 
         tied = {place for place, other in enumerate(others) if not other.is_beaten}
         nearest, start = range(len(tied), len(others))[:CONFIRMED_LOSERS], value_of(self.start, dimension)
@@ -119,6 +122,14 @@ class Search:
         return SettingResult(
             **named, **runner_up, certainty=certainty, equals=tied_values, beaten=beaten, remark=remark
         )
+
+
+def held_out_lead(
+    scorer: Scorer, both: Sequence[DrafterSpec], held_out: Sequence[TracedPrompt], min_lead: float = 0.0
+) -> Estimate:
+    """The first candidate's score minus the second's. More anchors are scored only if the lead is not plain."""
+    lead = paired_gap(*scorer.scores(both, held_out))
+    return lead if is_clear(lead, min_lead, ONE_PHASE_CAUTION) else paired_gap(*scorer.scores(both, held_out, PHASES))
 
 
 def value_of(spec: DrafterSpec, dimension: SearchDimension) -> Any:

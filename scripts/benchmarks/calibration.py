@@ -51,7 +51,8 @@ def main(folder: Path = DEMO_FOLDER, prompts_file: Path = DEMO_PROMPTS) -> None:
             print(f"{result.name}: {result.value} (truly {true}), {result.certainty}; {result.evidence}")
         reporter = MemoryReporter()
         run_benchmark(request.model_copy(update={"prompts": [prompts[i] for i in found.held_out_prompts]}), reporter)
-        print(found.verdict, f"The true config has {summarise(reporter.records)[0].acceptance_length}.")
+        true_length = summarise(reporter.records)[0].acceptance_length
+        print(found.verdict, f"The true config has {true_length.text() if true_length else 'none'}.")
 
 
 if __name__ == "__main__":

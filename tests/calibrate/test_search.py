@@ -1,4 +1,4 @@
-"""The race and the verdicts, on made-up scores."""
+"""The search and its verdicts, on made-up scores."""
 
 import random
 from dataclasses import replace
@@ -52,6 +52,16 @@ def test_only_close_calls_cost_many_prompts():
 def test_a_tie_lists_its_equals_and_keeps_what_is_stated(stated, value, equal):
     result, _ = searched({1: -1.0, 2: -1.0002, 3: -2.0}, noise=0.0001, stated=stated)
     assert (result.value, result.certainty, result.equals) == (value, Certainty.TIED, [equal])
+
+
+def test_a_quick_search_never_leaves_the_best_value_because_of_its_first_prompts():
+    truth = dict.fromkeys(range(1, 30), -1.02) | {2: -1.0}
+    kept = 0
+    for seed in range(200):
+        search = Search(Scores(truth, 0.02, seed, {}), replace(tiny_spec(), mask_token_id=2), (), MemoryReporter())
+        search.optimise([listed_values("mask_token_id", list(truth))], PROMPTS, thorough=False)
+        kept += search.best.mask_token_id == 2
+    assert kept / 200 >= 0.8, kept
 
 
 def test_a_clear_win_replaces_what_is_stated():
