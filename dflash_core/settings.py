@@ -4,6 +4,7 @@ pydantic-settings is imported only when a setting is read, because it would add 
 """
 
 import os
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,7 +17,9 @@ _in_use: "Settings | None" = None
 
 def current_settings() -> "Settings":
     """The settings that were given to `use_settings`, or else the environment's."""
-    return _in_use or _settings()
+    return _in_use or _of_environment(
+        tuple((name, os.environ[name]) for name in os.environ if name.upper().startswith(PREFIX))
+    )
 
 
 def use_settings(**values: Any) -> None:
@@ -39,6 +42,12 @@ def server_settings(engine: str) -> "ServerSettings":
 def variable(name: str) -> str:
     """The environment variable of a setting."""
     return PREFIX + name.upper()
+
+
+@lru_cache(maxsize=1)
+def _of_environment(_variables: tuple[tuple[str, str], ...]) -> "Settings":
+    """Every query of the store asks for the settings, so they are read again only when a variable has changed."""
+    return _settings()
 
 
 def _settings(**values: Any) -> "Settings":
