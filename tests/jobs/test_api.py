@@ -26,9 +26,10 @@ def own_types(annotation):
 
 def test_every_type_in_a_signature_or_a_result_is_exported():
     exported = [getattr(api, name) for name in api.__all__]
-    typed = [*filter(inspect.isfunction, exported), api.BenchmarkResult, api.CalibrationResult, api.Config, api.Finding]
+    results = [api.BenchmarkResult, api.CalibrationResult, api.Figures, api.Config, api.Provenance, api.Finding]
+    typed = [*filter(inspect.isfunction, exported), *results]
     used = set().union(*(own_types(hint) for each in typed for hint in typing.get_type_hints(each).values()))
-    assert {api.Pair, api.Estimate, api.Provenance} <= used
+    assert {api.Pair, api.Estimate, api.Origin} <= used
     assert [each for each in used if each not in exported] == []
 
 
