@@ -52,8 +52,9 @@ def go_to(tab: Page, page: str) -> None:
 
 
 def button(tab: Page, name: str) -> Locator:
-    """Whatever icon it has."""
-    return tab.get_by_role("button", name=re.compile(rf"(^|\s){re.escape(name)}$")).filter(visible=True)
+    """Whatever icon it has. Never one in Streamlit's header, which has a Stop of its own while a slow script runs."""
+    named = tab.get_by_role("button", name=re.compile(rf"(^|\s){re.escape(name)}$"))
+    return named.and_(tab.locator(':not([data-testid="stHeader"] *)')).filter(visible=True)
 
 
 def downloaded(tab: Page, name: str) -> str:

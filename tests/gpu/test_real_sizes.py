@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from dflash_core.calibrate import dimensions as questions
+from dflash_core.calibrate import dimensions
 from dflash_core.calibrate.scorer import Scorer, ScoringWeights
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
@@ -76,19 +76,19 @@ def test_whole_steps_stay_within_the_memory_plan(models, record_property):
     assert 0.9 * models.plan.need_bytes < peak_bytes <= models.plan.need_bytes
 
 
-def test_calibrations_search_asks_every_question(models, tmp_path, record_property):
+def test_calibration_searches_every_dimension(models, tmp_path, record_property):
     target, spec, layers = models.target, models.proposer.drafter.spec, len(models.target.layers)
     sequences = random_trace(tmp_path, CALIBRATION_PROMPTS if models.plan else 3, layers, target.embedding)
     shortlist = Shortlist(models.proposer, target.model.get_output_embeddings().weight, sequences)
     search = Search(Scorer(lambda: ScoringWeights(models.proposer, models.fc, shortlist)), spec, (), MemoryReporter())
-    asked = [
-        *([questions.mask_token_dimension(PAIR.target, spec, lambda: target.embedding)] if models.plan else []),
-        *questions.layer_dimensions(len(spec.target_layer_ids), layers),
-        *questions.rope_dimensions(PAIR.target, spec),
-        *questions.attention_dimensions(spec, len(sequences[0].tokens)),
+    searched = [
+        *([dimensions.mask_token_dimension(PAIR.target, spec, lambda: target.embedding)] if models.plan else []),
+        *dimensions.layer_dimensions(len(spec.target_layer_ids), layers),
+        *dimensions.rope_dimensions(PAIR.target, spec),
+        *dimensions.attention_dimensions(spec, len(sequences[0].tokens)),
     ]
     started = time.perf_counter()
-    for question in asked:
-        search.ask(question, sequences, thorough=False)
+    for dimension in searched:
+        search.search_dimension(dimension, sequences, thorough=False)
     record_property(f"one quick round on {len(sequences)} prompts, s", round(time.perf_counter() - started, 1))
-    assert {field for field, _ in search.standings} >= {"target_layer_ids", "rope_theta"}
+    assert {field for field, _ in search.searched} >= {"target_layer_ids", "rope_theta"}
