@@ -69,11 +69,14 @@ def applied(results: Sequence[SettingResult], config: Config, label: str = "") -
         now = [config[field] if r.slot is None else config[field][r.slot] for r in own]
         taken = [_should_apply(result, value, field in protected) for result, value in zip(own, now, strict=True)]
         new = [result.value if takes else value for result, value, takes in zip(own, now, taken, strict=True)]
+        shift = _common_shift(own, now, new) if field == IDS and field in protected else 0
+        new = [value + shift for value in now] if shift else new
         is_measured = all(r.certainty is Certainty.MEASURED and r.value == v for r, v in zip(own, new, strict=True))
         if not is_measured and (not any(taken) or (field in protected and new == now)):
             continue
         values[field] = new if field == IDS else new[0]
-        evidence = label + "; ".join((f"{r.value}: " if r.slot is not None else "") + r.evidence for r in own)
+        evidence = label + f"every id was one too {'low' if shift > 0 else 'high'}; " * bool(shift)
+        evidence += "; ".join((f"{r.value}: " if r.slot is not None else "") + r.evidence for r in own)
         origin = Origin.MEASURED if is_measured else Origin.GUESS if field == "block_size" else Origin.TIED
         origins[field] = Provenance(origin, evidence, _alternatives(own, new) if origin is Origin.TIED else [])
     _make_window_consistent(results, config, values, origins)
@@ -84,6 +87,19 @@ def _should_apply(result: SettingResult, present: Any, is_protected: bool) -> bo
     if result.certainty is Certainty.UNDETERMINED:
         return False
     return not is_protected or present == result.value or present in result.beaten
+
+
+def _common_shift(slots: list[SettingResult], stated: list[int], found: list[int]) -> int:
+    """1 or -1 if the stated layer ids were all counted one off, as a wrong conversion leaves them. Else 0.
+
+    Early slots tie with their neighbours, so they would keep their wrong ids. It takes two slots that clearly moved by
+    the same one, and no slot that speaks against it.
+    """
+    moves = [new - old for old, new in zip(stated, found, strict=True) if new != old]
+    if len(moves) < 2 or set(moves) not in ({1}, {-1}):
+        return 0
+    fits = all(old + moves[0] in (slot.value, *slot.equals) for slot, old in zip(slots, stated, strict=True))
+    return moves[0] if fits else 0
 
 
 def _alternatives(results: list[SettingResult], chosen: list[Any]) -> list[Any]:

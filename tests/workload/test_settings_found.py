@@ -66,3 +66,17 @@ def test_a_block_size_is_only_a_recommendation(pair):
     config = applied([result], guessed)
     assert (config["block_size"], config.origins["block_size"].origin) == (10, Origin.GUESS)
     assert applied([result], guessed.with_values({"block_size": 8}))["block_size"] == 8
+
+
+@pytest.mark.parametrize(
+    ("first_ties_with", "second", "ids"),
+    [([3, 4], 6, [3, 6, 10]), ([1], 6, [2, 6, 10]), ([3], 5, [2, 5, 10]), ([3], 7, [2, 7, 10])],
+)
+def test_a_tied_slot_follows_when_the_others_show_that_all_ids_were_one_off(pair, first_ties_with, second, ids):
+    results = [
+        found(IDS, 2, TIED, slot=0, equals=first_ties_with),
+        found(IDS, second, TIED, slot=1, equals=[6], beaten=[5] * (second != 5)),
+        found(IDS, 10, MEASURED, slot=2, beaten=[9]),
+    ]
+    config = applied(results, generate_config(pair).with_values({IDS: [2, 5, 9]}))
+    assert (config[IDS], config.origins[IDS].origin) == (ids, Origin.TIED)
