@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test test-engines test-installs test-gpu gpu-packages lint vllm
+.PHONY: run test test-engines test-llamacpp test-installs test-gpu gpu-packages lint vllm
 
 run: $(VENV)/.installed
 	$(BIN)/dflash-lens serve --open $(ARGS)
@@ -19,6 +19,10 @@ test-engines: $(VENV)/.installed-dev
 	.ci/install-test-engines $(ENGINES)
 	TEST_ENGINES=$(ENGINES) $(BIN)/python -m pytest -m engines $(ARGS)
 
+# Benchmarks on a real llama.cpp. The acceptance lengths that they print are shown.
+test-llamacpp: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m llamacpp -rP --show-capture=stdout $(ARGS)
+
 # A wheel, a git URL and the Dockerfile's steps, from what is committed.
 test-installs: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m installs $(ARGS)
@@ -32,7 +36,7 @@ GPU_PYTHON_VERSION ?= 3.12
 gpu-packages:
 	$(PYTHON) -m pip install --quiet --no-warn-conflicts --upgrade --target .gpu-packages --only-binary :all: \
 		--python-version $(GPU_PYTHON_VERSION) --constraint requirements.txt \
-		cachetools chardet httpx2 ijson platformdirs pydantic pydantic-settings pyjson5
+		cachetools chardet gguf httpx2 ijson platformdirs pydantic pydantic-settings pyjson5
 
 # mypy gets the two folders under the names that they are installed as.
 lint: $(VENV)/.installed-dev

@@ -8,6 +8,7 @@ from typing import Any
 
 import streamlit as st
 
+from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.checkpoint.table import Row, tensor_rows
@@ -162,7 +163,7 @@ def _version(location: str) -> object:
             files = [
                 (e.name, e.stat().st_size, e.stat().st_mtime_ns)
                 for e in entries
-                if e.name.endswith(("json", "tensors")) or (path.is_dir() and e.is_dir())
+                if e.name.endswith(("json", *SUFFIXES)) or (path.is_dir() and e.is_dir())
             ]
         return (path.stat().st_mtime_ns, path.stat().st_size, sorted(files))
     return None

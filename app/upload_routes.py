@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from dflash_core.checkpoint.formats.gguf import ends_inside_header
 from dflash_core.checkpoint.formats.safetensors import MAX_HEADER_BYTES
 from dflash_core.checkpoint.sources.offers import Offer, checkpoints_in
 from dflash_core.errors import LensError
@@ -71,8 +72,12 @@ def _finish(upload: Upload, body: bytes) -> dict[str, Any]:
     return {"known": upload.is_whole and arrivals.keep_once(upload) != upload}
 
 
-def _put_head(upload: Upload, body: bytes, number: int) -> None:
+def _put_head(upload: Upload, body: bytes, number: int) -> dict[str, Any]:
+    """Answers `more`, and stores nothing, if the header goes on past these bytes."""
+    if number in upload.weights and ends_inside_header(body, upload.files[number].size_bytes):
+        return {"more": True}
     uploads.write_head(upload, number, body)
+    return {}
 
 
 def _get_chunk(upload: Upload, _body: bytes, number: int, chunk: int) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from dflash_core.finding import Finding, Severity
 from dflash_core.intervals import Estimate
 from dflash_core.jobs.blocking import BenchmarkResult, CalibrationResult, Figures, Prompts, benchmark, calibrate
 from dflash_core.origins import Origin, Provenance
-from dflash_core.pair.export.export import Format, export_drafter
+from dflash_core.pair.export.export import export_drafter
+from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair, open_pair
 from dflash_core.parsing.jsonfile import JsonFile

@@ -43,6 +43,10 @@ class Finding:
     """A short name for the finding in a verdict, used where the field's name would mislead."""
     unknown_to: tuple[str, ...] = ()
     """The engines for which we cannot tell whether they run correctly with this."""
+    warning_for: tuple[str, ...] = ()
+    """The engines for which this note is a warning. It is of no concern to those who use another."""
+    mended_by_export: bool = False
+    """It is a fault of the file and not of the config, so it stops no export, and no job that exports."""
     tensors: tuple[str, ...] = ()
     """The tensors that were not understood."""
     accounts_for_weights: bool = False

@@ -24,7 +24,7 @@ config = session.current_config(pair) if session.selection().config_id else gene
 findings = review_config(pair, config)
 
 left_behind_notice()
-engine = config_review.verdict_cards(findings)
+engine = config_review.verdict_cards(findings, pair.drafter.checkpoint.is_gguf)
 config_review.own_file_notice(pair)
 config_review.finding_list(config, for_engine(findings, engine) if engine else findings)
 

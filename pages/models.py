@@ -5,6 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from dflash_core.config.saved import Selection
+from dflash_core.families.dflash.drafter import own_config
 from dflash_core.pair import examples
 from dflash_core.pair.pair import Pair, SwappedError
 from dflash_lens.app import session
@@ -47,8 +48,8 @@ def say_what_is_next(pair: Pair) -> None:
     for note in set(pair.drafter.notes) - set(pair.drafter.checkpoint.notes):
         caption(note)
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-        if pair.drafter.checkpoint.config and pair.drafter.proof:
-            why = "Set the drafter's config.json aside, as if only its weights had arrived."
+        if own_config(pair.drafter.checkpoint) and pair.drafter.proof:
+            why = "Set the drafter's own config aside, as if only its weights had arrived."
             key, other = f"bare_{chosen}", replace(chosen, bare=not chosen.bare)
             st.toggle("Start from the bare file", chosen.bare, key, why, on_change=session.select, args=(other,))
         link_to("Compare", "Compare the two")

@@ -72,6 +72,7 @@ else:
         "name": st.column_config.TextColumn("Name", width=min(400, 30 + 7 * longest)),
         "shape": st.column_config.TextColumn("Shape", width=120),
         "dtype": "Dtype",
+        "bits": number("Bits a weight", format="%.3g"),
         "count": number("Count"),
         "parameters": number("Parameters", format="localized", width=115),
         "size_bytes": number("Bytes", format="localized", width=115),
@@ -92,8 +93,8 @@ else:
 if about.unmodelled:
     with st.expander(f"{plural(len(about.unmodelled), 'tensor')} that DFlash Lens does not model"):
         st.code("\n".join(about.unmodelled[:MAX_SHOWN_ROWS]), language=None)
-if metadata := {key: value for header in checkpoint.headers for key, value in header.metadata.items()}:
-    with st.expander("Metadata in the headers"):
+if metadata := checkpoint.metadata:
+    with st.expander("Metadata in the headers", expanded=checkpoint.is_gguf):
         st.code(
             "\n".join(f"{key}: {value}" for key, value in metadata.items())[:100_000], language=None, wrap_lines=True
         )

@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -111,6 +112,26 @@ def lens(capsys):
 def demo_target():
     """The real model's folder, downloaded once."""
     return open_model(DEMO_TARGET).fetch(lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def demo_gguf(demo_target, tmp_path_factory):
+    """The real target as a float32 GGUF."""
+    from scripts.gguf_targets import write_target
+
+    return write_target(demo_target, tmp_path_factory.mktemp("gguf") / "target.gguf")
+
+
+@pytest.fixture(scope="session")
+def tiny_ggufs(tmp_path_factory):
+    """A tiny target and a sliding drafter, each as a folder and as a GGUF. Tests only read them."""
+    from tests.support.ggufs import exported, tiny_drafter, tiny_target
+
+    folder = tmp_path_factory.mktemp("tiny")
+    target = tiny_target(folder / "target")
+    drafter = tiny_drafter(folder / "drafter", target, layer_types=("sliding_attention",) * 2, sliding_window=6)
+    gguf = exported(drafter, target, folder / "drafter.gguf")
+    return SimpleNamespace(target=target, target_folder=folder / "target", drafter=gguf, drafter_folder=drafter)
 
 
 @pytest.fixture(scope="session")

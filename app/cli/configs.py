@@ -9,10 +9,11 @@ from typer import Exit, Option
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
 from dflash_core.engines.registry import reviewed_engines
-from dflash_core.families.dflash.speculators import speculators_mask_warning
 from dflash_core.finding import ERROR, NOTE, Finding
 from dflash_core.formatting import format_value, plural
-from dflash_core.pair.export.export import Format, destination_for, formatted, write_export
+from dflash_core.pair.export.export import destination_for, write_export
+from dflash_core.pair.export.layouts import Format, format_warnings, formatted, gguf_type_for
+from dflash_core.pair.pair import Pair
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
 from dflash_core.review.verdict import errors, for_engine, verdicts
@@ -30,7 +31,7 @@ from dflash_lens.app.cli.options import (
 )
 from dflash_lens.app.cli.output import StagePrinter, say, show, show_json
 
-FormatOption = Annotated[Format, Option("--format", help="The authors' layout, or the speculators format.")]
+FormatOption = Annotated[Format, Option("--format", help="The authors' layout, the speculators format, or GGUF.")]
 Judge = StrEnum("Judge", list(reviewed_engines()))  # type: ignore[misc]
 
 
@@ -42,11 +43,11 @@ def config(
     settings: Settings = None,
     layout: FormatOption = Format.DFLASH,
 ) -> None:
-    """Print the drafter's config.json. Guesses and findings go to standard error."""
+    """Print the drafter's config.json, or its GGUF metadata. Guesses and findings go to standard error."""
     pair = load_pair(drafter, target, config_file, bare)
     generated = load_config(pair, settings)
     findings = review_config(pair, generated)
-    _warn(findings, generated, layout)
+    _warn(findings, pair, generated, layout)
     show_json(formatted(pair, generated, layout))
     raise Exit(1 if errors(findings) else 0)
 
@@ -91,18 +92,24 @@ def check(
 def export(
     drafter: Drafter,
     target: Target,
-    output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write, or a FILE.gguf.")],
     config_file: ConfigFile = None,
     bare: Bare = False,
     settings: Settings = None,
     layout: FormatOption = Format.DFLASH,
+    gguf_type: Annotated[
+        str | None, Option("--gguf-type", "--outtype", metavar="TYPE", help="BF16, F16, F32 or Q8_0; its own if unset.")
+    ] = None,
     force: Annotated[bool, Option("--force", help="Replace an earlier export, or move a drafter aside.")] = False,
     concurrency: Concurrency = None,
     context_length: ContextLength = None,
-    dtype: Annotated[str, Option(metavar="NAME", help="The dtype in the printed commands.")] = "auto",
+    dtype: Annotated[
+        str, Option(metavar="NAME", help="The dtype in the printed commands, and of a new GGUF.")
+    ] = "auto",
     port: Annotated[int | None, Option(min=1, max=65535, help="The port in the printed commands.")] = None,
 ) -> None:
     """Write a folder that engines load, and print the commands that serve it."""
+    from dflash_core.engines.llamacpp import CONVERT, CONVERTED_TARGET
     from dflash_core.engines.serving import commands_for_any_card, setting_for
 
     folder, pair = pasted_path(output), load_pair(drafter, target, config_file, bare)
@@ -110,14 +117,18 @@ def export(
     generated = load_config(pair, settings)
     findings = review_config(pair, generated)
     require_no_errors(findings, pair)
-    _warn([finding for finding in findings if finding.severity is not ERROR], generated, layout)
+    _warn([finding for finding in findings if finding.severity is not ERROR], pair, generated, layout)
     setting = setting_for(pair, generated, concurrency=concurrency, context_length=context_length, dtype=dtype)
-    say(write_export(pair, generated, destination, layout, StagePrinter()).summary)
+    kind = gguf_type_for(pair, gguf_type, dtype if layout is Format.GGUF else "auto")
+    exported = write_export(pair, generated, destination, layout, StagePrinter(), gguf_type=kind)
+    say(exported.summary)
+    if layout is Format.GGUF and not pair.target.checkpoint.is_gguf:
+        say(f"note: llama.cpp needs the target as a GGUF too, in place of {CONVERTED_TARGET}. {CONVERT}")
     say(
         f"To serve {plural(setting.concurrency, 'request')} of {setting.context_length:,} tokens at "
         "once (`dflash-lens plan` says how many fit your card):"
     )
-    for command in commands_for_any_card(pair, setting, str(folder), layout, port):
+    for command in commands_for_any_card(pair, setting, str(exported.served), layout, port):
         show(shlex.join(command))
 
 
@@ -126,9 +137,9 @@ def _line(finding: Finding) -> str:
     return f"{finding.severity}: {finding.field}{only}: {finding.message}"
 
 
-def _warn(findings: list[Finding], generated: Config, layout: Format) -> None:
+def _warn(findings: list[Finding], pair: Pair, generated: Config, layout: Format) -> None:
     for finding in findings:
         if finding.severity is not NOTE:
             say(_line(finding))
-    if layout is Format.SPECULATORS and (warning := speculators_mask_warning(generated.document)):
+    for warning in format_warnings(pair, generated, layout):
         say(f"warning: {warning}")

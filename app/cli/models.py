@@ -1,11 +1,11 @@
 """`inspect` and `compare`."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
-from dflash_core.checkpoint.table import tensor_rows
+from dflash_core.checkpoint.table import Row, tensor_rows
 from dflash_core.describe.overview import overview
 from dflash_core.formatting import human_bytes
 from dflash_core.pair.pair import open_model
@@ -23,16 +23,37 @@ def inspect(
         say(f"note: {remark}")
     if as_json:
         tensors = [{"name": t.name, "dtype": t.dtype, "shape": t.shape} for t in checkpoint.tensors]
-        facts = {"kind": about.kind, "parameters": checkpoint.parameters, "size_bytes": checkpoint.size_bytes}
+        facts: dict[str, Any] = {
+            "kind": about.kind,
+            "parameters": checkpoint.parameters,
+            "size_bytes": checkpoint.size_bytes,
+        }
+        facts |= {"format": checkpoint.format, "bits_a_weight": checkpoint.bits_a_weight, "traits": about.traits}
+        facts |= {"bits_by_dtype": {t.dtype: t.bits for t in checkpoint.tensors}, "metadata": checkpoint.metadata}
         show_json(facts | {"warnings": about.warnings, "unmodelled": about.unmodelled, "tensors": tensors})
         return
-    show(f"{checkpoint.name}: {about.headline}")
+    show(", ".join([f"{checkpoint.name}: {about.headline}", *about.traits]))
     rows = [
-        [r.name, r.layers, str(list(r.shape)), r.dtype, _count(r.parameters), human_bytes(r.size_bytes), r.unpacked]
+        [
+            r.name,
+            r.layers,
+            str(list(r.shape)),
+            r.dtype,
+            _bits(r),
+            _count(r.parameters),
+            human_bytes(r.size_bytes),
+            r.unpacked,
+        ]
         for r in tensor_rows(checkpoint, fold=True)
     ]
     if rows:
-        show(table([["name", "layers", "shape", "dtype", "parameters", "size", ""], *rows]))
+        show(table([["name", "layers", "shape", "dtype", "bits", "parameters", "size", ""], *rows]))
+    if checkpoint.is_gguf:
+        show("\n" + table([["metadata", ""], *([key, text[:100]] for key, text in checkpoint.metadata.items())]))
+
+
+def _bits(row: Row) -> str:
+    return "" if row.bits is None else f"{row.bits:.3g}"
 
 
 def _count(parameters: int | None) -> str:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Drafter = Annotated[str, Argument(metavar="DRAFTER", help="A file, a folder or a Hub id.")]
 Target = Annotated[str, Option("--target", metavar="TARGET", help="The model that it drafts for.")]
 ConfigFile = Annotated[str | None, Option("--config", metavar="FILE", help="Use this config, not the drafter's own.")]
-Bare = Annotated[bool, Option("--bare", help="Ignore the drafter's own config.json.")]
+Bare = Annotated[bool, Option("--bare", help="Ignore the drafter's own config.json or GGUF metadata.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=JSON", help="Set a field. May be repeated.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 PromptsFile = Annotated[str | None, Option("--prompts", metavar="FILE", help="JSON Lines, JSON, CSV or text.")]

@@ -35,7 +35,9 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Say whether a setting fits a card on each engine, and give the command that runs it. Reads headers only."""
-    from dflash_core.engines.serving import EXPORTED, plan_engines, setting_for
+    from dflash_core.engines.registry import SERVERS
+    from dflash_core.engines.serving import EXPORTED, plan_engines, servers_reading, setting_for
+    from dflash_core.pair.export.layouts import Format
     from dflash_core.plan.planner import ARITHMETIC
     from dflash_core.review.servable import servable_name
 
@@ -53,13 +55,17 @@ def plan(
         kv_cache_dtype=kv_cache_dtype,
         memory_share=memory_share,
     )
-    plans, folder = plan_engines(pair, config, setting, cards), None if settings else servable_name(pair, config)
-    if folder is None:
-        say(f"note: The servers cannot load this drafter as it is. `export` it, and put that folder for {EXPORTED}.")
+    plans = plan_engines(pair, config, setting, cards)
+    served = {each.name: None if settings else servable_name(pair, config, each.export_formats[0]) for each in SERVERS}
+    for layout, advice in ((Format.DFLASH, "`export` it"), (Format.GGUF, "Export it with `--format gguf`")):
+        if unserved := " and ".join(each.label for each in servers_reading(layout) if not served[each.name]):
+            say(f"note: {unserved} cannot load this drafter as it is. {advice}, and put that path for {EXPORTED}.")
+    if not pair.target.checkpoint.is_gguf:
+        say("note: llama.cpp is planned with the target converted to GGUF, unquantised. Name a GGUF for its own size.")
     own_options = [*(["--config", config_file] if config_file else []), *["--bare"] * bare]
     own_options += [word for text in settings or [] for word in ("--set", text)]
     commands = {
-        each.engine.name: each.command(folder or EXPORTED)
+        each.engine.name: each.command(served[each.engine.name] or EXPORTED)
         if each.engine.is_server
         else each.command(pair.drafter.checkpoint.location) + own_options
         for each in plans

@@ -84,7 +84,7 @@ def _config_to_run(pair: Pair | None, engine: BenchmarkEngine) -> Config | None:
     try:
         require_weights(pair.drafter.checkpoint, pair.target.checkpoint)
         if isinstance(engine, ServerEngine):
-            engine.program()
+            engine.require_target(pair.target.checkpoint)
     except InputError as error:
         raise IncompleteError(str(error)) from None
     return session.current_config(pair) if pair.drafter.kind.drafts_blocks else None

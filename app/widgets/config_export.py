@@ -7,16 +7,18 @@ from pathlib import Path
 
 import streamlit as st
 
+from dflash_core.checkpoint.shards import is_gguf_name
 from dflash_core.checkpoint.sources.allowed_paths import require_allowed_path
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
+from dflash_core.engines.llamacpp import CONVERT, CONVERTED_TARGET
 from dflash_core.engines.serving import EXPORTED
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.speculators import speculators_mask_warning
 from dflash_core.finding import Finding
 from dflash_core.formatting import join_truncated, plural
-from dflash_core.pair.export.destination import Destination, Mark, loaded_stamps, read_mark
-from dflash_core.pair.export.export import Exported, Format, destination_for, formatted, write_export
+from dflash_core.pair.export.destination import GGUF_WEIGHTS, Destination, Mark, loaded_stamps, read_mark
+from dflash_core.pair.export.export import Exported, destination_for, write_export
+from dflash_core.pair.export.layouts import Format, GgufType, format_warnings, formatted, require_expressible
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import to_text
 from dflash_core.review.markdown import literal, review_markdown
@@ -30,22 +32,39 @@ from dflash_lens.app.widgets.components import download
 from dflash_lens.app.widgets.memory_plan import serving_plan
 from dflash_lens.app.widgets.text import caption, caution, showing_errors
 
-FORMAT_LABELS = {Format.DFLASH: "Authors' layout (all three engines)", Format.SPECULATORS: "speculators (vLLM only)"}
+FORMAT_LABELS = {
+    Format.DFLASH: "Authors' layout (their package, vLLM, SGLang)",
+    Format.SPECULATORS: "speculators (vLLM only)",
+    Format.GGUF: "GGUF (llama.cpp)",
+}
+OWN_TYPE = "Its own"
+
+
+def _usual_format(pair: Pair) -> Format:
+    return Format.GGUF if pair.drafter.checkpoint.is_gguf or pair.target.checkpoint.is_gguf else Format.DFLASH
+
+
+def _format_key(pair: Pair) -> str:
+    """Pairs with a GGUF remember their format apart, since they start from another."""
+    return "gguf_format" if _usual_format(pair) is Format.GGUF else "format"
 
 
 def applied_file(pair: Pair, config: Config, findings: list[Finding], unapplied: list[str]) -> None:
     st.subheader("config.json as applied")
-    titles = FORMAT_LABELS.__getitem__
-    chosen = st.radio("Format", list(Format), format_func=titles, horizontal=True, **remembered("format"))
-    layout = Format(chosen or Format.DFLASH)
+    titles, usual = FORMAT_LABELS.__getitem__, list(Format).index(_usual_format(pair))
+    chosen = st.radio("Format", list(Format), usual, titles, horizontal=True, **remembered(_format_key(pair)))
+    layout = Format(chosen or _usual_format(pair))
     with showing_errors():
         text = to_text(formatted(pair, config, layout))
-        if layout is Format.SPECULATORS and (warning := speculators_mask_warning(config.document)):
+        for warning in format_warnings(pair, config, layout):
             caution(warning)
+        if layout is Format.GGUF:
+            st.caption("A GGUF has no config.json. These keys go into the file that Export and serve writes.")
         if found := errors(findings):
             caution(f"This config still has {plural(len(found), 'error')}, listed above.")
         with st.container(horizontal=True):
-            download("Download config.json", lambda: text, "config.json", "application/json", primary=True)
+            name = "metadata.json" if layout is Format.GGUF else "config.json"
+            download(f"Download {name}", lambda: text, name, "application/json", primary=True)
             download(
                 "Download the review", lambda: review_markdown(pair, config, findings), "review.md", "text/markdown"
             )
@@ -82,31 +101,41 @@ class Exporting:
     def is_busy(self) -> bool:
         return self.writing is not None and not self.writing.done()
 
-    def start(self, pair: Pair, config: Config, destination: Destination, layout: Format) -> None:
+    def start(
+        self, pair: Pair, config: Config, destination: Destination, layout: Format, kind: GgufType | None
+    ) -> None:
         def report(stage: str, fraction: float | None) -> None:
             self.progress = (stage, fraction)
 
         self.offered, self.count = None, self.count + 1
-        self.writing = ThreadPoolExecutor(1).submit(write_export, pair, config, destination, layout, report)
+        self.writing = ThreadPoolExecutor(1).submit(
+            write_export, pair, config, destination, layout, report, gguf_type=kind
+        )
 
 
 def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
     drafter, choices = pair.drafter.checkpoint, this_tab().choices
     state: Exporting = st.session_state.setdefault(f"exporting_{drafter.location}", Exporting())
-    usual = data_folder("exports") / re.sub(r"\W+", "-", drafter.name.replace(".safetensors", "")).strip("-").lower()
-    layout, written = Format(choices.get("format", Format.DFLASH)), f"exported_{drafter.location}"
-    why = "Gets config.json, in the format chosen below, and a copy of the weights."
+    stem = re.sub(r"\.(safetensors|gguf)", "", drafter.name)
+    usual = data_folder("exports") / re.sub(r"\W+", "-", stem).strip("-").lower()
+    layout, written = Format(choices.get(_format_key(pair), _usual_format(pair))), f"exported_{drafter.location}"
+    why = "Gets the config and a copy of the weights, in the format chosen below."
     text = st.text_input("Folder on the server", str(usual), help=why, **remembered(f"folder_{drafter.location}"))
+    with st.container():
+        kind = _chosen_gguf_type() if layout is Format.GGUF else None
     is_asked = st.button("Export", type="primary", key=f"export_{state.count}", disabled=state.is_busy)
     with st.container(), showing_errors():
         if is_asked:
             state.offered = state.writing = None
             require_weights(drafter)
             require_no_errors(findings, pair)
-            state.offered = destination_for(pair, _allowed(pasted_path(text)), overwrite=True)
+            require_expressible(pair, config, layout)
+            if is_gguf_name((folder := _allowed(pasted_path(text))).name):
+                raise InputError(f"Name a folder, not a file. A GGUF is written into it as {GGUF_WEIGHTS}.")
+            state.offered = destination_for(pair, folder, overwrite=True)
         if state.offered and (not state.offered.names or _is_confirmed(state.offered, state.count)):
             require_no_errors(findings, pair)
-            state.start(pair, config, state.offered, layout)
+            state.start(pair, config, state.offered, layout, kind)
             st.rerun()
         if state.writing and state.is_busy:
             _progress(state)
@@ -118,6 +147,15 @@ def export_panel(pair: Pair, config: Config, findings: list[Finding]) -> None:
                 write_address()
     with showing_errors():
         _serving(pair, config, layout, [choices.get(written), text])
+
+
+def _chosen_gguf_type() -> GgufType | None:
+    why = "The type of its matrices. Its own leaves their values as they are."
+    names = [OWN_TYPE, *(kind.value for kind in GgufType)]
+    name = st.segmented_control(
+        "GGUF type", names, default=OWN_TYPE, required=True, help=why, **remembered("gguf_type")
+    )
+    return None if name == OWN_TYPE else GgufType(name)
 
 
 def _allowed(folder: Path) -> Path:
@@ -155,7 +193,8 @@ def _serving(pair: Pair, config: Config, layout: Format, candidates: list[str | 
     with st.container():
         if found:
             folder, mark = found
-            name, was_layout, was_config = str(folder), Format(mark.format), Config(mark.config, {})
+            was_layout, was_config = Format(mark.format), Config(mark.config, {})
+            name = str(folder / GGUF_WEIGHTS if was_layout is Format.GGUF else folder)
             caption(f"The commands serve the export in {folder}: {FORMAT_LABELS[was_layout]}.")
             changes = {
                 "the config": mark.config != config.document,
@@ -168,10 +207,12 @@ def _serving(pair: Pair, config: Config, layout: Format, candidates: list[str | 
                     f"Changed since that export: {' and '.join(changed)}. Export again to serve what is shown here."
                 )
             config, layout = was_config, was_layout
-        elif layout is Format.DFLASH and not session.selection().config_id and (own := servable_name(pair, config)):
+        elif not session.selection().config_id and (own := servable_name(pair, config, layout)):
             name = own
             caption("The commands serve the drafter from where it is, with its own config.")
         else:
             name = EXPORTED
-            caption(f"Nothing is exported yet. Once it is, its folder takes the place of {EXPORTED} in the commands.")
+            caption(f"Nothing is exported yet. Once it is, its path takes the place of {EXPORTED} in the commands.")
+        if layout is Format.GGUF and not pair.target.checkpoint.is_gguf:
+            caption(f"llama.cpp needs the target as a GGUF too, in place of {CONVERTED_TARGET}. {CONVERT}")
     serving_plan(pair, config, name, layout)

@@ -4,6 +4,7 @@ import streamlit as st
 
 from dflash_core.config.config import Config, config_of_file
 from dflash_core.engines.registry import benchmark_engines, reviewed_engines
+from dflash_core.families.engine_names import LLAMACPP
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated, plural
 from dflash_core.origins import Origin
@@ -45,18 +46,18 @@ def _badge(style: tuple[str, str], text: str) -> str:
     return f":{style[0]}-badge[:material/{style[1]}: {text}]"
 
 
-def verdict_cards(findings: list[Finding]) -> str | None:
-    """Returns the user's engine, if they have named one."""
+def verdict_cards(findings: list[Finding], is_gguf: bool) -> str | None:
+    """Returns the user's engine, if they have named one. For a GGUF drafter it is llama.cpp until they do."""
     names = {name: engine.label for name, engine in reviewed_engines().items()}
     names = dict(sorted(names.items(), key=lambda item: item[0] not in benchmark_engines())) | {EVERY_ENGINE: "All"}
     engine = st.segmented_control(
         "Your engine",
         names,
-        default=EVERY_ENGINE,
+        default=LLAMACPP if is_gguf else EVERY_ENGINE,
         required=True,
         format_func=names.__getitem__,
         help="The verdict and the findings are then that engine's alone.",
-        **remembered("own_engine"),
+        **remembered("own_gguf_engine" if is_gguf else "own_engine"),
     )
     by_engine = {verdict.engine: verdict for verdict in verdicts(findings)}
     wanted = [by_engine[name] for name in names if name in by_engine and engine in (name, EVERY_ENGINE)]

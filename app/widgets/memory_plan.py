@@ -11,7 +11,7 @@ from dflash_core.formatting import plural
 from dflash_core.jobs.kind import JobKind, Request
 from dflash_core.limits import MAX_DRAFTS
 from dflash_core.measure.gpus import visible_gpus
-from dflash_core.pair.export.export import Format
+from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.pair import Pair
 from dflash_core.plan.cards import CARDS_MIB, LARGEST_CARD_GB, Card, cards_of, copies, named_card, sized_card
 from dflash_core.plan.planner import ARITHMETIC, Plan

@@ -5,6 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from dflash_core.checkpoint.files import reading
+from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.shards import natural_order
 from dflash_core.checkpoint.sources.allowed_paths import allowed_folders, is_allowed_path, require_allowed_path
@@ -33,7 +34,7 @@ def model_picker(role: str, location: str | None) -> None:
             f"{role.capitalize()} path or Hub id",
             value=location or "",
             placeholder=PLACEHOLDERS[role],
-            help="A file, folder, shard index or config.json on the server; or owner/name[@revision], or its link.",
+            help="A safetensors or GGUF file, a folder or a config.json on the server; or owner/name, or its link.",
             key=key,
         )
         st.form_submit_button(f"Open {role}", on_click=_open_chosen, args=(role, key))
@@ -80,7 +81,7 @@ def _browser(role: str) -> None:
     require_allowed_path(folder)
     with reading(folder):
         inner = subfolders(folder)[:MAX_LISTED] if folder.is_dir() else []
-        names = [p.name for p in folder.glob("*") if p.suffix in (".safetensors", ".json") and is_allowed_path(p)]
+        names = [p.name for p in folder.glob("*") if p.suffix in (*SUFFIXES, ".json") and is_allowed_path(p)]
     places = {"..": folder.parent} if is_allowed_path(folder.parent) and folder.parent != folder else {}
     places |= {f"{child.name}/": child for child in inner} | {
         str(root): root for root in allowed or () if root != folder

@@ -7,7 +7,7 @@ const SAMPLES = 16;
 const RETRY_MS = 1000;
 const PATIENCE_MS = 15 * 60 * 1000;
 const SAMPLED_TENSORS = 50;
-const FINGERPRINTED = /\.(safetensors|json)$/i;
+const FINGERPRINTED = /\.(safetensors|gguf|json)$/i;
 
 // CRC-32, eight bytes a step. Plain http pages have no crypto.subtle.
 const TABLE = new Int32Array(8 * 256);
@@ -141,7 +141,7 @@ class Uploads {
       const files = plan.files.map((entry, number) => ({ ...entry, number, file: picked[entry.place].file }));
       const upload = { ...plan, chunkBytes, weights: files.filter((entry) => entry.weights) };
       await this.noting(async () => {
-        for (const { number, file } of upload.weights) await this.call("PUT", `/${plan.id}/${number}/head`, await head(file));
+        for (const { number, file } of upload.weights) await this.sendHead(`/${plan.id}/${number}/head`, file);
         await this.send(upload, files.filter((entry) => !entry.weights), {});
         const { location, remark, damage } = await this.call("POST", `/${plan.id}/register`, this.chosen ?? "");
         if (!opened) window.dflashLensTab.announce(this.role, (opened = this.chosen = location));
@@ -151,6 +151,12 @@ class Uploads {
       }, others.length ? plan.name : "");
     }
     if (others.length) window.dflashLensTab.announce(this.role, null);
+  }
+
+  // A GGUF does not state the length of its header, so the server asks for more until it has it all.
+  async sendHead(path, file) {
+    let start = await head(file);
+    while ((await this.call("PUT", path, start)).more) start = await read(file, 0, Math.min(MAX_HEADER, 4 * start.byteLength));
   }
 
   async sendWeights() {

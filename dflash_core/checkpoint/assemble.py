@@ -1,9 +1,10 @@
 """From a set of files, wherever they are, to a checkpoint."""
 
 from dflash_core.checkpoint.files import Files
+from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import Checkpoint, read_json_file
 from dflash_core.checkpoint.shards import entry_points, read_headers, unnumbered_shards, why_no_weights
-from dflash_core.checkpoint.tensors import Header
+from dflash_core.checkpoint.tensors import GGUF, Header
 from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
 
@@ -28,16 +29,17 @@ def assemble(files: Files, location: str, name: str, entry: str | None = None) -
             siblings = tuple(f"{location}/{other}" for other in entries)
     elif cause := why_no_weights(files.sizes):
         hint = " Its config.json can be opened alone." if "config.json" in files.sizes else ""
-        raise InputError(f"{name} holds no safetensors file.{hint} {cause}")
-    config = read_json_file(files, "config.json")
+        raise InputError(f"{name} holds no safetensors or GGUF file.{hint} {cause}")
+    is_gguf = bool(headers) and headers[0].format == GGUF  # Its metadata is its config, whatever lies beside it.
+    config = None if is_gguf else read_json_file(files, "config.json")
     if not headers and config is None:
         found = f"only {join_truncated(sorted(files.sizes))}" if files.sizes else "no files"
-        raise InputError(f"{location} holds {found}; a .safetensors file or a config.json was expected.")
+        raise InputError(f"{location} holds {found}; a .safetensors or .gguf file, or a config.json, was expected.")
     return Checkpoint(location, name, files, headers, config, notes, siblings)
 
 
 def _is_config(files: Files, name: str) -> bool:
-    if name.endswith((".index.json", ".safetensors")):
+    if name.endswith((".index.json", *SUFFIXES)):
         return False
     start = files.read(name, 0, min(files.sizes[name], 16))
     is_safetensors = start[4:9] == b"\0\0\0\0{"

@@ -1,12 +1,16 @@
 """A checkpoint as its headers and small files describe it."""
 
+from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from dflash_core.checkpoint.files import Files, Progress
+from dflash_core.checkpoint.metadata import Value
 from dflash_core.checkpoint.quantised import Weight, logical_weights
-from dflash_core.checkpoint.tensors import Header, TensorInfo
+from dflash_core.checkpoint.tensors import GGUF, SAFETENSORS, Header, TensorInfo
 from dflash_core.errors import InputError
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, JsonFile, read_json
 
@@ -30,9 +34,40 @@ class Checkpoint:
     def tensors(self) -> tuple[TensorInfo, ...]:
         return tuple(tensor for header in self.headers for tensor in header.tensors)
 
+    @property
+    def format(self) -> str:
+        return self.headers[0].format if self.headers else SAFETENSORS
+
+    @property
+    def is_gguf(self) -> bool:
+        return self.format == GGUF
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """As text, for people."""
+        return dict(ChainMap(*(header.metadata for header in self.headers)))
+
+    @property
+    def gguf_values(self) -> Mapping[str, Value]:
+        """Empty for any other format. Of a split file, only the first part has the model's."""
+        return self.headers[0].values if self.headers else {}
+
+    def gguf_value(self, key: str) -> Any:
+        """None for a key that it lacks."""
+        return self.gguf_values[key].content if key in self.gguf_values else None
+
+    @property
+    def gguf_architecture(self) -> str | None:
+        return str(self.gguf_value("general.architecture")) if self.is_gguf else None
+
     @cached_property
     def weights(self) -> tuple[Weight, ...]:
         return logical_weights(self.tensors, self.config.content if self.config else {})
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...] | None]:
+        """By each weight's usual name, so they are the same in every format."""
+        return {weight.name: weight.shape for weight in self.weights}
 
     @cached_property
     def parameters(self) -> int | None:
@@ -45,8 +80,17 @@ class Checkpoint:
         return sum(tensor.size_bytes for tensor in self.tensors)
 
     @property
+    def bits_a_weight(self) -> float | None:
+        return round(8 * self.size_bytes / self.parameters, 2) if self.parameters else None
+
+    @property
     def weight_files(self) -> list[str]:
         return [header.file for header in self.headers]
+
+    def place_of(self, tensor: TensorInfo) -> tuple[str, int]:
+        """The file that holds a tensor, and the byte at which its data starts."""
+        header = next(header for header in self.headers if tensor in header.tensors)
+        return header.file, header.data_start + tensor.offset
 
     @property
     def damage(self) -> str | None:
@@ -63,7 +107,7 @@ class Checkpoint:
         """The local folder of the weights and their side files, downloaded if need be."""
         if self.why_unrunnable:
             raise InputError(self.why_unrunnable)
-        side_files = [name for name in self.files.sizes if name.endswith(SIDE_SUFFIXES)]
+        side_files = [name for name in self.files.sizes if name.endswith(SIDE_SUFFIXES) and not self.is_gguf]
         return self.files.fetch([*side_files, *self.weight_files], progress)
 
 

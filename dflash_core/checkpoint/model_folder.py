@@ -11,6 +11,12 @@ from dflash_core.parsing.jsonfile import to_text
 
 def link_model_folder(checkpoint: Checkpoint, folder: Path, progress: Progress) -> Path:
     """Link the files under their usual names, and write a clean config. Pickles and other checkpoints are left out."""
+    if checkpoint.is_gguf:
+        source = checkpoint.fetch(progress)
+        folder.mkdir(parents=True)
+        for name in checkpoint.weight_files:
+            (folder / name).symlink_to(source / name)
+        return folder
     if checkpoint.config is None:
         raise InputError(f"{checkpoint.name} has no config.json, so it cannot be run.")
     source, count = checkpoint.fetch(progress), len(checkpoint.headers)

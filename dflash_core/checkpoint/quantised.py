@@ -43,6 +43,8 @@ def is_companion(name: str) -> bool:
 
 
 def _weight(tensor: TensorInfo, stored: dict[str, TensorInfo], per_word: int | None) -> Weight:
+    if tensor.alias:  # A GGUF lists logical shapes.
+        return Weight(tensor.alias, tensor.shape, tensor, tensor.dtype if tensor.block_bits else None)
     module, _, leaf = tensor.name.rpartition(".")
     name, shape = f"{module}.weight", tensor.shape
 

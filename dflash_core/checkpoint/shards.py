@@ -6,16 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from dflash_core.checkpoint.files import Files
-from dflash_core.checkpoint.formats.safetensors import MAX_TENSORS, read_header
+from dflash_core.checkpoint.formats.registry import SUFFIXES, format_of
+from dflash_core.checkpoint.formats.safetensors import MAX_TENSORS
 from dflash_core.checkpoint.listing import read_json_file
 from dflash_core.checkpoint.tensors import Header
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value, join_truncated
-from dflash_core.parsing.foreign import GGUF, PICKLE, PICKLE_SUFFIXES
+from dflash_core.parsing.foreign import PICKLE, PICKLE_SUFFIXES
 
 INDEX_SUFFIX = ".safetensors.index.json"
-_SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,5})-of-(?P<count>\d{1,5})\.safetensors")
-_NOT_WEIGHTS = re.compile(r"\.|(.*[_.-])?(optim|scheduler|rng_state|train(er|ing)_(state|args)|mask_embedding)")
+_SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,5})-of-(?P<count>\d{1,5})(?P<suffix>\.safetensors|\.gguf)")
+_NOT_WEIGHTS = re.compile(
+    r"\.|(.*[_.-])?(optim|scheduler|rng_state|train(er|ing)_(state|args)|mask_embedding)(?!.*\.gguf$)|"
+    r"(.*[_.-])?mmproj.*\.gguf$|imatrix.*\.gguf$|.*imatrix\.gguf$"  # A vision tower, and statistics for quantising.
+)
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
@@ -25,11 +29,15 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 def shard_family(name: str) -> str:
     """A key that is equal for all numbered shards of one checkpoint. Any other file's key is its name."""
-    return _SHARD.sub(r"\g<stem>*-of-\g<count>", name)
+    return _SHARD.sub(r"\g<stem>*-of-\g<count>\g<suffix>", name)
 
 
 def holds_weights(name: str) -> bool:
-    return name.lower().endswith(".safetensors") and not _NOT_WEIGHTS.match(name)
+    return name.lower().endswith(SUFFIXES) and not _NOT_WEIGHTS.match(name)
+
+
+def is_gguf_name(name: str) -> bool:
+    return name.lower().endswith(".gguf")
 
 
 def is_training_step(folder_name: str) -> bool:
@@ -40,22 +48,31 @@ def is_training_step(folder_name: str) -> bool:
 def entry_points(names: Iterable[str]) -> list[str]:
     """One file name for each checkpoint in a folder: its index, one of its shards or its only file.
 
-    The checkpoint to open by default comes last.
+    The checkpoint to open by default comes last. That is a GGUF only if there is no other.
     """
     ordered = sorted(names, key=natural_order)
     indexes = [name for name in ordered if name.endswith(INDEX_SUFFIX) and not _NOT_WEIGHTS.match(name)]
-    weights = [name for name in ordered if holds_weights(name)]
+    weights = [name for name in ordered if holds_weights(name) and not is_gguf_name(name)]
     if indexes and "model.safetensors" not in weights:
-        return sorted(indexes, key=lambda name: name.startswith("model."))
+        return gguf_entry_points(ordered) + sorted(indexes, key=lambda name: name.startswith("model."))
     one_of_each = {shard_family(name): name for name in weights}
-    return sorted(one_of_each.values(), key=lambda name: name == "model.safetensors")
+    return gguf_entry_points(ordered) + sorted(one_of_each.values(), key=lambda name: name == "model.safetensors")
+
+
+def gguf_entry_points(paths: Iterable[str]) -> list[str]:
+    """The first part of each GGUF, which is the one that llama.cpp is given."""
+    first: dict[str, str] = {}
+    for path in sorted(paths, key=natural_order):
+        if is_gguf_name(path) and holds_weights(path.rpartition("/")[2]):
+            first.setdefault(shard_family(path), path)
+    return list(first.values())
 
 
 def read_headers(files: Files, entry: str) -> tuple[Header, ...]:
     """The headers of the checkpoint that the file `entry` belongs to."""
     if entry.endswith(".index.json"):
         return _indexed(files, entry)
-    if shard := _SHARD.fullmatch(entry):
+    if (shard := _SHARD.fullmatch(entry)) and not is_gguf_name(entry):
         index = shard["stem"].rstrip("-_.") + INDEX_SUFFIX
         if index in files.sizes and entry in _weight_map(files, index).values():
             return _indexed(files, index)
@@ -63,7 +80,8 @@ def read_headers(files: Files, entry: str) -> tuple[Header, ...]:
 
 
 def unnumbered_shards(files: Files, entries: list[str]) -> tuple[Header, ...] | None:
-    """Several files are one checkpoint if no tensor name comes twice."""
+    """Several safetensors files are one checkpoint if no tensor name comes twice."""
+    entries = [entry for entry in entries if not is_gguf_name(entry)]
     if len(entries) < 2 or "model.safetensors" in entries or any(_SHARD.match(e) or ".index." in e for e in entries):
         return None
     try:
@@ -78,8 +96,6 @@ def why_no_weights(names: Iterable[str]) -> str | None:
     for name in sorted(names):
         if name.endswith(PICKLE_SUFFIXES) and not _NOT_WEIGHTS.match(name):
             return f"{name} {PICKLE}"
-        if name.endswith(".gguf"):
-            return f"{name} {GGUF}"
     return None
 
 
@@ -88,7 +104,8 @@ def _shard_set(name: str) -> list[str]:
     if not shard or not 0 < int(shard["number"]) <= int(shard["count"]):
         return [name]
     width = len(shard["count"]) if len(shard["number"]) == len(shard["count"]) else 0
-    return [f"{shard['stem']}{i:0{width}}-of-{shard['count']}.safetensors" for i in range(1, int(shard["count"]) + 1)]
+    ending = f"-of-{shard['count']}{shard['suffix']}"
+    return [f"{shard['stem']}{i:0{width}}{ending}" for i in range(1, int(shard["count"]) + 1)]
 
 
 def _headers(files: Files, names: list[str]) -> tuple[Header, ...]:
@@ -96,8 +113,10 @@ def _headers(files: Files, names: list[str]) -> tuple[Header, ...]:
         raise InputError(
             f"{len(missing)} of {len(names)} shards missing: {join_truncated(missing)}. Download or copy them too."
         )
+    found = format_of(names[0], partial(files.read, names[0]))
     with ThreadPoolExecutor(max_workers=8) as pool:
-        return tuple(pool.map(lambda name: read_header(name, files.sizes[name], partial(files.read, name)), names))
+        headers = pool.map(lambda name: found.read_header(name, files.sizes[name], partial(files.read, name)), names)
+        return found.join_parts(tuple(headers))
 
 
 def _joined(headers: tuple[Header, ...]) -> tuple[Header, ...]:

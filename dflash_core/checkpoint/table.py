@@ -1,7 +1,7 @@
 """A listing as rows for people: which part of the model each tensor is in, and repeated layers folded."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -41,7 +41,9 @@ class Row:
     parameters: int | None
     size_bytes: int
     unpacked: str
-    """The logical shape and scheme of a quantised tensor."""
+    """The logical shape and scheme of a tensor that is stored packed."""
+    bits: float | None
+    """Bits a weight."""
 
 
 def pattern_of(name: str) -> str:
@@ -83,7 +85,7 @@ def _has_sizes(shape: tuple[int, ...], sizes: str, is_whole: bool) -> bool:
 
 
 def _has_word(tensor: TensorInfo, word: str) -> bool:
-    text = f"{tensor.name} {part_of(tensor.name)} {tensor.dtype}".lower()
+    text = f"{tensor.name} {part_of(tensor.usual_name)} {tensor.dtype}".lower()
     return word in text or ("*" in word and fnmatchcase(text, f"*{word}*")) or word in map(str, tensor.shape)
 
 
@@ -92,19 +94,20 @@ def tensor_rows(checkpoint: Checkpoint, fold: bool, search: str = "") -> list[Ro
     weights = {weight.stored.name: weight for weight in checkpoint.weights}
     groups = defaultdict(list)
     for tensor in searched(checkpoint.tensors, search):
-        groups[pattern_of(tensor.name) if fold else tensor.name, tensor.dtype, tensor.shape].append(tensor)
+        name = pattern_of(tensor.name) if fold else tensor.name
+        groups[name, part_of(tensor.usual_name), tensor.dtype, tensor.shape].append(tensor)
     rows = []
-    for (name, dtype, shape), tensors in groups.items():
+    for (name, part, dtype, shape), tensors in groups.items():
         first, count = tensors[0], len(tensors)
         weight = weights.get(first.name)
         each = weight.parameters if weight else 0
-        quantised = weight and weight.quantisation
+        quantised = weight and not first.block_bits and weight.quantisation
         unpacked = f"{list(weight.shape or ()) or 'unknown'}, {quantised}" if weight and quantised else ""
         layers = index_ranges(sorted({layer for t in tensors if (layer := layer_of(t.name)) is not None}))
         rows.append(
             Row(
                 name=name if count > 1 else first.name,
-                part=part_of(name),
+                part=part,
                 layers=layers,
                 count=count,
                 shape=shape,
@@ -112,9 +115,18 @@ def tensor_rows(checkpoint: Checkpoint, fold: bool, search: str = "") -> list[Ro
                 parameters=None if each is None else each * count,
                 size_bytes=first.size_bytes * count,
                 unpacked=unpacked,
+                bits=8 * first.size_bytes / each if each else None,
             )
         )
     return rows
+
+
+def stored_as(checkpoint: Checkpoint) -> str:
+    """The types of its tensors, with the one that holds the most values first."""
+    counts: Counter[str] = Counter()
+    for tensor in checkpoint.tensors:
+        counts[tensor.dtype] += tensor.elements
+    return " + ".join(dtype for dtype, _ in counts.most_common())
 
 
 def index_ranges(indexes: list[int]) -> str:

@@ -1,8 +1,12 @@
 """A weights file's list of tensors, whatever its format."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from dflash_core.checkpoint.metadata import Value
+
+SAFETENSORS, GGUF = "safetensors", "GGUF"
 DTYPE_BITS = {
     "F4": 4,
     **dict.fromkeys(("F6_E2M3", "F6_E3M2"), 6),
@@ -20,6 +24,18 @@ class TensorInfo:
     shape: tuple[int, ...]
     offset: int = 0
     """In bytes from the end of the header."""
+    block_bits: float | None = None
+    """For a type that is quantised in blocks, such as Q4_K: bits a weight, with the blocks' scales."""
+    alias: str = ""
+    """Its name in transformers' layout, where the format has names of its own."""
+
+    @property
+    def usual_name(self) -> str:
+        return self.alias or self.name
+
+    @property
+    def bits(self) -> float:
+        return self.block_bits or DTYPE_BITS[self.dtype]
 
     @property
     def elements(self) -> int:
@@ -27,7 +43,7 @@ class TensorInfo:
 
     @property
     def size_bytes(self) -> int:
-        return self.elements * DTYPE_BITS[self.dtype] // 8
+        return int(self.elements * self.bits // 8)
 
 
 @dataclass(frozen=True)
@@ -39,3 +55,6 @@ class Header:
     metadata: dict[str, str]
     damage: str | None
     """Why the weights cannot be loaded although the header is sound."""
+    format: str = SAFETENSORS
+    values: Mapping[str, Value] = field(default_factory=dict)
+    """A GGUF's typed metadata, which takes the place of config.json and the tokenizer's files."""

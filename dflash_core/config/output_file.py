@@ -3,6 +3,7 @@
 from itertools import count
 from pathlib import Path
 
+from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.errors import InputError
 from dflash_core.families.kind import is_language_models_config
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, read_json
@@ -16,7 +17,7 @@ def require_replaceable(path: Path) -> None:
 
 
 def _is_a_models(path: Path) -> bool:
-    if path.suffix == ".safetensors" or path.stat().st_size > MAX_JSON_BYTES:
+    if path.suffix in SUFFIXES or path.stat().st_size > MAX_JSON_BYTES:
         return True
     try:
         return is_language_models_config(read_json(path.read_bytes(), path.name).content)

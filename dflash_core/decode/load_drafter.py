@@ -1,29 +1,48 @@
 """From a drafter's files to a module on a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
 from dflash_core.checkpoint.files import Progress
+from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.values import as_float32, stored_pieces
 from dflash_core.decode.drafter import Drafter
 from dflash_core.decode.packed import fast_linear, pack_linears
 from dflash_core.decode.proposer import Proposer
 from dflash_core.families.dflash.drafter import DrafterFiles
 from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.families.dflash.token_map import gguf_offsets
 from dflash_core.families.tensor_names import plain_name
 
 
 def read_weights(files: DrafterFiles, like: Tensor, progress: Progress) -> dict[str, Tensor]:
     """Every tensor under its plain name, on the device of `like` and, if it is a float, in its dtype."""
-    folder, weights = files.checkpoint.fetch(progress), {}
-    for name in files.checkpoint.weight_files:
+    read = _gguf_tensors if files.checkpoint.is_gguf else _safetensors
+    return {
+        name: tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+        for name, tensor in read(files.checkpoint, files.checkpoint.fetch(progress))
+    }
+
+
+def _safetensors(checkpoint: Checkpoint, folder: Path) -> Iterator[tuple[str, Tensor]]:
+    for name in checkpoint.weight_files:
         with safe_open(folder / name, "pt") as file:
-            for key in file.keys():  # noqa: SIM118
-                tensor = file.get_tensor(key)
-                weights[plain_name(key)] = tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
-    return weights
+            yield from ((plain_name(key), file.get_tensor(key)) for key in file.keys())  # noqa: SIM118
+
+
+def _gguf_tensors(checkpoint: Checkpoint, folder: Path) -> Iterator[tuple[str, Tensor]]:
+    """Quantised tensors are unpacked, so they keep the error that quantising gave them."""
+    for tensor in checkpoint.tensors:
+        if tensor.name == "d2t":
+            yield tensor.name, torch.tensor(gguf_offsets(checkpoint))
+        else:
+            pieces = [as_float32(piece, tensor) for piece in stored_pieces(checkpoint, folder, tensor)]
+            yield tensor.usual_name, torch.from_numpy(np.concatenate(pieces)).view(tensor.shape)
 
 
 def build_proposer(

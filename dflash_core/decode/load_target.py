@@ -12,6 +12,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, AutoM
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.quantizers.auto import AutoHfQuantizer
 from transformers.utils import logging
+from transformers.utils.quantization_config import GgufConfig
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
@@ -25,7 +26,12 @@ from dflash_core.decode.target import HYBRIDS, TargetModel, check_rollback
 from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
 from dflash_core.settings import current_settings
-from dflash_core.target.quantisation import QuantisationError, quantisation_of, require_known_quantisation
+from dflash_core.target.quantisation import (
+    QuantisationError,
+    quantisation_of,
+    require_known_quantisation,
+    require_loadable_gguf,
+)
 from dflash_core.target.target import read_target
 from dflash_core.workload.prompts import Prompt
 
@@ -39,13 +45,13 @@ def choose_dtype(name: str) -> torch.dtype:
 class Chat:
     """A target's tokenizer and chat template."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        if not any(
+    def __init__(self, folder: Path, name: str, gguf_file: str | None = None) -> None:
+        if not gguf_file and not any(
             (folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model")
         ):
             raise InputError(f"{name} has no tokenizer files (tokenizer.json or the like) beside its weights.")
         self.tokenizer: Any = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=current_settings().trust_remote_code
+            folder, gguf_file=gguf_file, trust_remote_code=current_settings().trust_remote_code
         )
 
     def encode(self, prompt: Prompt, thinking: bool | None) -> list[int]:
@@ -86,8 +92,15 @@ def load_target(
         # Offloaded weights are read from these files on every pass.
         folder = link_model_folder(checkpoint, Path(offload or scratch, "target"), progress)
         progress(f"Loading {checkpoint.name}", None)
-        chat = Chat(folder, checkpoint.name)
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=current_settings().trust_remote_code)
+        gguf_file = checkpoint.weight_files[0] if checkpoint.is_gguf else None
+        chat = Chat(folder, checkpoint.name, gguf_file)
+        trusts = current_settings().trust_remote_code
+        config = AutoConfig.from_pretrained(folder, gguf_file=gguf_file, trust_remote_code=trusts)
+        if gguf_file:  # For some architectures transformers does not read these, and takes its defaults.
+            stated = read_target(checkpoint).text_config
+            config.update({name: stated[name] for name in ("head_dim", "moe_intermediate_size") if name in stated})
+        # Unless it is told to unpack a GGUF, transformers fetches kernels for its blocks from the Hub.
+        unpacked = {"config": config, "gguf_file": gguf_file, "quantization_config": GgufConfig(dequantize=True)}
         only_multimodal = (
             config.model_type in CONFIG_MAPPING and config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         )
@@ -100,8 +113,8 @@ def load_target(
             dtype=dtype,
             **_placement(loader, config, layers_per_gpu, offload),
             **hub_kernels,
-            use_safetensors=True,
-            trust_remote_code=current_settings().trust_remote_code,
+            **(unpacked if gguf_file else {"use_safetensors": True}),
+            trust_remote_code=trusts,
             output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
@@ -117,6 +130,8 @@ def load_target(
         raise InputError(f"{checkpoint.name} does not fit in the free memory of the chosen GPUs. Choose more of them.")
     stops = model.generation_config.eos_token_id
     stop_tokens = {chat.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
+    if checkpoint.is_gguf:
+        stop_tokens |= {token for token, role in read_target(checkpoint).tokens.roles.items() if role == "EOS"}
     target = TargetModel(model.requires_grad_(False), frozenset(stop_tokens))
     if pack and offload is None:
         pack_linears(model)
@@ -144,6 +159,8 @@ def _is_used(name: str) -> bool:
 
 def require_loadable_target(checkpoint: Checkpoint, rolls_back: bool = True) -> None:
     """Refuse a target that transformers would not run rightly, before its weights are downloaded or loaded."""
+    if checkpoint.is_gguf:
+        require_loadable_gguf(read_target(checkpoint))
     if checkpoint.config is None:
         return
     content, target = checkpoint.config.content, read_target(checkpoint)

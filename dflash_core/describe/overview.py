@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.table import part_of
+from dflash_core.checkpoint.table import part_of, stored_as
 from dflash_core.families.dflash.proof import prove
 from dflash_core.families.kind import Kind, kind_of
 from dflash_core.formatting import human_bytes, join_truncated, plural
@@ -27,6 +27,10 @@ def overview(checkpoint: Checkpoint) -> Overview:
         quirks = " and ".join(checkpoint.config.quirks)
         warnings.append(f"{checkpoint.config.name} has {quirks}. It was read here, but engines cannot parse it.")
     traits = sorted({f"quantised: {weight.quantisation}" for weight in checkpoint.weights if weight.quantisation})
+    if checkpoint.is_gguf:
+        traits = [
+            f"GGUF ({checkpoint.gguf_architecture}), {stored_as(checkpoint)}, {checkpoint.bits_a_weight} bits a weight"
+        ]
     unmodelled: list[str] = []
     if kind is Kind.TARGET:
         target = read_target(checkpoint)
@@ -58,7 +62,7 @@ def _size(checkpoint: Checkpoint) -> str:
 
 def _target_traits(target: Target) -> list[str]:
     checkpoint = target.checkpoint
-    parts = {part_of(tensor.name) for tensor in checkpoint.tensors}
+    parts = {part_of(tensor.usual_name) for tensor in checkpoint.tensors}
     traits = {
         "hybrid": target.recurrent_layers,
         "sliding window": target.sliding_window,

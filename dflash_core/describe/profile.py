@@ -7,11 +7,12 @@ from math import prod
 from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.table import layer_of, part_of
+from dflash_core.checkpoint.table import index_ranges, layer_of, part_of, stored_as
 from dflash_core.config.config import Config
 from dflash_core.families.dflash.drafter import DrafterFiles
 from dflash_core.families.dflash.fields import FIELDS, SIZES
-from dflash_core.families.dflash.layout import recorded_origins
+from dflash_core.families.dflash.gguf_metadata import causal_layers
+from dflash_core.families.dflash.layout import StatedConfig, recorded_origins
 from dflash_core.families.dflash.tensors import Shape, expected_shapes
 from dflash_core.origins import Origin
 from dflash_core.target.target import Target
@@ -44,13 +45,23 @@ def drafter_profile(drafter: DrafterFiles, config: Config | None = None) -> Prof
     if stated:
         unset = {name: FIELDS[name].absent for name in DRAFTER_SETTINGS if FIELDS[name].optional}
         figures = unset | {"sliding_window": None, "layer_types": _counted(stated["layer_types"])} | figures
+        figures["causal layers"] = _causal_layers(drafter, stated)
     if drafter.proof:
         figures |= _listed(drafter.checkpoint)
     elif drafter.kind.is_modelled and all(name in sizes for name in (*SIZES, "target_layer_ids", "vocab_size")):
         shapes = expected_shapes(sizes, len(sizes["target_layer_ids"]))
         figures |= _from_shapes(shapes.items()) | {"parameters": sum(map(prod, shapes.values()))}
     unsure = {name: source.origin for name, source in origins.items() if source.origin.is_unsure}
+    if doubt := unsure.get("is_causal") or unsure.get("layer_types"):
+        unsure["causal layers"] = doubt
     return Profile(drafter.checkpoint.name, True, figures, unsure)
+
+
+def _causal_layers(drafter: DrafterFiles, config: StatedConfig) -> str:
+    """As they run. A GGUF has one switch for them all."""
+    causal = causal_layers(config)
+    layers = [i for i, is_causal in enumerate(causal) if is_causal]
+    return index_ranges(layers) if layers and (all(causal) or not drafter.checkpoint.is_gguf) else "none"
 
 
 def target_profile(target: Target) -> Profile:
@@ -86,7 +97,12 @@ def _listed(checkpoint: Checkpoint) -> dict[str, Any]:
     if checkpoint.parameters is None:
         return {}
     shapes = ((weight.name, weight.shape or ()) for weight in checkpoint.weights)
-    return _from_shapes(shapes) | {"parameters": checkpoint.parameters}
+    storage = {
+        "format": checkpoint.format,
+        "stored as": stored_as(checkpoint),
+        "bits a weight": checkpoint.bits_a_weight,
+    }
+    return _from_shapes(shapes) | storage | {"parameters": checkpoint.parameters}
 
 
 def _from_shapes(shapes: Iterable[tuple[str, Shape]]) -> dict[str, Any]:

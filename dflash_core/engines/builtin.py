@@ -49,9 +49,10 @@ class Builtin(BenchmarkEngine):
             require_known_quantisation(target)
         can_roll_back = not (target.recurrent_layers and target.model_type) or target.model_type.startswith("qwen3_5")
         if not can_roll_back and not self.uses_traces:  # Recording a trace never undoes a token.
+            others = " or ".join(e.label for e in self.alternatives if e.weight_format == target.checkpoint.format)
             raise InputError(
                 f"The built-in engine cannot run {target.model_type} targets: it cannot roll their state back after a "
-                f"rejected draft. Use {' or '.join(engine.label for engine in self.alternatives)} for them."
+                f"rejected draft. Use {others} for them."
             )
 
     @contextmanager

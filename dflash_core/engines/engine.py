@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.tensors import SAFETENSORS
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import ConfiguredPair
 from dflash_core.plan.cards import Card
@@ -24,6 +25,7 @@ class Engine:
     """Its name with the version that the rules were written for. If set, every review gives it a verdict."""
     quantisations: frozenset[str] = frozenset()
     """The `quant_method`s that it loads."""
+    weight_format = SAFETENSORS
 
 
 class BenchmarkEngine(Engine, ABC):

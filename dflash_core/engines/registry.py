@@ -3,6 +3,7 @@
 from dflash_core.engines.authors import Authors
 from dflash_core.engines.builtin import Builtin
 from dflash_core.engines.engine import BenchmarkEngine, Engine
+from dflash_core.engines.llamacpp import LlamaCpp
 from dflash_core.engines.replay import Replay
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.engines.sglang import Sglang
@@ -10,7 +11,7 @@ from dflash_core.engines.vllm import Vllm
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value
 
-SERVERS: list[ServerEngine] = [Vllm(), Sglang()]
+SERVERS: list[ServerEngine] = [Vllm(), Sglang(), LlamaCpp()]
 REPLAY = Replay(alternatives=SERVERS)
 ENGINES: list[Engine] = [Authors(), Builtin(alternatives=SERVERS), REPLAY, *SERVERS]
 

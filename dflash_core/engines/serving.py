@@ -8,7 +8,7 @@ from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.layout import serving_method
 from dflash_core.limits import MAX_DRAFTS, require_block_size
-from dflash_core.pair.export.export import Format
+from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.pair import Pair
 from dflash_core.plan.cards import Card
 from dflash_core.plan.methods import dflash, parallel_sizes
@@ -17,7 +17,7 @@ from dflash_core.plan.setting import USUAL_CONTEXT_LENGTH, Setting
 from dflash_core.workload.request import validated
 
 EXPORTED = "EXPORTED_DRAFTER"
-"""The placeholder in a command for a folder that has not been exported yet."""
+"""The placeholder in a command for a drafter that has not been exported yet."""
 
 
 def longest_context(pair: Pair, config: Config) -> int | None:
@@ -50,13 +50,13 @@ def plan_engines(pair: Pair, config: Config, setting: Setting, cards: list[Card]
 
 
 def servers_reading(layout: Format) -> list[ServerEngine]:
-    return [server for server in SERVERS if layout is Format.DFLASH or server.reads_speculators_format]
+    return [server for server in SERVERS if layout in server.export_formats]
 
 
 def commands_for_any_card(
     pair: Pair, setting: Setting, folder: str, layout: Format, port: int | None
 ) -> list[list[str]]:
-    """One command for each server that can read the export in `folder`."""
+    """One command for each server that can read the export at `folder`, which for GGUF is a file."""
     return [
         server.command(pair.target, folder, setting.model_copy(update={"memory_share": server.share_on_any_card}), port)
         for server in servers_reading(layout)

@@ -53,8 +53,9 @@ class Sglang(ServerEngine):
     )
     option_flags = OPTION_FLAGS
     environment = ENVIRONMENT
-    no_prefix_caching_flag = "--disable-radix-cache"
-    benchmark_flags = ("--load-format", "safetensors", "--enable-metrics")
+    hybrid_flags = ("--disable-radix-cache",)
+    benchmark_flags = (*hybrid_flags, "--load-format", "safetensors", "--enable-metrics")
+    remote_code_flags = ("--trust-remote-code",)
     version_path = "/server_info"
     generated_counter = "sglang:generation_tokens_total"
 

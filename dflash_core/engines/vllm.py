@@ -8,8 +8,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from dflash_core.engines.server.acceptance import Counters, acceptance_from_histogram
+from dflash_core.engines.server.acceptance import Counters, acceptance_from_counters, acceptance_from_histogram
 from dflash_core.engines.server.engine import ServerEngine
+from dflash_core.pair.export.layouts import Format
 from dflash_core.plan.caches import AttentionCache, LayerCache, RecurrentCache
 from dflash_core.plan.cards import GIB, Card
 from dflash_core.plan.servers import CUDA_CONTEXT_BYTES, floor_to_hundredths, server_allocation
@@ -43,14 +44,15 @@ class Vllm(ServerEngine):
     description = "The figures that decide a deployment on vLLM."
     command_note = "vLLM counts drafts: the block size less one."
     quantisations = QUANTISATIONS
-    reads_speculators_format = True
+    export_formats = (Format.DFLASH, Format.SPECULATORS)
 
     printed_program = ("vllm",)
     install_advice = "`make vllm` or `pip install vllm` puts it in an environment of its own."
     option_flags = OPTION_FLAGS
     environment = ENVIRONMENT
-    no_prefix_caching_flag = "--no-enable-prefix-caching"
-    benchmark_flags = ("--load-format", "safetensors")
+    hybrid_flags = ("--no-enable-prefix-caching",)
+    benchmark_flags = (*hybrid_flags, "--load-format", "safetensors")
+    remote_code_flags = ("--trust-remote-code",)
     optional_flags = ("--per-request-spec-decode-metrics", "detailed")
     version_path = "/version"
     generated_counter = "vllm:generation_tokens_total"
@@ -80,14 +82,7 @@ class Vllm(ServerEngine):
         return acceptance_from_histogram(steps, drafted, accepted, found["acceptance_histogram"])
 
     def counted(self, counters: Counters) -> Acceptance:
-        def total(name: str) -> int:
-            return round(counters.get((f"vllm:spec_decode_num_{name}_total", None), 0))
-
-        by_position = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
-        survived = [round(value) for _, value in sorted((k[1], v) for k, v in counters.items() if k[0] == by_position)]
-        return Acceptance(
-            steps=total("drafts"), drafted=total("draft_tokens"), accepted=total("accepted_tokens"), survived=survived
-        )
+        return acceptance_from_counters(counters, "vllm")
 
     def allocate_on(self, models: Models, setting: Setting, cards: list[Card]) -> Allocation:
         # Its share is of the whole card, and it refuses to start unless that much is free.

@@ -72,6 +72,8 @@ def kind_of(checkpoint: Checkpoint) -> Kind:
         return kind_of_config(checkpoint.config.content) if checkpoint.config else Kind.UNKNOWN
     names = {plain_name(pattern) for pattern in {pattern_of(weight.name) for weight in checkpoint.weights}}
     if names & {"fc.weight", "hidden_norm.weight"}:
+        if checkpoint.gguf_architecture not in (None, "dflash"):  # Forks of llama.cpp have layouts of their own.
+            return Kind.EAGLE3 if checkpoint.gguf_architecture == "eagle3" else Kind.UNKNOWN
         for kind, signature in _SIGNATURES.items():
             if any(re.match(signature, name) for name in names):
                 return kind

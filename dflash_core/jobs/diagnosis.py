@@ -25,7 +25,8 @@ def replay_of_server_run(run_id: int, pair: Pair, config: Config) -> BenchReques
     served = load_results(run_id)
     if (summary := comparable(served)) is None:
         raise InputError(f"Run {run_id} is not a finished greedy DFlash run on a server, so replay cannot check it.")
-    drafts = summary.variant.drafts or len(summary.by_position)
+    counts = [record.acceptance for record in served.records if record.variant == summary.variant and record.acceptance]
+    drafts = summary.variant.drafts or len(summary.by_position) or max((each.drafts for each in counts), default=0)
     return validated(
         BenchRequest,
         engine=REPLAY.name,

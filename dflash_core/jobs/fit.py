@@ -28,7 +28,9 @@ from dflash_core.workload.request import BenchRequest, JobRequest, Method
 TEMPLATE_TOKENS = 1024
 """Room in a server's context for what the chat template adds, such as a default system prompt."""
 CONTEXT_STEP = 1024
-OWN_PLACEMENT = re.compile(r"parallel|offload|quantization|^--?(tp|dp|pp|ep|q)\b")
+OWN_PLACEMENT = re.compile(
+    r"parallel|offload|quantization|gpu-layers|cpu-moe|override-tensor|cache-type|^--?(tp|dp|pp|ep|q|ngl|ot|ct[kv])\b"
+)
 
 
 class DoesNotFitError(InputError):

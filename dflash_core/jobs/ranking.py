@@ -1,13 +1,15 @@
 """Which other checkpoints a drafter can be ranked against, and the replay that ranks them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
 
 from dflash_core.config.config import Config, config_of_document
 from dflash_core.engines.registry import REPLAY
-from dflash_core.errors import LensError
+from dflash_core.errors import InputError, LensError
 from dflash_core.jobs.drafters import open_ranked_drafter
 from dflash_core.jobs.kinds.benchmark import BENCHMARK, benchmark_request
-from dflash_core.pair.pair import Pair
+from dflash_core.pair.pair import Pair, open_model
 from dflash_core.store import library, runs, traces
 from dflash_core.workload.request import BenchRequest
 
@@ -15,15 +17,30 @@ SIZE_TOLERANCE = 0.01
 
 
 def alike_in_library(pair: Pair) -> list[library.Entry]:
-    """The library's other entries of the drafter's kind and size."""
+    """The library's other entries of the drafter's kind and size, or of its shapes in another type or format."""
     own = pair.drafter.checkpoint
+
+    def is_alike(entry: library.Entry) -> bool:
+        if abs(entry.size_bytes - own.size_bytes) < SIZE_TOLERANCE * own.size_bytes:
+            return True
+        is_here = entry.is_upload or entry.location.startswith("/")  # No page waits for the Hub because of this.
+        return is_here and _shapes_at(entry.location, entry.size_bytes) == own.shapes
+
     return [
         entry
         for entry in library.library()
-        if entry.kind == pair.drafter.kind
-        and entry.location != own.location
-        and abs(entry.size_bytes - own.size_bytes) < SIZE_TOLERANCE * own.size_bytes
+        if entry.kind == pair.drafter.kind and entry.location != own.location and is_alike(entry)
     ]
+
+
+@lru_cache(1024)
+def _shapes_at(location: str, _size_bytes: int) -> dict[str, tuple[int, ...] | None] | None:
+    """None for one that cannot be opened, or that replay could not unpack."""
+    with suppress(InputError):
+        checkpoint = open_model(location)
+        if checkpoint.headers and (checkpoint.is_gguf or not any(each.quantisation for each in checkpoint.weights)):
+            return checkpoint.shapes
+    return None
 
 
 def ranking_request(pair: Pair, config: Config, others: Iterable[str]) -> BenchRequest:

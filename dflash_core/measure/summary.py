@@ -100,7 +100,10 @@ def _summary(
     fast, slow = on_common_prompts(own, [] if variant.is_baseline else plain)
     counts = [record.acceptance for record in own if record.acceptance] or ([counted] if counted else [])
     steps, accepted = [c.steps for c in counts], [c.accepted for c in counts]
-    survived = [sum(column) for column in zip_longest(*(c.survived for c in counts), fillvalue=0)]
+    # llama.cpp gives totals with each request, and positions only in its counters.
+    placed = [counted] if counted and not any(c.survived for c in counts) else counts
+    survived = [sum(column) for column in zip_longest(*(c.survived for c in placed), fillvalue=0)]
+    placed_steps = sum(c.steps for c in placed)
     baseline_speed = ratio(*timings(slow))
     compared = list(zip(fast, slow, strict=True)) if compare_outputs else []
     return Summary(
@@ -114,7 +117,7 @@ def _summary(
             ratio([c.steps + c.accepted for c in counts], steps), 1, 1 + (len(survived) or math.inf)
         ),
         acceptance_rate=_bounded(ratio(accepted, [c.drafted for c in counts]), 0, 1),
-        by_position=[count / sum(steps) for count in survived] if sum(steps) else [],
+        by_position=[count / placed_steps for count in survived] if placed_steps else [],
         ttft=_latency([record.ttft_s for record in own]),
         per_token=_latency([record.per_token_s for record in own]),
         compared=len(compared),

@@ -1,6 +1,7 @@
 """Adding an upload to the library: making its entry, attaching a later config to its weights, merging duplicates."""
 
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.shards import is_gguf_name
 from dflash_core.checkpoint.sources.uploaded import open_upload
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.drafter import require_drafters_config
@@ -46,6 +47,8 @@ def _joined(upload: Upload, chosen: str | None) -> tuple[Upload, str]:
     entry = library.find_entry(chosen) if chosen and not upload.weights else None
     if entry is None or not entry.is_upload or not (weights := uploads.upload_at(entry.location)).weights:
         return upload, ""
+    if any(is_gguf_name(file.name) for file in weights.files):
+        return upload, f"{entry.name} is a GGUF, which holds its own config and tokenizer, so this is a separate entry."
     files = {file.name: upload.whole(number) for number, file in enumerate(upload.files)}
     fits = Kind(entry.kind) is Kind.TARGET
     if not all(name.startswith(TOKENIZER_FILES) for name in files) and (own := open_upload(upload.id)).config:

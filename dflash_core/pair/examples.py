@@ -71,8 +71,8 @@ def open_example(location: str) -> Checkpoint:
 
 
 def is_demo(checkpoint: Checkpoint) -> bool:
-    """The demo drafter, or a copy of it."""
-    return checkpoint.tensors == open_example(DEMO_DRAFTER).tensors
+    """The demo drafter, or a copy of it in any format."""
+    return checkpoint.shapes == open_example(DEMO_DRAFTER).shapes
 
 
 def _shapes_only(location: str, shapes: dict[str, Shape], config: JsonFile | None) -> Checkpoint:

@@ -5,7 +5,6 @@ PICKLE = (
     "is a pickle checkpoint, which can run code when loaded, so it is never opened here. If you trust it, convert it: "
     "safetensors.torch.save_file(torch.load(FILE, weights_only=True), 'model.safetensors')"
 )
-GGUF = "is a GGUF file, llama.cpp's format. Use the safetensors release that it was converted from."
 
 
 def wrong_file_cause(start: bytes) -> str | None:
@@ -21,7 +20,7 @@ def wrong_file_cause(start: bytes) -> str | None:
             "Download it again from the /resolve/ link, logged in if the model is gated."
         )
     if start.startswith(b"GGUF"):
-        return GGUF
+        return "is a GGUF file, llama.cpp's format. To open it as a model, give it a name that ends in .gguf."
     if start.startswith(b"PK\x03\x04"):
         return PICKLE if b".pkl" in start else "is a zip archive. Unpack it first."
     if start[0] == 0x80 and start[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):

@@ -1,15 +1,19 @@
 """How many tokens a job's prompts have, without loading the target or its chat template."""
 
+import math
 from contextlib import suppress
 from functools import lru_cache
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES
+from dflash_core.target.gguf_tokenizer import MERGES, TOKENIZER_MODEL, token_texts
 from dflash_core.workload.prompts import Prompt
 
 TOKENS_AROUND_A_TURN = 16
+GGUF_MARGIN = 1.25
+"""A GGUF only names its rule for splitting text into words. GPT-2's stands in for it, so the count is approximate."""
 
 
 def prompt_lengths(target: Checkpoint, prompts: list[Prompt]) -> tuple[int, ...]:
@@ -18,7 +22,7 @@ def prompt_lengths(target: Checkpoint, prompts: list[Prompt]) -> tuple[int, ...]
 
 def least_lengths(target: Checkpoint, prompts: list[Prompt]) -> list[int]:
     """The tokens of the turns alone, to which a chat template only adds. Zeros without a tokenizer.json."""
-    if _tokenizer(target) is None:
+    if target.is_gguf or _tokenizer(target) is None:
         return [0] * len(prompts)
     lengths = zip(prompt_lengths(target, prompts), prompts, strict=True)
     return [length - TOKENS_AROUND_A_TURN * len(prompt.messages) for length, prompt in lengths]
@@ -26,18 +30,24 @@ def least_lengths(target: Checkpoint, prompts: list[Prompt]) -> list[int]:
 
 @lru_cache(4)
 def _lengths(target: Checkpoint, conversations: tuple[tuple[str, ...], ...]) -> tuple[int, ...]:
-    """Without a tokenizer.json, each byte counts as a token, which is the most that there can be."""
-    tokenizer = _tokenizer(target)
+    """Without a tokenizer, each byte counts as a token, which is the most that there can be."""
+    tokenizer, margin = _tokenizer(target), GGUF_MARGIN if target.is_gguf else 1
 
     def tokens(text: str) -> int:
         data = text.encode(errors="replace")
-        return len(tokenizer.encode(data.decode(), add_special_tokens=False) if tokenizer else data)
+        return (
+            math.ceil(margin * len(tokenizer.encode(data.decode(), add_special_tokens=False)))
+            if tokenizer
+            else len(data)
+        )
 
     return tuple(sum(tokens(turn) + TOKENS_AROUND_A_TURN for turn in turns) for turns in conversations)
 
 
 @lru_cache(1)
 def _tokenizer(target: Checkpoint) -> Tokenizer | None:
+    if target.is_gguf:
+        return _gguf_tokenizer(target)
     size = target.files.sizes.get("tokenizer.json", 0)
     if 0 < size <= MAX_JSON_BYTES:
         data = target.files.read("tokenizer.json", 0, size)
@@ -46,4 +56,21 @@ def _tokenizer(target: Checkpoint) -> Tokenizer | None:
             tokenizer.no_truncation()
             tokenizer.no_padding()
             return tokenizer
+    return None
+
+
+def _gguf_tokenizer(target: Checkpoint) -> Tokenizer | None:
+    """None unless it is a byte-level BPE whose merges fit its tokens."""
+    vocabulary, merges = {text: i for i, text in token_texts(target).items()}, target.gguf_value(MERGES)
+    if target.gguf_value(TOKENIZER_MODEL) != "gpt2" or not isinstance(merges, list):
+        return None
+    pairs = [str(merge).partition(" ")[::2] for merge in merges]
+    if not all(
+        first in vocabulary and second in vocabulary and first + second in vocabulary for first, second in pairs
+    ):
+        return None
+    with suppress(TypeError, ValueError):  # A token that is not UTF-8.
+        tokenizer = Tokenizer(models.BPE(vocabulary, pairs))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        return tokenizer
     return None

@@ -28,8 +28,8 @@ class TargetWeights:
 
 
 def loaded_bytes(tensor: TensorInfo, value_bytes: int) -> int:
-    """Floats are cast to the engine's dtype. Quantised weights stay as they are stored."""
-    return tensor.elements * value_bytes if tensor.dtype in CAST_ON_LOAD else tensor.size_bytes
+    """Floats and a GGUF's blocks are cast to the engine's dtype. Other quantised weights stay as they are stored."""
+    return tensor.elements * value_bytes if tensor.dtype in CAST_ON_LOAD or tensor.block_bits else tensor.size_bytes
 
 
 @lru_cache(16)
@@ -39,7 +39,7 @@ def target_weights(target: Target, value_bytes: int) -> TargetWeights | None:
         return _from_config(target, value_bytes)
     sizes: Counter[str | int | None] = Counter()
     for tensor in target.checkpoint.tensors:
-        part, layer, size = part_of(tensor.name), layer_of(tensor.name), loaded_bytes(tensor, value_bytes)
+        part, layer, size = part_of(tensor.usual_name), layer_of(tensor.name), loaded_bytes(tensor, value_bytes)
         if part in ("vision", "audio"):
             sizes["vision"] += size
         elif part == "MTP" or (layer or 0) >= target.num_hidden_layers:  # Some models number it as one more layer.

@@ -37,8 +37,11 @@ def review_config(pair: Pair, config: Config | None = None) -> list[Finding]:
         for rule in RULES
         for found in rule.check(given)
     ]
-    if {engine for finding in findings for engine in finding.refused_by} >= set(reviewed) and not errors(findings):
-        findings = [replace(f, severity=ERROR) if f.refused_by and f.severity is WARNING else f for f in findings]
+    readers = {name for name, engine in reviewed.items() if engine.weight_format == pair.drafter.checkpoint.format}
+    if {engine for finding in findings for engine in finding.refused_by} >= readers and not errors(findings):
+        findings = [
+            replace(f, severity=ERROR) if readers & set(f.refused_by) and f.severity is WARNING else f for f in findings
+        ]
     for origin, words in ((Origin.GUESS, "Guessed, not known"), (Origin.TIED, "Tied in calibration, not known")):
         if names := [name for name, source in given.origins.items() if source.origin is origin]:
             findings.append(

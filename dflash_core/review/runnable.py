@@ -20,7 +20,9 @@ def require_no_errors(findings: list[Finding], pair: Pair) -> None:
     """Faults that DFlash Lens mends itself when it reads or exports a drafter do not stop a job."""
     proof = pair.drafter.proof
     mended = {"config.json", *(w.name for plain, w in proof.weights.items() if w.name != plain)} if proof else set()
-    if found := [finding for finding in errors(findings) if finding.field not in mended]:
+    if found := [
+        finding for finding in errors(findings) if finding.field not in mended and not finding.mended_by_export
+    ]:
         raise FaultyConfigError("The config has errors. " + " ".join(f"{f.field}: {f.message}" for f in found[:5]))
 
 
@@ -36,7 +38,8 @@ def require_modelled(pair: Pair, config: Config) -> None:
     ignored: list[str] = []
     if drafter.proof:
         ignored += drafter.proof.unknown
-        ignored += sorted({f"{w.quantisation} weights" for w in drafter.checkpoint.weights if w.quantisation})
+        packed = (w for w in drafter.checkpoint.weights if w.quantisation and not drafter.checkpoint.is_gguf)
+        ignored += sorted({f"{weight.quantisation} weights" for weight in packed})
     ignored += [MASK_EMBEDDING_FILE] if drafter.has_mask_embedding else []
     ignored += [name for name in NOT_IMPLEMENTED if config[name] != FIELDS[name].absent]
     if ignored or not drafter.kind.is_modelled:

@@ -2,16 +2,23 @@
 
 from dflash_core.checkpoint.sources.hub_id import parse_hub_id
 from dflash_core.config.config import Config
+from dflash_core.families.dflash.gguf_faults import what_to_mend
 from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.generate import corrections
 from dflash_core.pair.pair import Pair
 from dflash_core.review.review import review_config
 from dflash_core.review.verdict import errors
 
 
-def servable_name(pair: Pair, config: Config) -> str | None:
-    """The drafter's folder or Hub id, if both servers can be given that: it has its weights and this very config."""
+def servable_name(pair: Pair, config: Config, layout: Format = Format.DFLASH) -> str | None:
+    """The drafter's path or Hub id, if it is in that format already, with its weights and this very config."""
     checkpoint, file = pair.drafter.checkpoint, pair.drafter.config
+    if layout is Format.GGUF and checkpoint.is_gguf and (folder := checkpoint.files.local_folder):
+        is_sound = not (checkpoint.why_unrunnable or what_to_mend(checkpoint, config.stated, pair.target))
+        return str(folder / checkpoint.weight_files[0]) if is_sound else None
+    if layout is not Format.DFLASH:
+        return None
     if not checkpoint.headers or file is None or file is not checkpoint.config or file.quirks:
         return None
     has_others = {name for name in checkpoint.files.sizes if name.endswith(".safetensors")} != {

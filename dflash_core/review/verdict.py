@@ -39,7 +39,11 @@ def errors(findings: list[Finding]) -> list[Finding]:
 
 def for_engine(findings: list[Finding], engine: str) -> list[Finding]:
     """The findings that concern one engine. Whatever stops it from running is an error."""
-    concerning = [replace(f, severity=ERROR) if engine in f.refused_by else f for f in findings if engine in f.engines]
+
+    def severity(finding: Finding) -> Severity:
+        return ERROR if engine in finding.refused_by else WARNING if engine in finding.warning_for else finding.severity
+
+    concerning = [replace(f, severity=severity(f)) for f in findings if engine in f.engines]
     open_questions = [f for f in findings if engine in f.unknown_to and engine not in f.engines]
     return worst_first([*concerning, *(replace(f, severity=WARNING) for f in open_questions)])
 

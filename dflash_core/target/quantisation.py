@@ -10,6 +10,8 @@ TRANSFORMERS_METHODS = frozenset({
     "fp8", "fp_quant", "gemma", "gptq", "higgs", "hqq", "mxfp4", "mxfp8", "quanto", "quark", "sinq", "spqr", "torchao",
     "vptq",
 })  # fmt: skip
+# Of the GGUF architectures that it maps, those whose logits the tests hold against the model that was converted.
+TRANSFORMERS_GGUF_ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe")
 
 
 class QuantisationError(InputError):
@@ -21,7 +23,9 @@ class QuantisationError(InputError):
 
 
 def quantisation_of(target: Target) -> str | None:
-    """Its `quant_method`, or UNSTATED for quantised weights that no config explains."""
+    """Its `quant_method`, or UNSTATED for quantised weights that no config explains. A GGUF needs no method."""
+    if target.checkpoint.is_gguf:
+        return None
     settings = target.quantization
     if method := settings.get("quant_method"):
         return str(method).lower()
@@ -34,6 +38,8 @@ def quantisation_of(target: Target) -> str | None:
 
 def require_known_quantisation(target: Target) -> None:
     """transformers loads a method that it does not know without its scales, and says so only in its log."""
+    if target.checkpoint.is_gguf:
+        require_loadable_gguf(target)
     method, name = quantisation_of(target), target.checkpoint.name
     if method == UNSTATED:
         raise InputError(
@@ -42,3 +48,19 @@ def require_known_quantisation(target: Target) -> None:
         )
     if method and method not in TRANSFORMERS_METHODS:
         raise QuantisationError(f"The built-in engine cannot run {name}, which is quantised with {method}.", method)
+
+
+def require_loadable_gguf(target: Target) -> None:
+    """transformers unpacks a GGUF's weights, but drops its RoPE scaling without a word."""
+    checkpoint, obstacle = target.checkpoint, None
+    if checkpoint.gguf_architecture not in TRANSFORMERS_GGUF_ARCHITECTURES:
+        obstacle = f"is not known to load the architecture {checkpoint.gguf_architecture} rightly"
+    elif len(checkpoint.headers) > 1:
+        obstacle = "does not load one that is split into parts"
+    elif target.rope_scaling or any(tensor.name.startswith("rope_") for tensor in checkpoint.tensors):
+        obstacle = "would drop its RoPE scaling"
+    if obstacle:
+        raise InputError(
+            f"The built-in engine cannot run the GGUF {checkpoint.name}: transformers {obstacle}. Benchmark it on "
+            "llama.cpp, or use the safetensors target."
+        )

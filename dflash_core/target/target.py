@@ -10,6 +10,8 @@ from dflash_core.errors import InputError
 from dflash_core.formatting import format_value
 from dflash_core.parsing.dotted import find
 from dflash_core.parsing.values import Reader, depth, flag, list_of, positive, size, whole, word
+from dflash_core.target.gguf_config import target_config
+from dflash_core.target.gguf_tokenizer import read_gguf_tokens
 from dflash_core.target.layer_types import FULL, LINEAR, MAMBA, SLIDING
 from dflash_core.target.rope import scaling_of
 from dflash_core.target.tokens import Tokens, read_tokens
@@ -61,7 +63,7 @@ class Target:
 
         Some models store the head as extra layers after the last one.
         """
-        names = [tensor.name for tensor in self.checkpoint.tensors] if self.mtp_layers else []
+        names = [tensor.usual_name for tensor in self.checkpoint.tensors] if self.mtp_layers else []
         parts = {(part_of(name), layer_of(name)) for name in names}
         is_past = any(part in ("attention", "MLP") and (layer or 0) >= self.num_hidden_layers for part, layer in parts)
         if not names or is_past or any(part == "MTP" for part, _ in parts):
@@ -74,10 +76,18 @@ class Target:
 
     @cached_property
     def tokens(self) -> Tokens:
-        return read_tokens(self.checkpoint.files, self.text_config)
+        checkpoint = self.checkpoint
+        return read_gguf_tokens(checkpoint) if checkpoint.is_gguf else read_tokens(checkpoint.files, self.text_config)
+
+    @property
+    def has_multimodal_rope(self) -> bool:
+        places = ("mrope_section", "rope_parameters.mrope_section", "rope_scaling.mrope_section")
+        return any(find(self.text_config, place) for place in places) or str(self.model_type).startswith("qwen3_5")
 
     @cached_property
     def quantization(self) -> dict[str, Any]:
+        if self.checkpoint.is_gguf:
+            return {}
         stated = self.text_config.get("quantization_config")
         side_file = None if stated else read_json_file(self.checkpoint.files, "hf_quant_config.json")
         found = side_file.content.get("quantization") if side_file else stated
@@ -110,7 +120,10 @@ class _Settings:
 
 
 def read_target(checkpoint: Checkpoint) -> Target:
-    document = checkpoint.config.content if checkpoint.config else _config_from_tensors(checkpoint)
+    if checkpoint.config:
+        document = checkpoint.config.content
+    else:
+        document = target_config(checkpoint) if checkpoint.is_gguf else _config_from_tensors(checkpoint)
     nested = next((found for path in _TEXT_CONFIGS if isinstance(found := find(document, path), dict)), {})
     text = document | {key: value for key, value in nested.items() if value is not None}
     get = _Settings(f"the config of {checkpoint.name}", text)

@@ -57,6 +57,11 @@ class Acceptance(BaseModel, frozen=True, defer_build=True):
         )
 
     @property
+    def drafts(self) -> int:
+        """Drafts a step, rounded up since a request's last steps may have fewer. 0 where a server does not say."""
+        return -(-self.drafted // self.steps) if self.steps > 0 else 0
+
+    @property
     def is_possible(self) -> bool:
         """Whether any decoding could give these counts. `drafted` is 0 where a server does not say."""
         most = min(self.drafted or self.accepted, self.steps * MAX_DRAFTS)

@@ -39,7 +39,7 @@ def test_check_exits_with_1_on_an_error_and_suggests_the_value(lens, drafter, ta
         "num_attention_heads",
         8,
     )
-    assert first["engines"] == ["dflash", "vllm", "sglang"]
+    assert first["engines"] == ["dflash", "vllm", "sglang", "llamacpp"]
 
 
 def test_compare_marks_differences(lens, drafter, target):

@@ -133,7 +133,7 @@ def test_the_first_page_says_what_this_is_and_config_judges_for_the_users_engine
         .filter(has_text="Loads")
         .or_(tab.get_by_test_id("stColumn").filter(has_text="Does not run"))
     )
-    expect(cards).to_have_count(3)
+    expect(cards).to_have_count(4)
     expect(cards.first).to_contain_text("vLLM")
     tab.get_by_text("SGLang", exact=True).first.click()
     expect(cards).to_have_count(1)
@@ -172,7 +172,7 @@ def test_the_export_names_what_it_overwrites_and_the_commands_follow_what_was_wr
         expect(sglang, way).to_have_count(0)
 
     enter(tab, "Folder on the server", str(tmp_path / "never-written"))
-    tab.get_by_text("Authors' layout (all three engines)", exact=True).click()
+    tab.get_by_text("Authors' layout (their package, vLLM, SGLang)", exact=True).click()
     open_tab(tab, "Edit")
     enter(tab, "block_size", "6")
     tab.get_by_text("Saved. This page").wait_for()

@@ -10,6 +10,7 @@ import pytest
 
 from dflash_core.checkpoint.sources.hub_id import HubId, parse_hub_id
 from tests.support.files import drafter_shapes, make_drafter, write_shards
+from tests.support.ggufs import rewritten
 from tests.support.hub import COMMIT, TOKEN, hub_handler
 from tests.support.local import run_lens, serving
 
@@ -89,3 +90,18 @@ def test_a_download_stays_on_its_commit_through_a_push_and_is_found_offline(tmp_
     assert shares == sorted(shares) and len(set(shares)) >= 3 and shares[-1] == 1
     offline = run_lens("inspect", "lab/drafter:model.safetensors.index.json", **settings | {"HF_HUB_OFFLINE": "1"})
     assert offline.returncode == 0, offline.stderr
+
+
+def test_a_repository_of_ggufs_offers_its_quantisations_by_their_headers(hub, tiny_ggufs):
+    repository = hub.weights.parent
+    hub.weights.unlink()
+    (repository / "BF16").mkdir()
+    rewritten(tiny_ggufs.drafter, repository / "BF16" / "d-BF16.gguf", {"general.name": "split"}, split_max_tensors=20)
+    for name in ("Q4_K_M", "Q8_0"):
+        rewritten(tiny_ggufs.drafter, repository / f"d-{name}.gguf", {"general.name": name})
+    for place, name in {"": "Q4_K_M", ":q8_0": "Q8_0", ":d-Q8_0.gguf": "Q8_0", ":BF16": "split"}.items():
+        done = hub("inspect", f"lab/drafter{place}", "--json")
+        assert json.loads(done.stdout)["metadata"]["general.name"] == f'"{name}"'
+        assert place or "BF16/d-BF16-00001-of-00002.gguf, d-Q8_0.gguf" in done.stderr
+    assert hub.sent["d-Q4_K_M.gguf"] <= 65536 < tiny_ggufs.drafter.stat().st_size / 4
+    assert "no folder or quantisation Q2_K. It has BF16/" in hub("inspect", "lab/drafter:Q2_K").stderr

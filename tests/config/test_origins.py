@@ -9,7 +9,7 @@ from dflash_core.config import saved
 from dflash_core.families.dflash.fields import ORIGINS_KEY
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
-from dflash_core.pair.export.export import Format, formatted
+from dflash_core.pair.export.layouts import Format, formatted
 from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.review.review import fixed
 from tests.support.files import write_json
@@ -21,7 +21,7 @@ def reopened(document):
     return open_pair(SHAPES_DRAFTER, SHAPES_TARGET, config=JsonFile("config.json", json.loads(json.dumps(document))))
 
 
-@pytest.mark.parametrize("layout", Format)
+@pytest.mark.parametrize("layout", [Format.DFLASH, Format.SPECULATORS])
 def test_guesses_and_ties_are_still_that_in_a_saved_file(layout):
     tie = Provenance(Origin.TIED, "ties with 8", [8])
     config = generate_config(PAIR).with_values({"mask_token_id": 7, "block_size": 8}, {"mask_token_id": tie})

@@ -37,7 +37,7 @@ def faults(pair, config=None):
 
 
 def test_the_generated_config_is_clean_for_every_engine(pair):
-    assert [verdict.summary for verdict in verdicts(review_config(pair))] == ["Loads"] * 3
+    assert [verdict.summary for verdict in verdicts(review_config(pair))] == ["Loads"] * 4
 
 
 @pytest.mark.parametrize(

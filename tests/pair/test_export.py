@@ -7,7 +7,7 @@ from safetensors.numpy import load_file, save_file
 
 from dflash_core.api import InputError, export_drafter, generate_config, open_pair
 from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.pair.export.export import Format, formatted
+from dflash_core.pair.export.layouts import Format, formatted
 from dflash_core.target.layer_types import FULL, SLIDING
 from tests.support.files import drafter_shapes, write_json
 from tests.support.jobs import after

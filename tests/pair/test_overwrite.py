@@ -13,7 +13,8 @@ from filelock import FileLock
 from dflash_core.api import InputError, LensError, export_drafter, generate_config, open_pair
 from dflash_core.config.output_file import write_keeping_earlier
 from dflash_core.pair.export import merged_weights
-from dflash_core.pair.export.export import Format, destination_for, write_export
+from dflash_core.pair.export.export import destination_for, write_export
+from dflash_core.pair.export.layouts import Format
 from tests.support.files import (
     contents,
     drafter_shapes,

@@ -14,7 +14,12 @@ PLAN = ["plan", SHAPES_DRAFTER, "--target", SHAPES_TARGET]
 def test_each_engine_gets_a_verdict_and_a_command_with_its_limits(lens):
     asked = ["--gpu-memory-gb", 80, "--concurrency", 16, "--context-length", 4096, "--drafts", 15, "--json"]
     one, two = (lens(*PLAN, *asked, "--gpus", count).json["engines"] for count in (1, 2))
-    assert {name: engine["fits"] for name, engine in one.items()} == {"torch": True, "vllm": False, "sglang": False}
+    assert {name: engine["fits"] for name, engine in one.items()} == {
+        "torch": True,
+        "vllm": False,
+        "sglang": False,
+        "llamacpp": False,
+    }
     assert all(engine["fits"] for engine in two.values())
     assert 100e9 < one["sglang"]["need_bytes"] < one["vllm"]["need_bytes"] < two["vllm"]["need_bytes"] < 115e9
     vllm, sglang = two["vllm"]["command"], two["sglang"]["command"]

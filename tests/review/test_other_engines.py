@@ -17,4 +17,4 @@ def test_it_is_unknown_whatever_the_others_do(monkeypatch, drafter, target, chan
     monkeypatch.setattr(registry, "ENGINES", [*registry.ENGINES, Newcomer()])
     pair = open_pair(str(drafter), str(target))
     states = {v.engine: v.state for v in verdicts(review_config(pair, generate_config(pair).with_values(changes)))}
-    assert states == {"dflash": others, "vllm": others, "sglang": others, "newcomer": State.UNKNOWN}
+    assert states == {"dflash": others, "vllm": others, "sglang": others, "llamacpp": others, "newcomer": State.UNKNOWN}

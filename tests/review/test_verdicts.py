@@ -46,7 +46,7 @@ def renamed(old, new, tensors=PLAIN):
 def test_without_a_finding_that_accounts_for_the_weights_nothing_loads(lens, tmp_path, target, sound):
     assert {verdict.state for verdict in verdicts([])} == {UNKNOWN}
     outcome = lens("check", write_json(tmp_path / "config.json", sound), "--target", target)
-    assert (outcome.status, outcome.out.count("Unknown: there are no weights to check")) == (0, 3)
+    assert (outcome.status, outcome.out.count("Unknown: there are no weights to check")) == (0, 4)
     assert "exit status is not any one engine's" in outcome.out
 
 
@@ -71,7 +71,7 @@ def test_a_tensor_that_is_not_understood_is_named_and_leaves_every_engine_unknow
     _, found = checked(tensors)
     (name,) = found["engines"]["vllm"]["not_understood"]
     assert (states(found), name in found["verdicts"]["vllm"], PLAIN.get(name) != tensors[name]) == (
-        [UNKNOWN] * 3,
+        [UNKNOWN] * 4,
         True,
         True,
     )
@@ -89,12 +89,12 @@ def test_a_tensor_that_is_not_understood_is_named_and_leaves_every_engine_unknow
 )
 def test_a_trainers_names_are_an_error_that_export_mends(checked, lens, target, tmp_path, tensors, words):
     folder, found = checked(tensors, intermediate_size=111)
-    assert states(found) == [FAILS] * 3
+    assert states(found) == [FAILS] * 4
     errors = " ".join(finding["message"] for finding in found["findings"] if finding["severity"] == "error")
     assert words in errors and "the config says 111" in errors
     assert lens("export", folder, "--target", target, "-o", tmp_path / "out", "--bare").status == 0
     assert {tensor.name for tensor in open_model(str(tmp_path / "out")).tensors} == set(PLAIN)
-    assert states(lens("check", tmp_path / "out", "--target", target, "--json").json) == [LOADS] * 3
+    assert states(lens("check", tmp_path / "out", "--target", target, "--json").json) == [LOADS] * 4
 
 
 def test_torchspecs_config_is_translated(checked, lens, target):
@@ -110,7 +110,7 @@ def test_torchspecs_config_is_translated(checked, lens, target):
 
 def test_an_architecture_that_we_do_not_model_is_kept_and_unknown(checked, lens, target):
     folder, found = checked(architectures=["SomeNewDraftModel"])
-    assert states(found) == [UNKNOWN] * 3
+    assert states(found) == [UNKNOWN] * 4
     assert lens("config", folder, "--target", target).json["architectures"] == ["SomeNewDraftModel"]
     assert lens("config", folder, "--target", target, "--format", "speculators").status == 2
 
@@ -118,7 +118,7 @@ def test_an_architecture_that_we_do_not_model_is_kept_and_unknown(checked, lens,
 def test_an_anchor_first_dspark_keeps_its_class_and_is_served_by_its_own_method(checked, lens, target, tmp_path, sound):
     nested = sound["dflash_config"] | {"block_size": 7}
     folder, found = checked(architectures=["Qwen3DSparkModel"], markov_rank=0, block_size=7, dflash_config=nested)
-    assert states(found) == [FAILS, UNKNOWN, UNKNOWN]
+    assert states(found) == [FAILS, UNKNOWN, UNKNOWN, UNKNOWN]
     vllm, sglang = map(shlex.split, lens("export", folder, "--target", target, "-o", tmp_path / "out").out.splitlines())
     assert json.loads(vllm[-1]).items() >= {"method": "dspark", "num_speculative_tokens": 7}.items()
     assert "DSPARK" in sglang
@@ -155,10 +155,10 @@ MLX = PLAIN | {f"{UP}.weight": ("U32", [96, 8]), f"{UP}.scales": [96, 1], f"{UP}
 @pytest.mark.parametrize(
     ("tensors", "settings", "expected"),
     [
-        (FP8, {"quant_method": "fp8"}, [UNKNOWN] * 3),
-        (FP8, {"quant_method": "modelopt"}, [FAILS, UNKNOWN, UNKNOWN]),
-        (FP8, {"quant_method": "home-made"}, [FAILS] * 3),
-        (MLX, {"bits": 4, "group_size": 64}, [FAILS] * 3),
+        (FP8, {"quant_method": "fp8"}, [UNKNOWN] * 4),
+        (FP8, {"quant_method": "modelopt"}, [FAILS, UNKNOWN, UNKNOWN, UNKNOWN]),
+        (FP8, {"quant_method": "home-made"}, [FAILS, FAILS, FAILS, UNKNOWN]),
+        (MLX, {"bits": 4, "group_size": 64}, [FAILS, FAILS, FAILS, UNKNOWN]),
     ],
     ids=range(4),
 )
@@ -171,7 +171,7 @@ def test_a_cleared_field_is_left_out_and_a_null_is_an_error(drafter, target, che
     cleared = generate_config(open_pair(str(drafter), str(target))).with_values({field: None}).settings
     assert f'"{field}"' not in json.dumps(cleared)
     _, found = checked(config=cleared | {field: None})
-    assert (states(found), found["findings"][0]["suggested"]) == ([FAILS] * 3, sound[field])
+    assert (states(found), found["findings"][0]["suggested"]) == ([FAILS, FAILS, FAILS, UNKNOWN], sound[field])
 
 
 @pytest.mark.parametrize(

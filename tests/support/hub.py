@@ -28,8 +28,13 @@ def hub_handler(repositories, sent, pushed=None):
             has_moved = pushed and sent.total() and revision != COMMIT
             folder, commit = (pushed, LATER_COMMIT) if has_moved else (repositories[repository], COMMIT)
             if verb == "tree":
+                if not (folder / name).is_dir():
+                    return self.answer(404, b"{}", {"X-Error-Code": "EntryNotFound"})
+                inside = (folder / name).glob("**/*" if "recursive=true" in self.path.lower() else "*")
                 files = [
-                    {"type": "file", "path": p.name, "size": p.stat().st_size, "oid": "0"} for p in folder.iterdir()
+                    {"type": "file", "path": str(p.relative_to(folder)), "size": p.stat().st_size, "oid": "0"}
+                    for p in inside
+                    if p.is_file()
                 ]
                 return self.answer(200, json.dumps(files).encode(), {})
             if "gated" in repository and self.headers["Authorization"] != f"Bearer {TOKEN}":

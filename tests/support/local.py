@@ -33,14 +33,19 @@ def run_lens(*arguments, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=600)
 
 
+class ServerExitedError(Exception):
+    """Before it was healthy. The message is its log."""
+
+
 @contextmanager
 def served_by(line, port, log, **environment):
-    """Gives a shell a line that starts vLLM, and yields the URL once that answers."""
+    """Gives a shell a line that starts a server, and yields the URL once that answers."""
     url = f"http://127.0.0.1:{port}"
     environment = os.environ | Vllm.environment | {"HF_HUB_OFFLINE": "1"} | environment
 
     def is_healthy():
-        assert server.poll() is None, log.read_text()
+        if server.poll() is not None:
+            raise ServerExitedError(log.read_text(errors="replace"))
         with suppress(httpx2.TransportError):
             return httpx2.get(f"{url}/health", trust_env=False).is_success
         return False

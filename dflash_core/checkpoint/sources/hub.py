@@ -1,5 +1,6 @@
 """Checkpoints on the Hugging Face Hub. Only headers and small files move until a job needs the weights."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,16 +22,23 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, tqdm  #
 
 from dflash_core.checkpoint.assemble import assemble
 from dflash_core.checkpoint.files import LocalFiles, Progress
+from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.shards import entry_points, gguf_entry_points, is_gguf_name
 from dflash_core.checkpoint.sources.hub_id import HubId
 from dflash_core.errors import InputError
-from dflash_core.formatting import human_bytes
+from dflash_core.formatting import human_bytes, join_truncated
 
 TIMEOUT_S = 30
+USUAL_QUANTISATION = "Q4_K_M"  # What llama.cpp takes from a repository unless it is told otherwise.
 
 
 class HubUnreachableError(InputError):
     """No answer from the Hub, as opposed to a refusal."""
+
+
+class NoSuchPathError(InputError):
+    """The repository exists, but the path inside it does not."""
 
 
 @contextmanager
@@ -45,7 +53,7 @@ def _translating_errors(hub_id: HubId) -> Iterator[None]:
     except errors.RevisionNotFoundError:
         raise InputError(f"{repo} has no branch, tag or commit named {hub_id.revision}.") from None
     except errors.RemoteEntryNotFoundError:
-        raise InputError(f"{repo} has no file or folder named {hub_id.path}.") from None
+        raise NoSuchPathError(f"{repo} has no file or folder named {hub_id.path}.") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(
             f"{repo} is neither a path on this machine nor a model on the Hub. Check the spelling; "
@@ -158,10 +166,14 @@ class HubFiles:
 
 def open_hub(hub_id: HubId) -> Checkpoint:
     path = PurePosixPath(hub_id.path)
-    entry = path.name if path.suffix in (".safetensors", ".json") else None
+    entry = path.name if path.suffix in (*SUFFIXES, ".json") else None
     folder = path.parent if entry else path
     try:
         files = HubFiles(hub_id, folder)
+    except NoSuchPathError:
+        if entry or not (chosen := _open_quantisation(hub_id)):
+            raise
+        return chosen
     except HubUnreachableError:
         cached = try_to_load_from_cache(hub_id.repo, str(folder / (entry or "config.json")), revision=hub_id.revision)
         if not isinstance(cached, str):
@@ -170,6 +182,33 @@ def open_hub(hub_id: HubId) -> Checkpoint:
         return replace(checkpoint, notes=("The Hub cannot be reached, so this is the copy in its local cache.",))
     if entry and entry not in files.sizes:
         raise InputError(f"{hub_id.repo} has no file named {path}.")
+    if not hub_id.path and all(map(is_gguf_name, entry_points(files.sizes))) and (chosen := _open_quantisation(hub_id)):
+        return chosen
     checkpoint = assemble(files, str(hub_id), str(hub_id), entry)
     siblings = [replace(hub_id, path=str(folder / other.rpartition("/")[2])) for other in checkpoint.siblings]
     return replace(checkpoint, siblings=tuple(map(str, siblings)))
+
+
+def _open_quantisation(hub_id: HubId) -> Checkpoint | None:
+    """One of a repository's GGUFs, in any folder, with the others as its siblings. None if it has none.
+
+    The id's path may be a quantisation's name, as in llama.cpp's `owner/name:Q4_K_M`.
+    """
+    with _translating_errors(hub_id):
+        entries = HfApi().list_repo_tree(hub_id.repo, recursive=True, revision=hub_id.revision)
+        paths = gguf_entry_points(entry.path for entry in entries)
+    if not paths:
+        return None
+    named = re.compile(rf"(^|[-_./]){re.escape(hub_id.path or USUAL_QUANTISATION)}([-./]|$)", re.IGNORECASE)
+    fitting = sorted(filter(named.search, paths), key=len)
+    if hub_id.path and not fitting:
+        raise InputError(
+            f"{hub_id.repo} has no folder or quantisation {hub_id.path}. It has {join_truncated(paths, 30)}."
+        )
+    chosen = (fitting or paths)[0]
+    checkpoint = open_hub(replace(hub_id, path=chosen))
+    if len(paths) == 1:
+        return checkpoint
+    others = join_truncated([path for path in paths if path != chosen], 30)
+    note = f"Opened {chosen}. Name another as {hub_id.repo}:FILE; the repository also holds {others}."
+    return replace(checkpoint, notes=(note,), siblings=tuple(str(replace(hub_id, path=path)) for path in paths))

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from dflash_core.checkpoint.assemble import assemble
 from dflash_core.checkpoint.files import LocalFiles, reading
+from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.shards import entry_points, is_training_step, natural_order
 from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
@@ -50,7 +51,7 @@ def open_path(path: Path) -> Checkpoint:
 
 def name_of(path: Path) -> str:
     """A display name. A file with a generic name, such as model.safetensors, is shown with its folder."""
-    is_usual = path.name.startswith(("model", "config.")) and path.suffix in (".safetensors", ".json")
+    is_usual = path.name.startswith(("model", "config.")) and path.suffix in (*SUFFIXES, ".json")
     return f"{_folder_name(path.parent)}/{path.name}" if is_usual else _folder_name(path)
 
 

@@ -12,7 +12,9 @@ from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, SIDE_SUFFIXES
 from dflash_core.checkpoint.shards import (
     INDEX_SUFFIX,
     entry_points,
+    gguf_entry_points,
     holds_weights,
+    is_gguf_name,
     is_training_step,
     natural_order,
     shard_family,
@@ -67,13 +69,20 @@ def checkpoints_in(offers: Sequence[Offer]) -> tuple[list[Offered], list[str]]:
 def _in_folder(folder: PurePosixPath, names: dict[int, str], offers: Sequence[Offer]) -> list[Offered]:
     files = _wanted_files(names, offers)
     small = {place: file for place, file in files.items() if not file.is_weights}
-    groups = _weights_by_checkpoint(files, offers)
+    ggufs = {place: file.name for place, file in files.items() if is_gguf_name(file.name)}
+    others = {place: file for place, file in files.items() if place not in ggufs}
+    groups = [
+        [place for place, name in ggufs.items() if shard_family(name) == shard_family(entry)]
+        for entry in gguf_entry_points(ggufs.values()) or ggufs.values()
+    ]
+    if not ggufs or others != small:
+        groups += [[*small, *group] for group in _weights_by_checkpoint(others, offers)]
     found = []
     for group in groups:
-        own = dict(sorted((small | {place: files[place] for place in group}).items()))
+        own = {place: files[place] for place in sorted(group)}
         own_names = [file.name for file in own.values()]
         entry = (entry_points(own_names) or own_names)[-1]
-        parts = folder.parts[-2:] if folder.parts and len(groups) == 1 else (*folder.parts[-1:], entry)
+        parts = folder.parts[-2:] if folder.parts and len(groups) == 1 and not ggufs else (*folder.parts[-1:], entry)
         found.append(Offered(_printable("/".join(parts)), own))
     return found
 
@@ -91,7 +100,9 @@ def _wanted_files(names: dict[int, str], offers: Sequence[Offer]) -> dict[int, U
         if len(safe) == 1 or (size_bytes <= MAX_JSON_BYTES if is_small else holds_weights(names[place])):
             files[place] = UploadedFile(name, size_bytes, offers[place].fingerprint, is_weights=not is_small)
     if not files:
-        raise InputError(f"None of these is a safetensors file or a config: {join_truncated(list(safe.values()))}.")
+        raise InputError(
+            f"None of these is a safetensors file, a GGUF or a config: {join_truncated(list(safe.values()))}."
+        )
     if len({file.name.lower() for file in files.values()}) < len(files):
         raise InputError("Two of these files have the same name. Upload them one at a time, or in their folders.")
     return files

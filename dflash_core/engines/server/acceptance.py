@@ -16,7 +16,19 @@ def acceptance_from_histogram(steps: int, drafted: int, accepted: int, histogram
     return Acceptance(steps=steps, drafted=drafted, accepted=accepted, survived=survived)
 
 
+def acceptance_from_counters(counters: Counters, prefix: str) -> Acceptance:
+    """From the `spec_decode_num_*` counters, which vLLM and llama.cpp name alike."""
+
+    def total(name: str) -> int:
+        return round(counters.get((f"{prefix}:spec_decode_num_{name}_total", None), 0))
+
+    by_position = f"{prefix}:spec_decode_num_accepted_tokens_per_pos_total"
+    survived = [round(value) for _, value in sorted((k[1], v) for k, v in counters.items() if k[0] == by_position)]
+    return Acceptance(
+        steps=total("drafts"), drafted=total("draft_tokens"), accepted=total("accepted_tokens"), survived=survived
+    )
+
+
 def is_plausible(counts: Acceptance, tokens: float, requests: float) -> bool:
     """Whether the counts can belong to so many generated tokens. A request's last steps may run past its end."""
-    drafts = -(-counts.drafted // counts.steps) if counts.steps > 0 else 0
-    return counts.is_possible and counts.steps + counts.accepted <= tokens + requests * 2 * (drafts + 1)
+    return counts.is_possible and counts.steps + counts.accepted <= tokens + requests * 2 * (counts.drafts + 1)

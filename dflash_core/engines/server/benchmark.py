@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING
 
 from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.checkpoint.model_folder import link_model_folder
+from dflash_core.config.config import Config
 from dflash_core.engines.server.client import ServerClient
 from dflash_core.engines.server.counters import PassCounter
 from dflash_core.engines.server.launcher import StartError, launched
 from dflash_core.engines.server.retries import FailureCount
 from dflash_core.engines.server.steady_load import SteadyLoad
+from dflash_core.families.dflash.gguf_faults import what_to_mend
 from dflash_core.families.dflash.layout import serving_method
-from dflash_core.formatting import plural
-from dflash_core.pair.export.export import Format, destination_for, write_export
-from dflash_core.pair.pair import ConfiguredPair, open_model
+from dflash_core.formatting import join_truncated, plural
+from dflash_core.pair.export.export import destination_for, write_export
+from dflash_core.pair.export.layouts import Format, format_warnings, gguf_type_for
+from dflash_core.pair.pair import ConfiguredPair, Pair, open_model
 from dflash_core.store.facts import RunFacts
 from dflash_core.workload.facts import BenchFacts
 from dflash_core.workload.records import Acceptance, Failures, Record, Variant
@@ -60,17 +63,15 @@ class ServerBenchmark:
         if drafters:
             pair, config = drafters[0]
             reporter.add_facts(RunFacts(drafter_sha256=checkpoint_digest(pair.drafter.checkpoint, reporter.stage)))
-            destination = destination_for(pair, reporter.scratch / "drafter", overwrite=False)
-            write_export(pair, config, destination, Format.DFLASH, reporter.stage, link=True)
-            folders["dflash"], block_drafts = str(destination.folder), config.spec.drafts
+            folders["dflash"], block_drafts = self._drafter_to_serve(pair, config), config.spec.drafts
             methods["dflash"] = serving_method(config.document)
         if Method.EAGLE3 in request.methods:
             folders["eagle3"] = str(open_model(request.eagle3 or "").fetch(reporter.stage))
         variants = [*request.variants(block_drafts), Variant()]
         self.passes = len(variants) * len(request.concurrencies)
-        target_folder = link_model_folder(target, reporter.scratch / "target", reporter.stage)
+        linked = self.engine.path_in(link_model_folder(target, reporter.scratch / "target", reporter.stage), target)
         for variant in variants:
-            command, optional = self.engine.launch_command(request, str(target_folder)), []
+            command, optional = self.engine.launch_command(request, linked), []
             if not variant.is_baseline:
                 method, folder = methods.get(variant.method, variant.method), folders.get(variant.method)
                 command += self.engine.speculation_flags(method, folder, variant.drafts)
@@ -78,6 +79,23 @@ class ServerBenchmark:
             with ExitStack() as stack:
                 url = self._start(stack, command, optional, f"{self.engine.label} ({variant.label})")
                 yield from self._measure(ServerClient(self.engine, url, request, reporter), variant)
+
+    def _drafter_to_serve(self, pair: Pair, config: Config) -> str:
+        """An export of the drafter under this config. A GGUF that needs no mending is measured as it is."""
+        checkpoint, reporter, layout = pair.drafter.checkpoint, self.reporter, self.engine.export_formats[0]
+        longest = max(self.request.draft_lengths, default=0)
+        if self.engine.caps_drafts_at_block and longest > config.spec.drafts:
+            config = config.with_values({"block_size": config.spec.block_length(longest)})
+            reporter.note(f"{self.engine.label} drafts no more than a block holds, so it got a block of {longest + 1}.")
+        if layout is Format.GGUF and checkpoint.is_gguf:
+            if not (faults := what_to_mend(checkpoint, config.stated, pair.target)):
+                return self.engine.path_in(checkpoint.fetch(reporter.stage), checkpoint)
+            reporter.note(f"This measures a copy of {checkpoint.name} with another {join_truncated(faults, 8)}.")
+        for warning in format_warnings(pair, config, layout):
+            reporter.note(warning)
+        destination = destination_for(pair, reporter.scratch / "drafter", overwrite=False)
+        kind = gguf_type_for(pair, None, self.request.dtype) if layout is Format.GGUF else None
+        return str(write_export(pair, config, destination, layout, reporter.stage, link=True, gguf_type=kind).served)
 
     def _start(self, stack: ExitStack, command: list[str], optional: list[str], name: str) -> str:
         environment = dict(self.engine.environment)
@@ -104,10 +122,12 @@ class ServerBenchmark:
         load = SteadyLoad(client, variant, failed, partial(self._report_failures, variant))
         load.warm_up()
         counter = PassCounter(client)
-        per_request, tokens, scraped = False, 0, time.monotonic()
+        per_request: list[Acceptance] = []
+        tokens, scraped = 0, time.monotonic()
         for done, record in enumerate(load.measure(), start=1):
             yield record
-            per_request, tokens = per_request or record.acceptance is not None, tokens + record.new_tokens
+            per_request += filter(None, [record.acceptance])
+            tokens += record.new_tokens
             fraction = (self.passes_done + done / count) / self.passes
             self.reporter.stage(f"{variant.label}: {plural(count, 'prompt')}", fraction)
             if not per_request and time.monotonic() - scraped > COUNTER_INTERVAL_S:
@@ -115,6 +135,11 @@ class ServerBenchmark:
                 scraped = time.monotonic()
         counted, caveats = counter.final(tokens + failed.wasted_tokens + load.filler_tokens, per_request)
         self._report_counted(variant, counted)
+        if self.request.url and per_request and max(each.drafts for each in per_request) == self.engine.default_drafts:
+            caveats.append(
+                f"The server drafts {self.engine.default_drafts} tokens a step, which is its default. "
+                "A DFlash drafter is trained for its block size less one."
+            )
         if variant.is_baseline and (per_request or counted):
             caveats.append("The baseline server speculates too, so the speed-up is not against plain decoding.")
         if not variant.is_baseline and not per_request and not (counted or counter.was_reset or counter.is_impossible):

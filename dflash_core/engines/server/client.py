@@ -53,11 +53,12 @@ class ServerClient:
     ) -> None:
         self.url, self.request, self.engine, self._api_key = url, request, engine, api_key
         self.reporter, self.silence = reporter, SilenceNotice(url, request.timeout_s, reporter)
+        kept_open = max(request.concurrencies) if engine.keeps_connections else 0
         self.http = httpx2.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=httpx2.Timeout(request.timeout_s, connect=CONNECT_TIMEOUT_S),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=max(request.concurrencies)),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=kept_open),
             trust_env=not is_loopback(urlsplit(url).hostname or ""),
         )
         self.model = retried(self._model, reporter)
@@ -73,7 +74,7 @@ class ServerClient:
 
     def version(self) -> str:
         with suppress(httpx2.HTTPError, RunError, ValueError, KeyError, TypeError):
-            return str(json.loads(self._get(self.engine.version_path))["version"])[:40]
+            return str(json.loads(self._get(self.engine.version_path))[self.engine.version_key])[:40]
         return "of unknown version"
 
     def counters(self) -> Counters | None:

@@ -22,8 +22,8 @@ class PassCounter:
     def so_far(self) -> Acceptance | None:
         return self._acceptance(self._growth(self.client.counters()))
 
-    def final(self, own_tokens: int, per_request: bool) -> tuple[Acceptance | None, list[str]]:
-        """Return the pass's acceptance, or None if each request carried its own, and the caveats to show."""
+    def final(self, own_tokens: int, per_request: list[Acceptance]) -> tuple[Acceptance | None, list[str]]:
+        """Return the pass's acceptance, or None if the requests' own counts say it all, and the caveats to show."""
         growth = self._growth(self._settled())
         generated = growth.get((self.client.engine.generated_counter, None)) if growth else None
         caveats = []
@@ -37,10 +37,10 @@ class PassCounter:
                 f"Other clients used the server during the run: it generated {generated:,.0f} tokens, of which "
                 f"{own_tokens:,} were ours. Their traffic is in the {spoilt}."
             )
-        counted = None if per_request else self._acceptance(growth)
-        if self.is_impossible:
+        counted = None if any(each.survived for each in per_request) else self._acceptance(growth)
+        if self.is_impossible and not per_request:
             caveats.append(f"The server's counters hold {IMPOSSIBLE}, so acceptance is unknown.")
-        if counted:
+        if counted and not per_request:
             caveats.append("Acceptance is from the server's counters, so it has no interval and no split by category.")
         return counted, caveats
 

@@ -3,6 +3,7 @@
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
@@ -10,6 +11,7 @@ from dflash_core.checkpoint.sources.hub_id import parse_hub_id
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.server.acceptance import Counters
 from dflash_core.errors import InputError
+from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.pair import ConfiguredPair
 from dflash_core.plan.cards import Card, orders_of_preference
 from dflash_core.plan.setting import Allocation, Models, Setting
@@ -28,21 +30,30 @@ class ServerEngine(BenchmarkEngine):
     printed_program: tuple[str, ...]
     """How the commands that we print start it."""
     install_advice: str
-    option_flags: Mapping[str, str]
+    option_flags: Mapping[str, str] = {}
     """Its flag for `dtype` and for each field of ServerOptions that it has."""
-    no_prefix_caching_flag: str
+    hybrid_flags: tuple[str, ...] = ()
+    """Printed for a hybrid, where prefix caching would keep more recurrent states than the plan counts."""
     benchmark_flags: tuple[str, ...]
-    """Added when we launch it."""
+    """Added when we launch it. They switch prefix caching off, and its counters on."""
+    remote_code_flags: tuple[str, ...] = ()
     optional_flags: tuple[str, ...] = ()
     """Added when we launch it with a drafter. A version that does not know them is started again without."""
-    environment: Mapping[str, str]
+    environment: Mapping[str, str] = {}
     """Keeps a launched server on loopback, with its usage reports off."""
     share_on_any_card: float | None = None
     """The memory share in a command that is printed for no particular card. None leaves it to the server."""
-    reads_speculators_format = False
+    export_formats: tuple[Format, ...] = (Format.DFLASH,)
+    """The exports that it loads. It is launched with the first."""
+    default_drafts: int | None = None
+    """How many it drafts unless it is told, if that does not follow the drafter's block."""
+    caps_drafts_at_block = False
     limits_context_to_drafter = False
     """It refuses a context beyond the drafter's max_position_embeddings."""
+    keeps_connections = True
+    """False if it closes a connection just after a streamed answer, when the next request may already be on it."""
     version_path: str
+    version_key = "version"
     generated_counter: str
     """The Prometheus counter of all generated tokens."""
 
@@ -78,11 +89,21 @@ class ServerEngine(BenchmarkEngine):
         return next((allocation for allocation in tried if allocation.fits), tried[-1])
 
     def obstacle(self, target: Target, setting: Setting, cards: list[Card]) -> str | None:
+        return self.why_not_target(target.checkpoint) or self.too_few_cards(setting, cards)
+
+    def too_few_cards(self, setting: Setting, cards: list[Card]) -> str | None:
         wanted, count = setting.tensor_parallel_size, len(cards)
         return f"A tensor-parallel size of {wanted} needs as many GPUs, but has {count}." if wanted > count else None
 
+    def why_not_target(self, target: Checkpoint) -> str | None:
+        if target.format == self.weight_format:
+            return None
+        return f"{self.label} is given {self.weight_format} targets only, and {target.name} is a {target.format}."
+
     def require_target(self, target: Checkpoint) -> None:
-        """A server judges its targets itself, so it only has to be installed."""
+        """A server judges a target in its own format itself, so it only has to be installed."""
+        if cause := self.why_not_target(target):
+            raise InputError(cause)
         self.program()
 
     def program(self) -> list[str]:
@@ -98,27 +119,38 @@ class ServerEngine(BenchmarkEngine):
 
     def command(self, target: Target, drafter_folder: str, setting: Setting, port: int | None = None) -> list[str]:
         """It always has a context length and a request limit: with their defaults, a 27B hybrid does not fit 80 GB."""
-        name, revision = _served_name(target.checkpoint)
-        flags = [*revision, "--host", "127.0.0.1", *(["--port", str(port)] if port else [])]
-        flags += self._flags_for(setting.model_copy(update={"max_sequences": setting.request_limit}), setting.dtype)
-        if target.recurrent_layers:  # Prefix caching keeps more recurrent states than the plan counts.
-            flags.append(self.no_prefix_caching_flag)
+        flags = ["--host", "127.0.0.1", *(["--port", str(port)] if port else [])]
+        limited = setting.model_copy(update={"max_sequences": setting.request_limit})
+        flags += self.option_arguments(limited, setting.dtype)
+        flags += self.hybrid_flags if target.recurrent_layers else ()
         speculation = self.speculation_flags(setting.method, drafter_folder, setting.drafts)
-        return [*self.printed_program, *self.target_arguments(name), *flags, *speculation]
+        return [*self.printed_program, *self.printed_target(target.checkpoint), *flags, *speculation]
+
+    def printed_target(self, target: Checkpoint) -> list[str]:
+        """How a printed command names a target: by its folder, or its Hub id and revision."""
+        folder, hub_id = target.files.local_folder, parse_hub_id(target.location)
+        if target.format != self.weight_format or not (folder or hub_id):
+            return self.target_arguments("TARGET")
+        if hub_id and not folder:
+            return self.target_arguments(hub_id.repo) + (["--revision", hub_id.revision] if hub_id.revision else [])
+        return self.target_arguments(str(folder))
+
+    def path_in(self, folder: Path, checkpoint: Checkpoint) -> str:
+        """What it is pointed at, for a checkpoint whose files are in `folder`."""
+        return str(folder)
 
     def launch_command(self, request: BenchRequest, target_folder: str) -> list[str]:
         """The command that a benchmark starts it with, before the speculation flags are added."""
         return [
             *self.program(),
             *self.target_arguments(target_folder),
-            *self._flags_for(request.server, request.dtype),
-            self.no_prefix_caching_flag,
+            *self.option_arguments(request.server, request.dtype),
             *self.benchmark_flags,
-            *["--trust-remote-code"] * current_settings().trust_remote_code,
+            *self.remote_code_flags * current_settings().trust_remote_code,
             *server_settings(self.name).flags,
         ]
 
-    def _flags_for(self, options: ServerOptions, dtype: str) -> list[str]:
+    def option_arguments(self, options: ServerOptions, dtype: str) -> list[str]:
         values = options.model_dump(exclude_defaults=True) | ({} if dtype == "auto" else {"dtype": dtype})
         return [
             word for name, flag in self.option_flags.items() if name in values for word in (flag, str(values[name]))
@@ -131,13 +163,3 @@ class ServerEngine(BenchmarkEngine):
 
         benchmark = ServerBenchmark(self, request, reporter)
         return benchmark.attached() if request.url else benchmark.launched(drafters)
-
-
-def _served_name(target: Checkpoint) -> tuple[str, list[str]]:
-    """How a server is told of a target: its folder or Hub id, and the flag for a revision."""
-    if target.files.local_folder:
-        return str(target.files.local_folder), []
-    hub_id = parse_hub_id(target.location)
-    if hub_id is None:
-        return "TARGET", []
-    return hub_id.repo, ["--revision", hub_id.revision] if hub_id.revision else []

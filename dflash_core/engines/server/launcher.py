@@ -29,19 +29,22 @@ FINAL_LOG_WAIT_S = 2
 MEMORY_FAILURE = (
     r"out of memory|MemoryError|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED|"  # torch, CUDA and Python
     r"No available memory|less than desired .* memory|larger than the available KV cache|"  # vLLM
-    r"exceeds available Mamba cache|Not enough (GPU )?memory|leave no GPU memory|state cache is too small"  # and SGLang
+    r"exceeds available Mamba cache|Not enough (GPU )?memory|leave no GPU memory|state cache is too small|"  # SGLang
+    r"failed to allocate .*buffer|unable to allocate .*buffer"  # and llama.cpp
 )
 OUT_OF_MEMORY = (
     "it ran out of memory. Lower the requests at once, the draft length or the context length, or use more GPUs; "
     "`dflash-lens plan` says what fits"
 )
+TOO_OLD = "it does not know a flag, method or model, so its version is probably too old"
 # The first that matches the log names a failed start.
 CAUSES = {
     MEMORY_FAILURE: OUT_OF_MEMORY,
     r"unrecognized arguments|invalid choice|Input should be .*ngram|DFlash\w*'?\]? (are|is) not supported|"
-    r"Unknown speculative algorithm": "it does not know a flag or method, so its version is probably too old",
+    r"Unknown speculative algorithm|invalid argument: -|unknown speculative type|unknown model architecture": TOO_OLD,
     r"No module named|command not found|No such file or directory": "its installation is incomplete",
     r"ValidationError|validation error|ValueError|AssertionError|NotImplementedError": "it refused the config",
+    r"error loading model|GGML_ASSERT": "it refused a model",
 }
 
 

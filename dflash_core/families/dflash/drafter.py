@@ -6,6 +6,7 @@ from functools import cached_property
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
 from dflash_core.errors import InputError
 from dflash_core.families.dflash.fields import SIZES
+from dflash_core.families.dflash.gguf_metadata import ARCHITECTURE, TARGET_LAYERS, config_in_metadata
 from dflash_core.families.dflash.layout import StatedConfig, read_stated
 from dflash_core.families.dflash.proof import Proof, prove
 from dflash_core.families.dflash.speculators import as_authors_layout
@@ -30,16 +31,23 @@ class DrafterFiles:
 
     @property
     def has_mask_embedding(self) -> bool:
-        return MASK_EMBEDDING_FILE in self.checkpoint.files.sizes
+        return MASK_EMBEDDING_FILE in self.checkpoint.files.sizes and not self.checkpoint.is_gguf
 
 
 def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: bool = False) -> DrafterFiles:
-    """`config` is used in place of the drafter's own config.json, and `bare` ignores that file."""
+    """`config` is used in place of the drafter's own config.json or GGUF metadata, and `bare` ignores that."""
     kind, notes = kind_of(checkpoint), checkpoint.notes
+    if config and TARGET_LAYERS in config.content:
+        raise InputError(f"{config.name} lists GGUF keys, and is not a config.json. Give one in the authors' layout.")
     if not checkpoint.headers:
         require_drafters_config(checkpoint)
         kind = kind if kind.is_drafter else Kind.DFLASH
         return DrafterFiles(checkpoint, kind, None, config or checkpoint.config, notes)
+    if not kind.is_drafter and checkpoint.gguf_architecture not in (None, ARCHITECTURE):
+        raise InputError(
+            f"{checkpoint.name} is not a drafter that we know: its GGUF architecture is "
+            f"{checkpoint.gguf_architecture}, and llama.cpp's DFlash drafters have {ARCHITECTURE}."
+        )
     if not kind.is_drafter:
         names = join_truncated([format_value(tensor.name) for tensor in checkpoint.tensors], 3) or "none at all"
         raise InputError(
@@ -47,13 +55,17 @@ def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: b
             f"layers.N tensors. Its tensors: {names}."
         )
     proof = prove(checkpoint, kind)
-    own = None if bare else checkpoint.config
+    own = None if bare else own_config(checkpoint)
     if own and not config and _describes_another_model(own, proof):
         own, notes = None, (*notes, "The config.json beside the drafter is another model's, so it is not used.")
     file = config or own
     if kind is Kind.DFLASH and file and kind_of_config(file.content) is Kind.DSPARK:
         kind, proof = Kind.DSPARK, prove(checkpoint, Kind.DSPARK)  # Without a Markov head, its tensors are DFlash's.
     return DrafterFiles(checkpoint, kind, proof, file, notes)
+
+
+def own_config(checkpoint: Checkpoint) -> JsonFile | None:
+    return config_in_metadata(checkpoint) if checkpoint.gguf_architecture == ARCHITECTURE else checkpoint.config
 
 
 def require_drafters_config(checkpoint: Checkpoint) -> None:

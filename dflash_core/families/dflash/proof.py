@@ -63,7 +63,9 @@ def prove(checkpoint: Checkpoint, kind: Kind) -> Proof:
     prover = _Prover(weights)
     _prove_sizes(prover)
     _prove_options(prover, kind)
-    dtypes = Counter(weight.stored.dtype for weight in weights.values() if weight.stored.dtype in _DTYPES)
+    # A GGUF keeps its norms in F32, whatever the model's dtype.
+    typical = [weight for weight in weights.values() if not checkpoint.is_gguf or len(weight.stored.shape) == 2]
+    dtypes = Counter(weight.stored.dtype for weight in typical if weight.stored.dtype in _DTYPES)
     for dtype, count in dtypes.most_common(1):
         prover.prove("dtype", _DTYPES[dtype], f"{count} of {len(weights)} weights are {dtype}")
     taps = prover.values.pop("taps", None)

@@ -47,6 +47,10 @@ class RuleInput:
     def is_speculators(self) -> bool:
         return is_speculators(self.file.content)
 
+    @property
+    def is_gguf(self) -> bool:
+        return self.drafter.checkpoint.is_gguf
+
     @cached_property
     def known(self) -> Sourced:
         return known_values(self.drafter, self.target)

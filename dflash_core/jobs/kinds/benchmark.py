@@ -8,6 +8,7 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.config.config import Config
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.registry import benchmark_engine
+from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, kind_of
 from dflash_core.jobs import report
@@ -20,6 +21,7 @@ from dflash_core.jobs.results import BENCHMARK_KIND, Results, load_results
 from dflash_core.jobs.store_reporter import StoreReporter
 from dflash_core.limits import require_block_size
 from dflash_core.pair.examples import DEMO_PROMPTS, is_demo
+from dflash_core.pair.export.layouts import require_expressible
 from dflash_core.pair.pair import Pair, open_model
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
@@ -135,8 +137,9 @@ def _check_drafters(request: BenchRequest, engine: BenchmarkEngine) -> None:
     require_weights(pair.drafter.checkpoint)
     require_block_size(config["block_size"] or 0)
     findings = review_config(pair, config)
-    if engine.is_server:
+    if isinstance(engine, ServerEngine):
         findings = for_engine(findings, engine.name)
+        require_expressible(pair, config, engine.export_formats[0])
     else:
         require_modelled(pair, config)
     require_no_errors(findings, pair)

@@ -1,6 +1,7 @@
 """The folder that an export goes to: what it holds now, and the mark that tells our exports from anything else."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import Any
 
 from dflash_core.checkpoint.files import LocalFiles
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint, read_json_file
-from dflash_core.checkpoint.shards import INDEX_SUFFIX, entry_points, read_headers, why_no_weights
+from dflash_core.checkpoint.shards import INDEX_SUFFIX, entry_points, is_gguf_name, read_headers, why_no_weights
 from dflash_core.checkpoint.stamps import size_and_mtime
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, kind_of, kind_of_config
 from dflash_core.formatting import join_truncated
 from dflash_core.pair.pair import Pair
 
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
+WEIGHTS, GGUF_WEIGHTS, CONFIG = "model.safetensors", "model.gguf", "config.json"
 MARK = ".dflash-lens-export"
 SCRATCH_PREFIX = ".export-"
 
@@ -53,6 +54,12 @@ class Destination:
     stamps: dict[str, list[int] | None]
     """Stamps of the files that an engine would load. An export replaces those, and leaves the others alone."""
     mark: Mark | None
+    file: str | None = None
+    """Set where one GGUF file was named. The rest of the folder then does not count."""
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (self.file or "")
 
     @property
     def is_our_export(self) -> bool:
@@ -62,6 +69,8 @@ class Destination:
     @property
     def consequence(self) -> str:
         files = join_truncated(list(self.stamps), 8)
+        if self.file:
+            return f"{self.path} already exists. Overwriting moves it to a folder beside it."
         if self.mark and self.is_our_export:
             return f"{self.folder} holds an earlier export of {self.mark.drafter}. Overwriting replaces its {files}."
         if self.stamps:
@@ -77,7 +86,7 @@ def loaded_stamps(folder: Path) -> dict[str, list[int] | None]:
     return {
         name: size_and_mtime(folder / name)
         for name in sorted(LocalFiles(folder).sizes)
-        if name in (CONFIG, MASK_EMBEDDING_FILE) or name.lower().endswith((".safetensors", INDEX_SUFFIX))
+        if name in (CONFIG, MASK_EMBEDDING_FILE, GGUF_WEIGHTS) or name.lower().endswith((".safetensors", INDEX_SUFFIX))
     }
 
 
@@ -85,6 +94,8 @@ def inspect_destination(folder: Path, pair: Pair) -> Destination:
     """Raises InputError for a folder that must never be exported to, even with `overwrite`."""
     if folder.absolute() == Path(pair.target.checkpoint.location).absolute():  # A folder would hide a Hub id, too.
         raise InputError(f"{folder} names the target, which an export never replaces. Name another folder.")
+    if is_gguf_name(folder.name) and not folder.is_dir():
+        return _inspect_file(folder, pair)
     if not folder.exists():
         return Destination(folder, [], {}, None)
     if not folder.is_dir():
@@ -98,6 +109,18 @@ def inspect_destination(folder: Path, pair: Pair) -> Destination:
     return Destination(folder, names, loaded_stamps(folder), read_mark(folder))
 
 
+def _inspect_file(path: Path, pair: Pair) -> Destination:
+    if not os.path.lexists(path):
+        return Destination(path.parent, [], {}, None, path.name)
+    own = pair.drafter.checkpoint
+    source = own.files.local_folder
+    if source and any((source / name).resolve() == path.resolve() for name in own.weight_files):
+        raise InputError(f"{path} is the drafter itself, which an export never changes. Name another file.")
+    if (kind := _kind(LocalFiles(path.parent), path.name)) and not kind.is_drafter:
+        raise InputError(f"{path} is not a drafter ({kind.label}), so an export never replaces it. Name another file.")
+    return Destination(path.parent, [path.name], {path.name: size_and_mtime(path)}, None, path.name)
+
+
 def _lies_in(checkpoint: Checkpoint, folder: Path) -> bool:
     """True if the checkpoint's weights are in the folder, directly or through a link."""
     source = checkpoint.files.local_folder
@@ -108,7 +131,7 @@ def _lies_in(checkpoint: Checkpoint, folder: Path) -> bool:
 def _other_model(files: LocalFiles) -> str | None:
     """Describe the model in the folder, if it is not a drafter. Files that cannot be read are ignored."""
     kinds = {_kind(files, entry) for entry in entry_points(files.sizes)}
-    has_other_formats = bool(why_no_weights(files.sizes))
+    has_other_formats = bool(why_no_weights(files.sizes)) or (None in kinds and any(map(is_gguf_name, files.sizes)))
     if not kinds or None in kinds or has_other_formats:  # Then the config must say whose they are.
         with suppress(InputError):
             if config := read_json_file(files, CONFIG):

@@ -6,10 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from enum import StrEnum
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from dflash_core.checkpoint.files import Progress, no_progress
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
@@ -17,10 +15,10 @@ from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, requir
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.speculators import to_speculators
 from dflash_core.formatting import join_truncated
 from dflash_core.pair.export.destination import (
     CONFIG,
+    GGUF_WEIGHTS,
     MARK,
     SCRATCH_PREFIX,
     WEIGHTS,
@@ -29,22 +27,10 @@ from dflash_core.pair.export.destination import (
     inspect_destination,
     loaded_stamps,
 )
+from dflash_core.pair.export.layouts import Format, GgufType, formatted, gguf_type_for, require_expressible
 from dflash_core.pair.export.merged_weights import write_weights
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import to_text
-
-
-class Format(StrEnum):
-    DFLASH = "dflash"
-    SPECULATORS = "speculators"
-
-
-def formatted(pair: Pair, config: Config, format: Format) -> dict[str, Any]:
-    if format is Format.DFLASH:
-        return config.document
-    if not config["target_layer_ids"]:
-        raise InputError("The speculators format needs target_layer_ids, which this config lacks.")
-    return to_speculators(config.document, pair.target.checkpoint.location, pair.target.architectures)
 
 
 @dataclass(frozen=True)
@@ -52,10 +38,12 @@ class Exported:
     before: Destination
     moved_to: Path | None
     """Where the files that were in its way are now."""
+    served: Path
+    """What an engine is pointed at: the folder, or the GGUF file."""
 
     @property
     def summary(self) -> str:
-        folder, files = self.before.folder, join_truncated(list(self.before.stamps), 8)
+        folder, files = self.served, join_truncated(list(self.before.stamps), 8)
         if self.moved_to:
             return f"Exported to {folder}. What was there ({files}) is now in {self.moved_to}."
         return f"Exported to {folder}" + (f", in place of the earlier export ({files})." if files else ".")
@@ -69,10 +57,15 @@ def export_drafter(
     format: Format = Format.DFLASH,
     overwrite: bool = False,
     progress: Progress = no_progress,
+    gguf_type: str | None = None,
 ) -> Path:
-    """Write config.json and model.safetensors. If another drafter is moved aside, a warning is logged with where."""
-    folder = Path(folder)
-    exported = write_export(pair, config, destination_for(pair, folder, overwrite), Format(format), progress)
+    """Write config.json and model.safetensors, or model.gguf. If another drafter is moved aside, a warning says where.
+
+    `gguf_type` is BF16, F16, F32 or Q8_0. Without it, the weights keep their own.
+    """
+    folder, kind = Path(folder), gguf_type_for(pair, gguf_type)
+    destination = destination_for(pair, folder, overwrite)
+    exported = write_export(pair, config, destination, Format(format), progress, gguf_type=kind)
     if exported.moved_to:
         logging.getLogger(__name__).warning(exported.summary)
     return folder
@@ -82,31 +75,58 @@ def destination_for(pair: Pair, folder: Path, overwrite: bool) -> Destination:
     with _exporting_to(folder):
         destination = inspect_destination(folder, pair)
     if destination.names and not overwrite:
-        raise InputError(f"{destination.consequence} Name an empty folder, or ask to overwrite.")
+        another = "another file" if destination.file else "an empty folder"
+        raise InputError(f"{destination.consequence} Name {another}, or ask to overwrite.")
     return destination
 
 
 def write_export(
-    pair: Pair, config: Config, destination: Destination, format: Format, progress: Progress, link: bool = False
+    pair: Pair,
+    config: Config,
+    destination: Destination,
+    format: Format,
+    progress: Progress,
+    link: bool = False,
+    gguf_type: GgufType | None = None,
 ) -> Exported:
     """Write everything or nothing, and only if the folder is still as `destination` found it.
 
     `link` allows hard links, which is safe only in a job's scratch folder.
     """
     checkpoint, folder, text = pair.drafter.checkpoint, destination.folder, to_text(formatted(pair, config, format))
+    if format is not Format.GGUF and (destination.file or gguf_type):
+        raise InputError(f"A name that ends in .gguf and a GGUF type need the format gguf, but the format is {format}.")
+    require_expressible(pair, config, format)
     source, stamps = checkpoint.fetch(progress), weight_stamps([checkpoint])
+    served = folder / (destination.file or GGUF_WEIGHTS) if format is Format.GGUF else folder
     with _exporting_to(folder), _scratch_in(folder) as scratch:
-        write_weights(source, checkpoint.headers, scratch / WEIGHTS, link, progress)
+        if format is Format.GGUF:
+            from dflash_core.pair.export.gguf_file import write_gguf  # Loads numpy.
+
+            write_gguf(pair, config, source, scratch / served.name, gguf_type, progress)
+        else:
+            _write_safetensors(pair, source, scratch, link, progress)
+            (scratch / CONFIG).write_text(text, encoding="utf-8")
         require_unchanged(stamps)
-        if pair.drafter.has_mask_embedding:
-            fetched = checkpoint.files.fetch([MASK_EMBEDDING_FILE], progress)
-            shutil.copyfile(fetched / MASK_EMBEDDING_FILE, scratch / MASK_EMBEDDING_FILE)
-        (scratch / CONFIG).write_text(text, encoding="utf-8")
-        target = pair.target.checkpoint.location
-        Mark(checkpoint.location, target, format, config.document, loaded_stamps(scratch)).write(scratch)
-        if inspect_destination(folder, pair).stamps != destination.stamps:
+        if not destination.file:
+            target = pair.target.checkpoint.location
+            Mark(checkpoint.location, target, format, config.document, loaded_stamps(scratch)).write(scratch)
+        if inspect_destination(destination.path, pair).stamps != destination.stamps:
             raise InputError(f"What {folder} holds has changed meanwhile, so it was left as it is. Export again.")
-        return Exported(destination, _swap(destination, scratch))
+        return Exported(destination, _swap(destination, scratch), served)
+
+
+def _write_safetensors(pair: Pair, source: Path, scratch: Path, link: bool, progress: Progress) -> None:
+    checkpoint = pair.drafter.checkpoint
+    if checkpoint.is_gguf:
+        from dflash_core.pair.export.from_gguf import write_from_gguf  # Loads numpy.
+
+        write_from_gguf(checkpoint, pair.target.vocab_size, source, scratch / WEIGHTS, progress)
+        return
+    write_weights(source, checkpoint.headers, scratch / WEIGHTS, link, progress)
+    if pair.drafter.has_mask_embedding:
+        fetched = checkpoint.files.fetch([MASK_EMBEDDING_FILE], progress)
+        shutil.copyfile(fetched / MASK_EMBEDDING_FILE, scratch / MASK_EMBEDDING_FILE)
 
 
 @contextmanager
@@ -144,8 +164,9 @@ def _swap(destination: Destination, scratch: Path) -> Path | None:
     config.json is the first to go and the last to come, so not even a kill leaves a mix that an engine would load.
     """
     folder, is_kept = destination.folder, bool(destination.stamps) and not destination.is_our_export
-    aside = _unused_neighbour(folder) if is_kept else scratch / "replaced"
-    old = sorted([*destination.stamps, *[MARK] * (folder / MARK).exists()], key=lambda name: name != CONFIG)
+    aside = _unused_neighbour(destination.path) if is_kept else scratch / "replaced"
+    has_mark = not destination.file and (folder / MARK).exists()
+    old = sorted([*destination.stamps, *[MARK] * has_mark], key=lambda name: name != CONFIG)
     new = sorted((path.name for path in scratch.iterdir()), key=lambda name: name == CONFIG)
     moves = [(folder / name, aside / name) for name in old] + [(scratch / name, folder / name) for name in new]
     with ExitStack() as undo:

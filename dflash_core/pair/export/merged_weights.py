@@ -3,16 +3,16 @@
 import fcntl
 import json
 import os
-import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dflash_core.checkpoint.files import Progress
-from dflash_core.checkpoint.tensors import Header
+from dflash_core.checkpoint.tensors import Header, TensorInfo
 from dflash_core.errors import InputError
 from dflash_core.families.tensor_names import plain_name
-from dflash_core.formatting import human_bytes
+from dflash_core.pair.export.space import require_room
 
 COPY_BYTES = 16 * 2**20
 FICLONE = 0x40049409  # Linux's request for a reflink: a copy that shares its blocks until either file is written.
@@ -26,8 +26,7 @@ def write_weights(source: Path, headers: tuple[Header, ...], destination: Path, 
             (os.link if link else _reflink)((source / headers[0].file).resolve(), destination)
             return
     total = sum(header.size_bytes for header in headers)
-    if total > (free := shutil.disk_usage(destination.parent).free):
-        raise InputError(f"The export needs {human_bytes(total)}, but only {human_bytes(free)} is free there.")
+    require_room(destination, total)
     with destination.open("wb") as out:
         out.write(b"" if is_plain else _merged_header(headers))
         for header in headers:
@@ -46,16 +45,19 @@ def _reflink(source: Path, destination: Path) -> None:
 def _merged_header(headers: tuple[Header, ...]) -> bytes:
     """The header of the shards' data laid end to end, under plain names."""
     metadata = {key: value for header in headers for key, value in header.metadata.items()}
+    in_order = (tensor for header in headers for tensor in sorted(header.tensors, key=lambda each: each.offset))
+    return header_bytes([replace(tensor, name=plain_name(tensor.name)) for tensor in in_order], metadata)
+
+
+def header_bytes(tensors: list[TensorInfo], metadata: dict[str, str]) -> bytes:
+    """The header of a file in which these tensors follow each other."""
     entries: dict[str, Any] = {"__metadata__": {"format": "pt"} | metadata}
-    base = 0
-    for header in headers:
-        for tensor in header.tensors:
-            name, start = plain_name(tensor.name), base + tensor.offset
-            if name in entries:
-                raise InputError(f"Two tensors would both be named {name} once their prefixes are removed.")
-            offsets = [start, start + tensor.size_bytes]
-            entries[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}
-        base += header.size_bytes - header.data_start
+    end = 0
+    for tensor in tensors:
+        if tensor.name in entries:
+            raise InputError(f"Two tensors would both be named {tensor.name} once their prefixes are removed.")
+        start, end = end, end + tensor.size_bytes
+        entries[tensor.name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": [start, end]}
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text

@@ -12,7 +12,14 @@ from dflash_core.families.dflash.speculators import (
     speculators_faults,
     speculators_mask_warning,
 )
-from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
+from dflash_core.families.engine_names import (
+    AUTHORS,
+    FOUR_ENGINES,
+    PYTORCH_ENGINES,
+    PYTORCH_SERVERS,
+    SGLANG,
+    VLLM,
+)
 from dflash_core.families.kind import Kind
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated
@@ -77,7 +84,7 @@ def spellings_agree(given: RuleInput) -> Iterator[Finding]:
             )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
     for name, places in given.config.places.items():
         if blind := tuple(
@@ -93,7 +100,7 @@ def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
         consequence = "These engines find it, but tools that look only at the top level assume 16."
         message, same = "block_size stands only inside dflash_config.", {"block_size": given.config["block_size"]}
         yield Finding(NOTE, "block_size", message, consequence, fix=same)
-    if "num_target_layers" not in given.config.document and not given.is_speculators:
+    if "num_target_layers" not in given.config.document and not (given.is_speculators or given.is_gguf):
         fix = {"num_target_layers": given.target.num_hidden_layers}
         message = "There is no num_target_layers at the top level."
         yield Finding(

@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator
 
+from dflash_core.families.dflash.gguf_metadata import TARGET_LAYERS
 from dflash_core.families.dflash.guesses import layer_id_guesses
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
+from dflash_core.families.engine_names import FOUR_ENGINES, LLAMACPP, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, plural
 
 IDS = "target_layer_ids"
 
 
-@rule(knows=PYTORCH_ENGINES)
+def lacks_plus_one(meant: list[int], source: str) -> str:
+    return (
+        f"{TARGET_LAYERS} is {format_value(meant)}, which are {source} without the plus one. llama.cpp counts layer "
+        f"inputs, so it should be {format_value([i + 1 for i in meant])}."
+    )
+
+
+@rule(knows=FOUR_ENGINES)
 def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
     if not given.lacks(IDS):
         return
@@ -19,7 +27,7 @@ def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
     message = "The config has no target_layer_ids" + (
         f"; fc proves {plural(taps, 'tap')}, but not which." if taps else "."
     )
-    fallback = f"vLLM takes 3 layers of its own choice, and the others space {layers} by a formula."
+    fallback = f"llama.cpp refuses it, vLLM takes 3 layers of its choice, and the others space {layers} by a formula."
     refusing = tuple(e for e in PYTORCH_ENGINES if taps and taps != (3 if e == VLLM else layers))
     yield Finding(
         ERROR if refusing == PYTORCH_ENGINES else WARNING,
@@ -27,11 +35,11 @@ def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
         message,
         fallback,
         fix=given.likeliest_fix(IDS),
-        refused_by=refusing,
+        refused_by=(*refusing, LLAMACPP),
     )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def count_matches_fc(given: RuleInput) -> Iterator[Finding]:
     ids = given.config[IDS]
     if ids and given.proof and given.proof.taps and len(ids) != given.proof.taps:
@@ -39,12 +47,14 @@ def count_matches_fc(given: RuleInput) -> Iterator[Finding]:
             f"The config lists {plural(len(ids), 'layer')}, but fc takes {given.proof.taps} "
             f"({given.proof.evidence['taps']})."
         )
-        yield Finding(ERROR, IDS, message, NO_LOAD, fix=given.likeliest_fix(IDS), refused_by=PYTORCH_ENGINES)
+        yield Finding(ERROR, IDS, message, NO_LOAD, fix=given.likeliest_fix(IDS), refused_by=FOUR_ENGINES)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def ids_exist(given: RuleInput) -> Iterator[Finding]:
     layers = given.target.num_hidden_layers
+    if given.is_gguf and min(given.config[IDS] or [0]) == -1:  # `gguf_file.ids_have_their_plus_one` says why.
+        return
     if outside := [i for i in given.config[IDS] or () if not 0 <= i < layers]:
         message = f"Out of range: {format_value(outside)}. The target's layers are 0 to {layers - 1}."
         yield Finding(
@@ -53,11 +63,11 @@ def ids_exist(given: RuleInput) -> Iterator[Finding]:
             message,
             "Engines fail on the first request.",
             fix=given.likeliest_fix(IDS),
-            refused_by=PYTORCH_ENGINES,
+            refused_by=FOUR_ENGINES,
         )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def ids_increase(given: RuleInput) -> Iterator[Finding]:
     ids = given.config[IDS] or []
     if len(set(ids)) < len(ids):
@@ -77,13 +87,13 @@ def ids_increase(given: RuleInput) -> Iterator[Finding]:
         )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def last_layer(given: RuleInput) -> Iterator[Finding]:
     last = given.target.num_hidden_layers - 1
     if last in (given.config[IDS] or ()):
         consequence = (
-            "The authors' package reads it after the final norm and vLLM before; SGLang cannot capture it on Qwen or "
-            "Llama."
+            "The authors' package reads it after the final norm and vLLM before. llama.cpp cannot capture it, nor "
+            "can SGLang on Qwen or Llama."
         )
         fix = (
             None
@@ -92,13 +102,13 @@ def last_layer(given: RuleInput) -> Iterator[Finding]:
         )
         refusing = (SGLANG,) if str(given.target.model_type).startswith(("qwen3", "llama")) else ()
         message = f"Layer {last} is the target's last, on which engines disagree."
-        yield Finding(WARNING, IDS, message, consequence, fix=fix, refused_by=refusing)
+        yield Finding(WARNING, IDS, message, consequence, fix=fix, refused_by=(*refusing, LLAMACPP))
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
     ids = given.config[IDS]
-    if not ids or IDS in given.measured or given.is_published(IDS):
+    if not ids or IDS in given.measured or given.is_published(IDS) or min(ids) < 0:
         return
     formulas = layer_id_guesses(given.target.num_hidden_layers, len(ids), dflash2=False)[:2]
     usual = [release.settings[IDS] for release in given.releases] + [guess.value for guess in formulas]
@@ -111,6 +121,8 @@ def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
                 "count layer outputs; "
                 f"only the aux id keys count inputs, and would be {format_value([i + 1 for i in right])}."
             )
+            if given.is_gguf and ids < right:
+                message = lacks_plus_one(right, "the usual ids")
             yield Finding(WARNING, IDS, message, SILENT, fix={IDS: right})
             return
     if not given.releases:

@@ -3,27 +3,28 @@
 from collections.abc import Iterator
 
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, VLLM
+from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, LLAMACPP, VLLM
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value
+from dflash_core.target.gguf_tokenizer import token_texts
 from dflash_core.target.tokens import ordinary_token
 
 MASK = "mask_token_id"
 IN_USE = "If training used another token, far fewer drafts are accepted, with no error."
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def mask_is_a_row(given: RuleInput) -> Iterator[Finding]:
     mask, rows = given.config[MASK], given.target.vocab_size
     if given.lacks(MASK):
-        consequence = "The authors' package and vLLM fail; SGLang invents a token that the drafter has never seen."
+        consequence = "SGLang invents a token that the drafter has never seen, and the other engines fail."
         yield Finding(
             ERROR,
             MASK,
             "The config has no mask token.",
             consequence,
             fix=given.likeliest_fix(MASK),
-            refused_by=(AUTHORS, VLLM),
+            refused_by=(AUTHORS, VLLM, LLAMACPP),
         )
     elif mask is not None and not 0 <= mask < rows:
         message = f"Token {mask} is outside the target's embedding, whose rows are 0 to {rows - 1}."
@@ -33,11 +34,11 @@ def mask_is_a_row(given: RuleInput) -> Iterator[Finding]:
             message,
             "Engines fail on the first draft.",
             fix=given.likeliest_fix(MASK),
-            refused_by=PYTORCH_ENGINES,
+            refused_by=FOUR_ENGINES,
         )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def mask_is_unused(given: RuleInput) -> Iterator[Finding]:
     mask = given.config[MASK]
     if mask is None or not 0 <= mask < given.target.vocab_size:
@@ -67,7 +68,8 @@ def _describe(given: RuleInput, mask: int) -> tuple[str, bool]:
     last_added = max(tokens.added, default=-1)
     if mask > last_added > 0.9 * given.target.vocab_size:
         return "a padding row of the embedding, past the tokenizer", False
-    if text := ordinary_token(given.target.checkpoint.files, mask):
+    checkpoint = given.target.checkpoint
+    if text := token_texts(checkpoint).get(mask) if checkpoint.is_gguf else ordinary_token(checkpoint.files, mask):
         return f"{format_value(text)}, which is not a special token", True
     if mask < last_added:
         return "an ordinary token of the vocabulary, not a special one", True

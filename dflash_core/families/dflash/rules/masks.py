@@ -6,11 +6,13 @@ from dflash_core.checkpoint.table import index_ranges
 from dflash_core.families.dflash.fields import D
 from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.families.dflash.spec import layer_mask
-from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, SGLANG
+from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, PYTORCH_ENGINES, SGLANG
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import plural
 from dflash_core.parsing.dotted import find
 from dflash_core.target.layer_types import SLIDING
+
+NO_WINDOW = "Sliding layers cannot run. llama.cpp's converter makes them full layers, in silence."
 
 
 def _window_fix(given: RuleInput) -> dict[str, object]:
@@ -28,7 +30,7 @@ def a_type_for_each_layer(given: RuleInput) -> Iterator[Finding]:
         yield Finding(ERROR, "layer_types", message, NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def sliding_layers_have_a_window(given: RuleInput) -> Iterator[Finding]:
     if SLIDING not in given.config["layer_types"] or find(given.config.document, D + "use_swa"):
         return
@@ -38,7 +40,7 @@ def sliding_layers_have_a_window(given: RuleInput) -> Iterator[Finding]:
             ERROR,
             "sliding_window",
             message,
-            "Sliding layers cannot run.",
+            NO_WINDOW,
             fix=_window_fix(given),
             refused_by=PYTORCH_ENGINES,
         )
@@ -50,13 +52,13 @@ def sliding_layers_have_a_window(given: RuleInput) -> Iterator[Finding]:
             ERROR,
             "use_sliding_window",
             message,
-            "Sliding layers cannot run.",
+            NO_WINDOW,
             fix=_window_fix(given),
             refused_by=PYTORCH_ENGINES,
         )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def window_takes_effect(given: RuleInput) -> Iterator[Finding]:
     window = given.config["sliding_window"]
     if window and SLIDING not in given.config["layer_types"]:
@@ -83,7 +85,7 @@ def use_swa(given: RuleInput) -> Iterator[Finding]:
         yield Finding(WARNING, "use_swa", message, consequence, fix=fix, engines=(AUTHORS, SGLANG))
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def effective_masks(given: RuleInput) -> Iterator[Finding]:
     layers: dict[str, list[int]] = {}
     for i, kind in enumerate(given.config["layer_types"]):

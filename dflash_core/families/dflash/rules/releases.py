@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import PYTORCH_ENGINES
+from dflash_core.families.engine_names import FOUR_ENGINES
 from dflash_core.finding import SILENT, WARNING, Finding
 from dflash_core.formatting import format_value
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def like_its_release(given: RuleInput) -> Iterator[Finding]:
     for name in dict.fromkeys(name for release in given.releases for name in release.settings):
         stating = [release for release in given.releases if name in release.settings]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG
+from dflash_core.families.engine_names import FOUR_ENGINES, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated
 
@@ -16,7 +16,7 @@ SCALING_KEYS = {
 LONG_CONTEXT = "If training used another value, acceptance falls, most of all at long context."
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def theta_reaches_the_engine(given: RuleInput) -> Iterator[Finding]:
     places = given.config.places.get("rope_theta", {})
     if given.lacks("rope_theta"):
@@ -32,7 +32,7 @@ def theta_reaches_the_engine(given: RuleInput) -> Iterator[Finding]:
             yield Finding(NOTE, "rope_theta", message, "These engines find it, but older converters do not.", fix=fix)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def theta_like_the_target(given: RuleInput) -> Iterator[Finding]:
     theta, targets = given.config.values.get("rope_theta"), list(given.target.rope_thetas.values())
     if theta and targets and theta not in targets and "rope_theta" not in given.measured:
@@ -59,7 +59,7 @@ def scaling_is_whole(given: RuleInput) -> Iterator[Finding]:
         yield Finding(ERROR, name, message, NO_LOAD, fix=given.likeliest_fix(name), refused_by=PYTORCH_ENGINES)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def yarn_like_the_target(given: RuleInput) -> Iterator[Finding]:
     if (given.target.rope_scaling or {}).get("rope_type") == "yarn" and not given.config["rope_scaling"]:
         message = "The target stretches its context with YaRN, and the drafter does not."
@@ -90,7 +90,7 @@ def multimodal_rope(given: RuleInput) -> Iterator[Finding]:
         )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def context_length(given: RuleInput) -> Iterator[Finding]:
     name, longest = "max_position_embeddings", given.target.max_position_embeddings
     if longest and given.config[name] < longest:

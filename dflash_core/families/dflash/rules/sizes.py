@@ -6,7 +6,15 @@ from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES, SIZ
 from dflash_core.families.dflash.layout import is_dspark
 from dflash_core.families.dflash.releases import published_releases
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
+from dflash_core.families.engine_names import (
+    AUTHORS,
+    FOUR_ENGINES,
+    LLAMACPP,
+    PYTORCH_ENGINES,
+    PYTORCH_SERVERS,
+    SGLANG,
+    VLLM,
+)
 from dflash_core.families.kind import Kind
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, plural
@@ -28,7 +36,7 @@ def _heads(values: list[int]) -> str:
     return "/".join(map(str, values))
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
     if given.proof is None:
         return
@@ -51,10 +59,10 @@ def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
                 ERROR, name, message, "Biases or sinks are dropped, or left untrained, without an error.", fix=fix
             )
         else:
-            yield Finding(ERROR, name, message, NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES)
+            yield Finding(ERROR, name, message, NO_LOAD, fix=fix, refused_by=FOUR_ENGINES)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def sizes_are_stated(given: RuleInput) -> Iterator[Finding]:
     """For a config without weights. With weights, `sizes_match_shapes` reports a missing size."""
     for name in SIZES if given.proof is None else ():
@@ -63,7 +71,7 @@ def sizes_are_stated(given: RuleInput) -> Iterator[Finding]:
             yield Finding(WARNING, name, message, "Weights of any other size do not load.")
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
     """Only weights can make this an error: some published drafters do share their target's heads."""
     if given.proof is not None or given.releases or not _copies_target_heads(given):
@@ -80,12 +88,12 @@ def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
     yield Finding(WARNING, "num_attention_heads", message, consequence, fix=fix)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def heads_divide(given: RuleInput) -> Iterator[Finding]:
     heads, kv_heads = given.config["num_attention_heads"], given.config["num_key_value_heads"]
     if heads % kv_heads and given.proof is None:
         message = f"{heads} query heads cannot be shared evenly among {kv_heads} KV heads."
-        yield Finding(ERROR, "num_key_value_heads", message, NO_LOAD, refused_by=PYTORCH_ENGINES)
+        yield Finding(ERROR, "num_key_value_heads", message, NO_LOAD, refused_by=FOUR_ENGINES)
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -147,15 +155,13 @@ def model_type(given: RuleInput) -> Iterator[Finding]:
         yield Finding(WARNING, "model_type", message, consequence, engines=unknown_to, gist=gist, unknown_to=unknown_to)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def dflash2_keys(given: RuleInput) -> Iterator[Finding]:
     if given.drafter.kind is Kind.DFLASH2:
         for name in ("selector_top_k", *(DFLASH2_SIZES if given.proof is None else ())):
             if given.lacks(name):
                 fix = given.likeliest_fix(name) if name in given.guesses else None
-                yield Finding(
-                    ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES
-                )
+                yield Finding(ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix=fix, refused_by=FOUR_ENGINES)
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -172,7 +178,7 @@ def declared_parts_exist(given: RuleInput) -> Iterator[Finding]:
         yield Finding(ERROR, "selector_rank", message, "An engine that obeys them runs untrained weights.", fix=fix)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
     if given.config["block_size"] < 2:
         message = "A block of 1 holds only its anchor."
@@ -194,7 +200,7 @@ def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
             message,
             consequence,
             fix=given.likeliest_fix("block_size"),
-            engines=(AUTHORS, SGLANG),
+            engines=(AUTHORS, SGLANG, LLAMACPP),
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dflash_core.checkpoint.table import part_of
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES
+from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, PYTORCH_ENGINES
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import plural
 from dflash_core.target.layer_types import LINEAR
@@ -14,14 +14,14 @@ PADDING_ROWS = 4096
 ROTATIONS = ("quarot", "spinquant", "hadamard", "is_rot_used")
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def built_for_this_target(given: RuleInput) -> Iterator[Finding]:
     hidden = (given.proof.values.get("hidden_size") if given.proof else None) or given.config["hidden_size"]
     if hidden != given.target.hidden_size:
         message = (
             f"The drafter is {hidden} wide and the target {given.target.hidden_size}: it was made for another model."
         )
-        yield Finding(ERROR, "hidden_size", message, "It cannot read this target's states.", refused_by=PYTORCH_ENGINES)
+        yield Finding(ERROR, "hidden_size", message, "It cannot read this target's states.", refused_by=FOUR_ENGINES)
     built_for, layers = given.config["num_target_layers"], given.target.num_hidden_layers
     if built_for not in (None, layers):
         message = f"The config is for a target of {built_for} layers; this one has {layers}. Is it the right target?"
@@ -29,7 +29,7 @@ def built_for_this_target(given: RuleInput) -> Iterator[Finding]:
         yield Finding(ERROR, "num_target_layers", message, consequence, fix={"num_target_layers": layers})
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def shares_the_vocabulary(given: RuleInput) -> Iterator[Finding]:
     proven = given.proof.values.get("vocab_size") if given.proof else None
     own, targets = proven or given.config["vocab_size"], given.target.vocab_size
@@ -47,18 +47,31 @@ def shares_the_vocabulary(given: RuleInput) -> Iterator[Finding]:
     yield Finding(ERROR, "vocab_size", message, consequence, fix=fix)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def float16(given: RuleInput) -> Iterator[Finding]:
     consequence = "Drafters overflow to NaN in float16, and then no draft is accepted. Serve in bfloat16 or float32."
     if given.target.dtype == "float16":
-        yield Finding(WARNING, "dtype", "The target's dtype is float16, and the drafter inherits it.", consequence)
-    elif given.config["dtype"] == "float16":
-        yield Finding(WARNING, "dtype", "The drafter's dtype is float16.", consequence, fix={"dtype": "bfloat16"})
+        yield Finding(
+            WARNING,
+            "dtype",
+            "The target's dtype is float16, and the drafter inherits it.",
+            consequence,
+            engines=PYTORCH_ENGINES,
+        )
+    elif given.config["dtype"] == "float16" and not given.is_gguf:  # There it is only how the matrices are stored.
+        yield Finding(
+            WARNING,
+            "dtype",
+            "The drafter's dtype is float16.",
+            consequence,
+            fix={"dtype": "bfloat16"},
+            engines=PYTORCH_ENGINES,
+        )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def quantised_head(given: RuleInput) -> Iterator[Finding]:
-    if given.proof and "draft_vocab_size" in given.proof.values:
+    if (given.proof and "draft_vocab_size" in given.proof.values) or given.target.checkpoint.is_gguf:
         return
     settings = given.target.quantization
     groups = settings.get("config_groups")
@@ -72,7 +85,7 @@ def quantised_head(given: RuleInput) -> Iterator[Finding]:
     if stored or "lm_head" in named or settings.get("lm_head") is True:
         message = "The target's head is quantised, and the drafter shares it."
         consequence = "An engine that borrows the packed weight without its scales accepts almost nothing. Measure it."
-        yield Finding(WARNING, "lm_head.weight", message, consequence)
+        yield Finding(WARNING, "lm_head.weight", message, consequence, engines=PYTORCH_ENGINES)
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -84,14 +97,14 @@ def rotated_states(given: RuleInput) -> Iterator[Finding]:
         yield Finding(WARNING, "quantization_config", message, consequence)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def mtp_head(given: RuleInput) -> Iterator[Finding]:
     if message := given.target.missing_mtp:
         consequence = "DFlash does not need it, but this target cannot run its MTP head for a comparison."
         yield Finding(NOTE, "mtp_num_hidden_layers", message, consequence)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def hybrid(given: RuleInput) -> Iterator[Finding]:
     if count := given.target.recurrent_layers:
         kind = "linear-attention layer" if LINEAR in given.target.layer_types else "Mamba layer"

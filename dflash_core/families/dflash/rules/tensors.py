@@ -9,7 +9,7 @@ from dflash_core.checkpoint.table import pattern_of
 from dflash_core.families.dflash.fields import SIZES, is_modelled_architecture
 from dflash_core.families.dflash.proof import Proof
 from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import AUTHORS, PYTORCH_ENGINES, SGLANG, VLLM
+from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, LLAMACPP, PYTORCH_ENGINES, SGLANG, VLLM
 from dflash_core.families.tensor_names import ALIASES, TRAINERS_NAMES, WRAPPERS, unwrapped
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated, plural
@@ -24,19 +24,19 @@ def _folded(names: Iterable[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def files_are_whole(given: RuleInput) -> Iterator[Finding]:
     for header in given.drafter.checkpoint.headers:
         if header.damage:
-            yield Finding(ERROR, header.file, header.damage, NO_LOAD, refused_by=PYTORCH_ENGINES)
+            yield Finding(ERROR, header.file, header.damage, NO_LOAD, refused_by=FOUR_ENGINES)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def every_tensor_is_accounted_for(given: RuleInput) -> Iterator[Finding]:
     if given.proof is None:
         message, consequence = "Only a config was given.", "Whether its weights load cannot be told without them."
         yield Finding(
-            NOTE, "weights", message, consequence, gist="there are no weights to check", unknown_to=PYTORCH_ENGINES
+            NOTE, "weights", message, consequence, gist="there are no weights to check", unknown_to=FOUR_ENGINES
         )
     elif tensors := given.proof.unaccounted:
         unproved = [name for name in SIZES if name not in given.proof.values]
@@ -45,7 +45,7 @@ def every_tensor_is_accounted_for(given: RuleInput) -> Iterator[Finding]:
         gist = f"{plural(len(tensors), 'tensor')} not understood ({join_truncated(list(tensors), 1)})"
         severity = NOTE if set(tensors) <= _reported(given.proof) else WARNING
         consequence = "No engine can be said to load this drafter rightly."
-        yield Finding(severity, "weights", message, consequence, gist=gist, unknown_to=PYTORCH_ENGINES, tensors=tensors)
+        yield Finding(severity, "weights", message, consequence, gist=gist, unknown_to=FOUR_ENGINES, tensors=tensors)
     elif not given.proof.missing:
         message = f"All {plural(len(given.drafter.checkpoint.tensors), 'tensor')} are accounted for."
         consequence = "That is by names and shapes. No value was read."
@@ -61,7 +61,7 @@ def _fused_name(name: str) -> str:
     return re.sub(r"\.(gate|up)_proj", ".gate_up_proj", re.sub(r"\.[qkv]_proj", ".qkv_proj", name))
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def missing_tensors(given: RuleInput) -> Iterator[Finding]:
     for names in _folded(given.proof.missing if given.proof else ()):
         message = f"Missing from the weights: {join_truncated(names, 8)}."
@@ -69,17 +69,17 @@ def missing_tensors(given: RuleInput) -> Iterator[Finding]:
             consequence = "The authors' package does not read a fused projection, and leaves this one untrained."
             yield Finding(WARNING, names[0], message, consequence, engines=(AUTHORS,), refused_by=(AUTHORS,))
         else:
-            consequence = "No engine stops for it. The weight stays untrained, and almost no draft is accepted."
-            yield Finding(ERROR, names[0], message, consequence)
+            consequence = "Only llama.cpp stops for it. Elsewhere it stays untrained, and almost no draft is accepted."
+            yield Finding(ERROR, names[0], message, consequence, refused_by=(LLAMACPP,))
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def misshapen_tensors(given: RuleInput) -> Iterator[Finding]:
     if given.proof:
         for name, *_ in _folded(given.proof.misshapen):
             found, expected = list(given.proof.weights[name].shape or ()), list(given.proof.misshapen[name])
             message = f"{name} is {found}, but the other tensors call for {expected}."
-            yield Finding(ERROR, name, message, NO_LOAD, refused_by=PYTORCH_ENGINES)
+            yield Finding(ERROR, name, message, NO_LOAD, refused_by=FOUR_ENGINES)
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -141,7 +141,7 @@ def wrapped_names(given: RuleInput) -> Iterator[Finding]:
 def quantised(given: RuleInput) -> Iterator[Finding]:
     weights = [weight for weight in given.drafter.checkpoint.weights if weight.quantisation]
     settings = given.config.document.get("quantization_config")
-    if not weights and not settings:
+    if given.is_gguf or not (weights or settings):
         return
     schemes = " and ".join(sorted({str(weight.quantisation) for weight in weights}))
     message = f"{plural(len(weights), 'weight')} stored as {schemes}; sizes here are the unpacked ones."
@@ -175,7 +175,7 @@ def quantised(given: RuleInput) -> Iterator[Finding]:
         )
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=FOUR_ENGINES)
 def own_head(given: RuleInput) -> Iterator[Finding]:
     if given.proof is None:
         return
@@ -189,11 +189,14 @@ def own_head(given: RuleInput) -> Iterator[Finding]:
     elif rows and rows < vocabulary and "d2t" not in given.proof.weights:
         message = f"lm_head has {rows:,} rows for a vocabulary of {vocabulary:,}, and no d2t maps them to token ids."
         yield Finding(ERROR, "d2t", message, "Every draft is the wrong token.")
-    elif rows:
+    elif rows and not given.is_gguf:
         others = (AUTHORS, SGLANG)
         message = f"This drafter has its own head of {rows:,} tokens."
-        message += " Keep it: target id = draft id + d2t[draft id]." if "d2t" in given.proof.weights else ""
-        consequence = "Only vLLM uses it. The others draft with the target's head, which it was not trained with."
+        if "d2t" in given.proof.weights:
+            message += " Keep it: target id = draft id + d2t[draft id]."
+        consequence = (
+            "Only vLLM and llama.cpp use it. The others draft with the target's head, which it was not trained with."
+        )
         yield Finding(
             WARNING,
             "lm_head.weight",

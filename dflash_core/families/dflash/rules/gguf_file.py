@@ -1,0 +1,155 @@
+"""A GGUF drafter's own metadata, tokenizer and token map."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from dflash_core.checkpoint.listing import Checkpoint, read_json_file
+from dflash_core.errors import InputError
+from dflash_core.families.dflash.fields import SIZES
+from dflash_core.families.dflash.gguf_faults import map_holds_offsets, tokenizer_difference, unloadable_parts
+from dflash_core.families.dflash.gguf_metadata import (
+    BLOCK_SIZE,
+    CAUSAL,
+    FIELD_OF,
+    TARGET_LAYERS,
+    WINDOW,
+    differing_fields,
+    recorded_config,
+)
+from dflash_core.families.dflash.layout import StatedConfig, read_stated
+from dflash_core.families.dflash.rule_input import RuleInput, rule
+from dflash_core.families.dflash.rules.layers import IDS, lacks_plus_one
+from dflash_core.families.dflash.rules.llamacpp import CONVERTERS_BLOCK_SIZE, ONLY
+from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.families.dflash.token_map import are_token_ids, stored_map
+from dflash_core.families.engine_names import FOUR_ENGINES
+from dflash_core.families.kind import kind_of_config
+from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
+from dflash_core.formatting import format_value
+
+MENDED = "An export to GGUF mends it."
+MASKS = ("layer_types", "sliding_window", "is_causal")
+
+
+@rule(knows=FOUR_ENGINES)
+def file_loads(given: RuleInput) -> Iterator[Finding]:
+    for key, message in unloadable_parts(given.drafter.checkpoint).items() if given.is_gguf else ():
+        field, consequence = FIELD_OF.get(key, key), f"{NO_LOAD} {MENDED}"
+        yield Finding(ERROR, field, message, consequence, engines=ONLY, refused_by=ONLY, mended_by_export=True)
+
+
+@rule(knows=FOUR_ENGINES)
+def ids_have_their_plus_one(given: RuleInput) -> Iterator[Finding]:
+    if given.is_gguf and min(ids := given.config[IDS] or [0]) == -1:
+        meant = [i + 1 for i in ids]
+        message = f"{lacks_plus_one(meant, 'ids')} Its 0 reads the embedding, and no layer."
+        yield Finding(ERROR, IDS, message, SILENT, fix={IDS: meant})
+
+
+@rule(knows=FOUR_ENGINES)
+def file_is_this_config(given: RuleInput) -> Iterator[Finding]:
+    """For a config that was given or edited. llama.cpp runs what the file says."""
+    if not given.is_gguf:
+        return
+    with suppress(InputError):  # A value that GGUF cannot store has its own finding.
+        for name, message in _differences(given.drafter.checkpoint, given.config, "this config").items():
+            consequence = f"llama.cpp runs what the file says. {MENDED}"
+            yield Finding(
+                WARNING,
+                name,
+                message,
+                consequence,
+                engines=ONLY,
+                unknown_to=ONLY,
+                gist="the file does not have this config yet",
+                mended_by_export=True,
+            )
+
+
+@rule(knows=FOUR_ENGINES)
+def like_the_config_it_came_from(given: RuleInput) -> Iterator[Finding]:
+    checkpoint = given.drafter.checkpoint
+    if not given.is_gguf:
+        return
+    with suppress(InputError):
+        source, name = recorded_config(checkpoint), "the config that it was exported from"
+        if source is None:
+            source, name = _config_beside(given), "the config.json beside it"
+        if source is None:
+            return
+        overruled = differing_fields(checkpoint, given.config).keys() | given.measured
+        for field, message in _differences(checkpoint, source, name).items():
+            if field not in overruled:
+                fix = {each: source[each] for each in (MASKS if field in MASKS else [field])}
+                yield Finding(WARNING, field, message, SILENT, fix=fix)
+
+
+def _config_beside(given: RuleInput) -> StatedConfig | None:
+    """The converter writes into the drafter's own folder, so a drafter's config of the same sizes is its source."""
+    file = read_json_file(given.drafter.checkpoint.files, "config.json")
+    if file is None or not kind_of_config(file.content).drafts_blocks:
+        return None
+    beside = read_stated(as_authors_layout(file.content))
+    return beside if all(beside[name] == given.config[name] for name in SIZES) else None
+
+
+def _differences(checkpoint: Checkpoint, config: StatedConfig, name: str) -> dict[str, str]:
+    found: dict[str, Any] = differing_fields(checkpoint, config)
+    messages = {
+        field: f"The file has {field} {format_value(value)}, but {name} has {format_value(config[field])}."
+        for field, value in found.items()
+    }
+    if IDS in found and config[IDS] == checkpoint.gguf_value(TARGET_LAYERS):
+        messages[IDS] = lacks_plus_one(config[IDS], f"the ids of {name}")
+    if found.get("sliding_window", 0) is None:
+        messages = {field: message for field, message in messages.items() if field not in MASKS}
+        messages["sliding_window"] = f"The file has lost its window: {name} has {config['sliding_window']}."
+    elif "is_causal" in found and "layer_types" not in found:
+        state = "causal" if checkpoint.gguf_value(CAUSAL) else "not causal"
+        messages["is_causal"] = f"The file's layers are {state}, unlike those of {name}."
+    return messages
+
+
+@rule(knows=FOUR_ENGINES)
+def converters_defaults(given: RuleInput) -> Iterator[Finding]:
+    """These look just like values that were meant, so without the config that it came from they are only noted."""
+    checkpoint = given.drafter.checkpoint
+    if not given.is_gguf or recorded_config(checkpoint):
+        return
+    is_default = checkpoint.gguf_value(BLOCK_SIZE) == given.config["block_size"] == CONVERTERS_BLOCK_SIZE
+    if is_default and not given.is_published("block_size"):
+        message = (
+            f"The block size is {CONVERTERS_BLOCK_SIZE}, which is also what the converter writes if it finds none."
+        )
+        yield Finding(NOTE, "block_size", message, "A drafter trained on another size drafts worse.")
+    if not (checkpoint.gguf_value(WINDOW) or given.config["sliding_window"] or given.is_published("sliding_window")):
+        message = "The file has no window. The converter drops one in silence unless three keys are set."
+        yield Finding(NOTE, "sliding_window", message, "Calibration shows whether the drafter was trained with one.")
+
+
+@rule(knows=FOUR_ENGINES)
+def tokenizer_is_the_targets(given: RuleInput) -> Iterator[Finding]:
+    if given.is_gguf and (message := tokenizer_difference(given.drafter.checkpoint, given.target)):
+        consequence = (
+            "It was converted beside another model. If it was also trained for that one, its drafts mean nothing to "
+            "this target. An export to GGUF takes this target's tokenizer."
+        )
+        yield Finding(WARNING, "tokenizer", message, consequence)
+
+
+@rule(knows=FOUR_ENGINES)
+def token_map_holds_ids(given: RuleInput) -> Iterator[Finding]:
+    checkpoint, rows = given.drafter.checkpoint, given.target.vocab_size
+    if not (given.is_gguf and given.proof and "d2t" in given.proof.weights):
+        return
+    if (values := stored_map(checkpoint)) is None:
+        message, consequence = "The values of d2t could not be read.", "Whether they are token ids cannot be told."
+        yield Finding(NOTE, "d2t", message, consequence, engines=ONLY, unknown_to=ONLY, gist="d2t was not read")
+    elif map_holds_offsets(checkpoint, rows):
+        message = "d2t holds offsets, as PyTorch engines store it. In a GGUF it must hold the token ids themselves."
+        consequence = f"Almost every draft is the wrong token. {MENDED}"
+        yield Finding(ERROR, "d2t", message, consequence, engines=ONLY, mended_by_export=True)
+    elif not are_token_ids(values, rows):
+        message = f"d2t holds neither distinct token ids below {rows:,} nor offsets to them."
+        yield Finding(ERROR, "d2t", message, "Drafts are the wrong tokens, or the engine fails on them.")

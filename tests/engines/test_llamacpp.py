@@ -1,0 +1,106 @@
+"""Benchmarks on a real llama.cpp, with tiny models."""
+
+import re
+import shlex
+
+import pytest
+
+from dflash_core.api import open_pair
+from dflash_core.jobs.results import load_results
+from dflash_core.measure.summary import summarise
+from dflash_core.store import runs
+from scripts.dashboard import free_port
+from tests.support.ggufs import COMMAND, DFLASH2, LLAMA_SERVER, exported, rewritten, tiny_drafter, tiny_target
+from tests.support.in_process import ran
+from tests.support.jobs import asking
+from tests.support.local import served_by
+
+pytestmark = pytest.mark.llamacpp
+
+TEXTS = [f"Prompt number {number}, with some words." for number in range(10)]
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    for name, value in COMMAND.items():
+        monkeypatch.setenv(name, value)
+    (prompts := tmp_path / "prompts.txt").write_text("\n".join(TEXTS))
+    return ["--engine", "llamacpp", "--prompts", prompts, "--max-new-tokens", 48, "--dtype", "float32", "--json"]
+
+
+def builtin_lengths(drafter, target, **options):
+    reporter = ran(open_pair(str(drafter), str(target)), prompts=asking(*TEXTS), max_new_tokens=48, **options)
+    return [each.acceptance_length.value for each in summarise(reporter.records) if each.acceptance_length]
+
+
+@pytest.mark.parametrize(("family", "changes"), [("llama", DFLASH2), ("qwen3.5", {})], ids=["DFlash2", "hybrid"])
+def test_it_drafts_as_the_builtin_engine_does(lens, work, tmp_path, family, changes):
+    target = tiny_target(tmp_path / "target", family)
+    drafter = tiny_drafter(tmp_path / "drafter", target, **changes)
+    outcome = lens("bench", drafter, "--target", target, *work)
+    assert outcome.status == 0, outcome.err
+    (expected,) = builtin_lengths(drafter, target)
+    assert expected > 1.2 and outcome.json["acceptance_length"] == pytest.approx(expected, rel=0.01)
+    assert outcome.json["identical_outputs"] and outcome.json["speedup"] > 0
+
+
+def test_a_sweep_drafts_what_was_asked_even_beyond_the_block(lens, work, tiny_ggufs):
+    sweep = ["--drafts", "2,6", "--concurrency", "1,2"]
+    outcome = lens("bench", tiny_ggufs.drafter, "--target", tiny_ggufs.target, *work, *sweep)
+    assert outcome.status == 0, outcome.err
+    results = load_results(1)
+    drafted = {(s.variant.drafts, s.variant.concurrency): len(s.by_position) for s in results.summaries if s.speedup}
+    assert drafted == {(2, 1): 2, (2, 2): 2, (6, 1): 6, (6, 2): 6}
+    assert {record.acceptance.drafts for record in results.records if record.acceptance} == {2, 6}
+    assert "Other clients" not in outcome.err and "got a block of 7" in outcome.err
+
+
+def test_a_gguf_runs_as_it_is_unless_it_must_be_mended(lens, work, tiny_ggufs):
+    pair = [tiny_ggufs.drafter, "--target", tiny_ggufs.target]
+    assert "a copy" not in lens("bench", *pair, *work, "--limit", 1).err
+    assert f"-md {tiny_ggufs.drafter} " in runs.log_path(1).read_text()
+    edited = lens("bench", *pair, *work, "--limit", 1, "--set", "mask_token_id=300")
+    assert "a copy of drafter.gguf with another mask_token_id" in edited.err
+    assert "mask_token_id=300" in runs.log_path(2).read_text()
+
+
+def test_an_attached_server_on_its_defaults_is_replayed_at_its_own_draft_count(lens, work, tiny_ggufs, tmp_path):
+    port, flags = free_port(), ["-m", tiny_ggufs.target, "-md", tiny_ggufs.drafter, "--spec-type", "draft-dflash"]
+    with served_by(shlex.join(map(str, [*LLAMA_SERVER, *flags, "--port", port])), port, tmp_path / "log") as url:
+        outcome = lens("bench", *work, "--url", url)
+    assert "drafts 3 tokens a step, which is its default" in outcome.err
+    replayed = lens("bench", tiny_ggufs.drafter, "--target", tiny_ggufs.target, "--replay-run", 1)
+    assert "the engine gets what this config can give" in replayed.err
+    assert load_results(2).request.draft_lengths == [3]
+
+
+def test_the_plan_has_the_caches_and_states_that_it_allocates(lens, tiny_ggufs, tmp_path):
+    target, port = tiny_target(tmp_path / "target", "qwen3.5"), free_port()
+    drafter = exported(tiny_ggufs.drafter_folder, target, tmp_path / "drafter.gguf")
+    asked = ["--card", "T4", "--concurrency", 16, "--context-length", 2000, "--json"]
+    plan = lens("plan", drafter, "--target", target, *asked).json["engines"]["llamacpp"]
+    command = [*LLAMA_SERVER, *plan["command"][1:], "--port", str(port), "-lv", "4"]
+    with served_by(shlex.join(command), port, log := tmp_path / "log"):
+        sizes = re.findall(r"(KV|RS) buffer size = +([\d.]+) MiB", log.read_text())
+    for part, name in (("caches", "KV"), ("recurrent_states", "RS")):
+        allocated = sum(float(size) for kind, size in sizes if kind == name) * 2**20
+        assert plan["parts"][part] == pytest.approx(allocated, rel=0.005)
+
+
+def test_a_failed_start_quotes_its_cause(lens, work, tiny_ggufs, tmp_path):
+    target = rewritten(tiny_ggufs.target, tmp_path / "target.gguf", tensors={"blk.2.ffn_up.weight": None})
+    outcome = lens("bench", tiny_ggufs.drafter, "--target", target, *work)
+    assert outcome.status == 1 and "did not start" in outcome.err and "blk.2.ffn_up.weight" in outcome.err
+
+
+def test_what_it_cannot_run_is_refused_before_it_starts(lens, work, tiny_ggufs, monkeypatch):
+    def refusal(target, *options):
+        outcome = lens("bench", tiny_ggufs.drafter, "--target", target, *work, *options)
+        assert outcome.status == 2 and not runs.recent_runs()
+        return outcome.err
+
+    assert "convert_hf_to_gguf.py" in refusal(tiny_ggufs.target_folder)
+    assert "has no FP8 cache" in refusal(tiny_ggufs.target, "--kv-cache-dtype", "fp8_e4m3")
+    assert "vLLM is given safetensors targets only" in refusal(tiny_ggufs.target, "--engine", "vllm")
+    monkeypatch.setenv("DFLASH_LENS_LLAMACPP_COMMAND", "/nowhere/llama-server")
+    assert "llama.cpp is not installed. Take a release" in refusal(tiny_ggufs.target)
