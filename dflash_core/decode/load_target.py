@@ -20,7 +20,7 @@ from dflash_core.checkpoint.model_folder import link_model_folder
 from dflash_core.checkpoint.quantised import is_companion
 from dflash_core.checkpoint.table import part_of
 from dflash_core.decode.machine import compute_device
-from dflash_core.decode.packed import pack_linears
+from dflash_core.decode.packed import join_linears, pack_linears
 from dflash_core.decode.placement import device_map, memory_limits
 from dflash_core.decode.target import HYBRIDS, TargetModel, check_rollback
 from dflash_core.errors import InputError
@@ -134,6 +134,7 @@ def load_target(
         stop_tokens |= {token for token, role in read_target(checkpoint).tokens.roles.items() if role == "EOS"}
     target = TargetModel(model.requires_grad_(False), frozenset(stop_tokens))
     if pack and offload is None:
+        join_linears(model)
         pack_linears(model)
     return target, chat
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn.functional import linear
 
 TYPICAL_TOKENS = 8
 MAX_COPY_BYTES = 500_000_000
+SHARE_AN_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
 class PackedLinear(nn.Module):
@@ -55,3 +57,44 @@ def pack_linears(model: nn.Module) -> None:
         for name, child in parent.named_children():
             if type(child) is nn.Linear and packable(child.weight):
                 setattr(parent, name, PackedLinear(child.weight, child.bias))
+
+
+class JoinedLinears:
+    """Layers that read the same input, as one matrix product. On a CPU each product has a large fixed cost."""
+
+    def __init__(self, layers: list[nn.Linear]) -> None:
+        biases: list[Tensor] = [layer.bias for layer in layers if layer.bias is not None]
+        self.product = PackedLinear(
+            torch.cat([layer.weight for layer in layers]), torch.cat(biases) if biases else None
+        )
+        self.widths = [layer.out_features for layer in layers]
+        self.input: Tensor | None = None
+        self.waiting: dict[int, Tensor] = {}
+
+    def output(self, place: int, x: Tensor) -> Tensor:
+        """The first layer to be called computes them all. Nothing is held once the last has had its part."""
+        if x is not self.input or place not in self.waiting:
+            self.waiting = dict(enumerate(self.product.forward(x).split_with_sizes(self.widths, dim=-1)))
+        own = self.waiting.pop(place)
+        self.input = x if self.waiting else None
+        return own
+
+
+class JoinedPart(nn.Module):
+    def __init__(self, joined: JoinedLinears, place: int) -> None:
+        super().__init__()
+        self.joined, self.place = joined, place
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.joined.output(self.place, x)
+
+
+def join_linears(model: nn.Module) -> None:
+    """For a target, before `pack_linears`. A drafter's keys and values also read the context, so it gains nothing."""
+    for parent, names in product(list(model.modules()), SHARE_AN_INPUT):
+        layers = [layer for name in names if type(layer := getattr(parent, name, None)) is nn.Linear]
+        kinds = {(layer.in_features, layer.bias is None, layer.weight.dtype) for layer in layers}
+        if len(layers) == len(names) and len(kinds) == 1 and packable(layers[0].weight):
+            joined = JoinedLinears(layers)
+            for place, name in enumerate(names):
+                setattr(parent, name, JoinedPart(joined, place))
