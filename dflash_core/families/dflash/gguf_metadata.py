@@ -181,8 +181,9 @@ def recorded_config(checkpoint: Checkpoint) -> StatedConfig | None:
 
 def differing_fields(checkpoint: Checkpoint, config: StatedConfig) -> dict[str, Any]:
     """The fields in which a GGUF is not what an export of `config` would be, with the GGUF's values."""
-    expected = fields_in(to_metadata(config))
-    return {name: value for name, value in fields_in(own_metadata(checkpoint)).items() if value != expected[name]}
+    own, expected = fields_in(own_metadata(checkpoint)), fields_in(to_metadata(config))
+    stated_by_either = [name for name, value in own.items() if value is not None or name in config.values]
+    return {name: own[name] for name in stated_by_either if own[name] != expected[name]}
 
 
 @lru_cache(8)
