@@ -10,7 +10,6 @@ import pytest
 
 from dflash_core.engines.vllm import Vllm
 from dflash_core.families.dflash.fields import ORIGINS_KEY
-from dflash_core.pair.export.layouts import Format
 from dflash_core.review.verdict import State
 from tests.conftest import ROOT
 from tests.support.changed_drafters import changed_drafters
@@ -29,7 +28,7 @@ def without_origins(settings):
 
 def test_what_we_say_vllm_loads_passes_its_config_classes_with_or_without_origins(tmp_path):
     target, loading, twins = save_target(tiny_model("qwen3"), tmp_path / "target"), [], []
-    for layout in Format:
+    for layout in Vllm.export_formats:
         (folder := tmp_path / layout).mkdir()
         own = [case for case, states in changed_drafters(folder, target, 200, layout) if states["vllm"] is State.LOADS]
         assert len(own) > 50 and own[0].name == "0"

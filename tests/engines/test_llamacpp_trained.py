@@ -104,7 +104,6 @@ def test_an_export_drafts_as_on_the_builtin_engine(
 ):
     drafter = trained(name)
     served = export_and_measure(drafter.folder, drafter.prompts, "--gguf-type", "F32")
-    print(f"{name}: {served.length:.3f} on llama.cpp, {builtin_length(drafter.folder, drafter.prompts):.3f} built in")
     assert served.length > 2.5 and served.length == pytest.approx(
         builtin_length(drafter.folder, drafter.prompts), rel=0.01
     )
@@ -112,6 +111,7 @@ def test_an_export_drafts_as_on_the_builtin_engine(
         port = free_port()
         baselines[drafter.prompts] = measure(f"llama-server -m {demo_gguf} -fa on --port {port}", port, drafter.prompts)
     assert served.texts == baselines[drafter.prompts].texts and baselines[drafter.prompts].length is None
+    print(f"{name}: {served.length:.3f} on llama.cpp, {builtin_length(drafter.folder, drafter.prompts):.3f} built in")
 
 
 def test_q8_0_loads_and_costs_little(export_and_measure, builtin_length):
