@@ -42,6 +42,8 @@ def test_it_drafts_as_the_builtin_engine_does(lens, work, tmp_path, family, chan
     (expected,) = builtin_lengths(drafter, target)
     assert expected > 1.2 and outcome.json["acceptance_length"] == pytest.approx(expected, rel=0.01)
     assert outcome.json["identical_outputs"] and outcome.json["speedup"] > 0
+    drafted = [record for record in load_results(1).records if record.acceptance]
+    assert [1 + each.acceptance.steps + each.acceptance.accepted for each in drafted] == [48] * len(TEXTS)
 
 
 def test_a_sweep_drafts_what_was_asked_even_beyond_the_block(lens, work, tiny_ggufs):
