@@ -38,6 +38,11 @@ def write_target(folder: Path, path: Path, pre_tokenizer: str = "smollm", tensor
     for name, weight in model.named_parameters():
         for usual, stored in _as_llama_cpp_keeps(name, weight.detach(), config).items():
             writer.add_tensor(str(names.get_name(usual, (".weight", ".bias"))), stored.contiguous().numpy())
+    return write_out(writer, path)
+
+
+def write_out(writer: gguf.GGUFWriter, path: Path) -> Path:
+    """Writes all that was added and closes the writer. Returns the file, or the first part if it is split."""
     first = writer.format_shard_names(path)[0]
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

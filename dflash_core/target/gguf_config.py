@@ -59,6 +59,11 @@ def model_value(checkpoint: Checkpoint, key: str) -> Any:
 
 def rope_scaling(checkpoint: Checkpoint) -> dict[str, Any] | None:
     stated = {name: value for name, key in SCALING_KEYS.items() if (value := model_value(checkpoint, key)) is not None}
+    return scaling_in_effect(stated)
+
+
+def scaling_in_effect(stated: dict[str, Any]) -> dict[str, Any] | None:
+    """The RoPE scaling that llama.cpp makes of a file's keys: none without a factor, and linear without a type."""
     return {"rope_type": "linear"} | stated if stated.get("factor") and stated.get("rope_type") != "none" else None
 
 

@@ -20,6 +20,7 @@ from dflash_core.describe.overview import overview
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model, open_pair
 from scripts.dashboard import LENS
+from scripts.gguf_targets import write_out
 from tests.support.files import make_drafter
 from tests.support.ggufs import rewritten
 
@@ -65,10 +66,7 @@ def test_it_reads_what_the_package_reads(tmp_path, values, tensors, alignment):
         writer.add_key_value(key, value, *((TYPES.ARRAY, kind) if isinstance(value, list) else (kind,)))
     for name, (kind, (*rows, blocks)) in tensors.items():
         writer.add_tensor(name, np.zeros((*rows, blocks * gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_out(writer, path)
     ours, theirs = parsed(path.read_bytes()), gguf.GGUFReader(path)
     assert ours.damage is None
     assert [(t.name, t.dtype, t.shape, t.size_bytes, ours.data_start + t.offset) for t in ours.tensors] == [

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from dflash_core.api import export_drafter, generate_config, open_pair
-from scripts.gguf_targets import write_target
+from scripts.gguf_targets import write_out, write_target
 from tests.conftest import ROOT
 from tests.support.tiny import FAMILIES, random_weights, tiny_spec
 
@@ -107,12 +107,7 @@ def rewritten(source, path, values=None, tensors=None, keep_record=False, **opti
         if tensor is not None:
             data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
             writer.add_tensor(name, np.array(data), raw_dtype=kind)
-    first = writer.format_shard_names(path)[0]
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return first
+    return write_out(writer, path)
 
 
 def stored_tensors(path):

@@ -169,6 +169,11 @@ NULLABLE = (
 DFLASH2_SIZES = ("conv_kernel_size", "conv_group_size", "selector_rank")
 
 
+def usual_architecture(kind: str) -> str:
+    """The class that a config usually names for this kind of drafter; plain DFlash's for a kind that has none."""
+    return VARIANT_ARCHITECTURES.get(kind) or ARCHITECTURES.get(kind, ARCHITECTURES["dflash"])[0]
+
+
 def is_modelled_architecture(name: str) -> bool:
     """True for a DFlash class, or for a plain language model's, which a config copied from the target has.
 

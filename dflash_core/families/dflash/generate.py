@@ -8,13 +8,12 @@ from dflash_core.families.dflash.fields import (
     ARCHITECTURES,
     FIELDS,
     SIZES,
-    VARIANT_ARCHITECTURES,
     is_modelled_architecture,
+    usual_architecture,
 )
 from dflash_core.families.dflash.guesses import guesses
 from dflash_core.families.dflash.layout import recorded_origins, with_values
 from dflash_core.families.dflash.releases import Release
-from dflash_core.families.kind import Kind
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.origins import Origin, Provenance
 from dflash_core.target.layer_types import SLIDING
@@ -61,7 +60,7 @@ def known_values(drafter: DrafterFiles, target: Target) -> Sourced:
 def _from_layout(drafter: DrafterFiles) -> Sourced:
     source = Origin.WEIGHTS if drafter.proof else Origin.GUESS
     kind = drafter.kind
-    name = VARIANT_ARCHITECTURES.get(kind) or ARCHITECTURES.get(kind, ARCHITECTURES[Kind.DFLASH])[0]
+    name = usual_architecture(kind)
     return {
         "architectures": ([name], Provenance(Origin.GUESS, f"the usual class of a {kind.label}")),
         "model_type": ("qwen3", Provenance(source, "layers with q_norm and k_norm are Qwen3's")),

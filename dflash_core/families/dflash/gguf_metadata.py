@@ -8,18 +8,13 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.metadata import Value, ValueType, value_of
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.fields import (
-    ARCHITECTURES,
-    DFLASH2_SIZES,
-    FIELDS,
-    VARIANT_ARCHITECTURES,
-)
+from dflash_core.families.dflash.fields import DFLASH2_SIZES, FIELDS, usual_architecture
 from dflash_core.families.dflash.layout import StatedConfig, read_stated, with_values
 from dflash_core.families.dflash.spec import layer_mask
 from dflash_core.families.kind import Kind, kind_of
 from dflash_core.formatting import format_value
 from dflash_core.parsing.jsonfile import JsonFile, read_json
-from dflash_core.target.gguf_config import SCALING_KEYS, SIZE_KEYS, TOKENS
+from dflash_core.target.gguf_config import SCALING_KEYS, SIZE_KEYS, TOKENS, scaling_in_effect
 from dflash_core.target.layer_types import FULL, SLIDING
 
 ARCHITECTURE = "dflash"
@@ -155,7 +150,6 @@ def fields_in(metadata: dict[str, Any]) -> dict[str, Any]:
     kinds = [SLIDING if slides else FULL for slides in pattern or [False] * layers]
     is_causal = bool(metadata.get(CAUSAL))
     scaling = {name: metadata[key] for name, key in _SCALING.items() if key in metadata}
-    is_scaled = scaling.get("factor") and scaling.get("rope_type") != "none"
     return fields | {
         "hidden_act": fields["hidden_act"] or "silu",
         "target_layer_ids": [i - 1 for i in metadata.get(TARGET_LAYERS, ())] or None,
@@ -165,7 +159,7 @@ def fields_in(metadata: dict[str, Any]) -> dict[str, Any]:
         "partial_rotary_factor": metadata[TURNED] / fields["head_dim"]
         if TURNED in metadata and fields["head_dim"]
         else 1,
-        "rope_scaling": {"rope_type": "linear"} | scaling if is_scaled else None,
+        "rope_scaling": scaling_in_effect(scaling),
     }
 
 
@@ -197,7 +191,7 @@ def config_in_metadata(checkpoint: Checkpoint) -> JsonFile:
         document = with_values(recorded.document, changes)
     else:
         tokens = checkpoint.gguf_values.get(TOKENS)
-        name = VARIANT_ARCHITECTURES.get(kind) or ARCHITECTURES.get(kind, ARCHITECTURES[Kind.DFLASH])[0]
+        name = usual_architecture(kind)
         stated = fields_in(own_metadata(checkpoint)) | {"vocab_size": tokens.count if tokens else None}
         stated["draft_vocab_size"] = next(
             (t.shape[0] for t in checkpoint.tensors if t.name == "output.weight" and t.shape), None
