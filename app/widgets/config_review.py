@@ -84,7 +84,9 @@ def own_file_notice(pair: Pair) -> None:
 def finding_list(config: Config, findings: list[Finding]) -> None:
     """List the findings. Notes are folded away, except those that explain a verdict."""
     notes = [
-        finding for finding in findings if finding.severity is NOTE and not (finding.refused_by or finding.unknown_to)
+        finding
+        for finding in findings
+        if finding.severity is NOTE and not (finding.refused_by or finding.unknown_to or finding.warning_for)
     ]
     for place, finding in enumerate(finding for finding in findings if finding not in notes):
         with st.container(border=True):

@@ -61,3 +61,9 @@ def test_a_job_that_does_not_fit_starts_only_once_that_is_overruled(tab, gpus, s
         button(tab, "Start").click()
         tab.get_by_text("Conditions, and the command").wait_for()
     assert [run.status for run in runs.recent_runs()] == ["finished"]
+
+
+def test_the_warning_that_a_verdict_counts_is_not_folded_away(tab, dashboard):
+    visit(tab, dashboard.link("config", drafter=SHAPES_DRAFTER, target=SHAPES_TARGET))
+    tab.get_by_text("Loads, with 1 warning").wait_for()
+    expect(tab.get_by_text("GGUF has one causal switch").first).to_be_visible()
