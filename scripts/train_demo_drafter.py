@@ -148,7 +148,7 @@ def train(answers: list[Answer], embedding: Tensor) -> Drafter:
     return drafter
 
 
-def write_keeping_earlier(folder: Path) -> None:
+def write_config(folder: Path) -> None:
     generated = generate_config(open_pair(str(folder / "model.safetensors"), DEMO_TARGET, bare=True))
     hidden = ("target_layer_ids", "mask_token_id", "block_size", "rope_theta", "rms_norm_eps", "layer_types")
     (folder / "config.json").write_text(generated.with_values({name: getattr(SPEC, name) for name in hidden}).text)
@@ -171,7 +171,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     weights = {name: tensor.bfloat16() for name, tensor in drafter.state_dict().items()}
     save_file(weights, options.out / "model.safetensors", metadata={"format": "pt"})
-    write_keeping_earlier(options.out)
+    write_config(options.out)
     (options.out / "prompts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in held_out))
 
 
