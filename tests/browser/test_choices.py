@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from dflash_core.pair.examples import DEMO_DRAFTER, SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.store import runs
 from scripts.browser import button, downloaded, go_to, settle, visit
-from tests.support.browsing import each_return, enter, field, sidebar
+from tests.support.browsing import each_return, enter, field, sidebar, unfold
 from tests.support.engine import running
 from tests.support.files import drafter_shapes, make_drafter, make_target
 from tests.support.jobs import ended
@@ -29,7 +29,7 @@ def test_the_benchmark_form_and_its_attached_run_stay(tab, dashboard, drafter, t
     runs.end_run(older, runs.Ending(runs.Status.STOPPED))
     (prompts := tmp_path / "mine.txt").write_text("one\ntwo\nthree")
     visit(tab, dashboard.link("benchmark", drafter=drafter, target=target))
-    tab.get_by_text("New run").click()
+    unfold(tab, "New run")
     for choice in ("vLLM", "Attach by URL", "A file"):
         tab.get_by_text(choice, exact=True).click()
     tab.locator("input[type=file]").set_input_files(prompts)

@@ -7,7 +7,7 @@ from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.store import runs
 from scripts.browser import button, settle, visit
 from scripts.dashboard import Dashboard
-from tests.support.browsing import enter
+from tests.support.browsing import enter, unfold
 from tests.support.tiny import tiny_pair
 
 POINTS = "document.querySelector('.st-key-chart_acceptance_length .live-chart')?.data?.[1]?.y.length"
@@ -24,7 +24,7 @@ def test_a_tree_on_a_hybrid_streams_into_the_charts(tab, dashboard, tmp_path):
     tab.wait_for_function(f"{POINTS} > {first}")
     expect(button(tab, "Stop")).to_be_visible()
     tab.reload()
-    tab.get_by_text("Conditions, and the command").click()
+    unfold(tab, "Conditions, and the command")
     tab.get_by_text("PyTorch, without flash-linear-attention").wait_for()
     chain, tree, _ = load_results(1).summaries
     assert (tree.variant.tree_budget, tree.identical_outputs) == (60, True)

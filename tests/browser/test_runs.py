@@ -16,7 +16,7 @@ from dflash_core.workload.request import BenchRequest
 from dflash_core.workload.settings_found import SettingResult
 from scripts.browser import button, downloaded, go_to, settle, visit
 from scripts.dashboard import eventually
-from tests.support.browsing import each_return, enter, pick, table_rows
+from tests.support.browsing import each_return, enter, pick, table_rows, unfold
 from tests.support.engine import running
 from tests.support.jobs import asking, attached, record, start_benchmark
 
@@ -117,8 +117,9 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
     visit(tab, dashboard.link("calibrate", drafter=drafter, target=target))
     expect(tab.get_by_text("Run 2 was stopped")).to_be_visible()
 
-    for title in ("New calibration", "More options", "Clear the traces"):
-        tab.get_by_text(title).click()
+    unfold(tab, "New calibration")
+    unfold(tab, "More options")
+    tab.get_by_text("Clear the traces").click()
     tab.get_by_text("Delete 1 trace file of 1 kB?").wait_for()
     (new := old.with_name("new.safetensors")).write_bytes(bytes(1000))
     button(tab, "Clear them").click()

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from dflash_core.jobs.results import load_results
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
 from scripts.browser import button, downloaded, go_to, settle, visit
-from tests.support.browsing import enter
+from tests.support.browsing import enter, unfold
 from tests.support.jobs import worker_of
 
 POINTS = "document.querySelector('.st-key-chart_acceptance_length .live-chart')?.data?.[0].y.length"
@@ -54,7 +54,7 @@ def test_a_dead_worker_shows_its_cause_and_a_reload_finds_the_next_run_to_stop(t
     button(tab, "Stop").wait_for()
     worker_of(1).kill()
     tab.get_by_text("The worker was killed").wait_for()
-    tab.get_by_text("New run").click()
+    unfold(tab, "New run")
     button(tab, "Start").click()
     button(tab, "Stop").wait_for()
     tab.reload()

@@ -50,6 +50,20 @@ def pick(tab, label, option):
     settle(tab)
 
 
+def unfold(tab, title):
+    """Opens a folded section. A click during a rerun, or while the section around it still moves, can be lost."""
+    section = tab.locator("summary").filter(has_text=title).locator("xpath=..")
+
+    def is_open():
+        settle(tab)
+        if not section.evaluate("section => section.open"):
+            section.locator("summary").first.click()
+        tab.wait_for_timeout(700)  # Streamlit starts its animation after a pause, and it lasts half a second.
+        return section.evaluate("section => section.open && !section.getAnimations().length")
+
+    eventually(is_open)
+
+
 def table_rows(tab):
     """Of the first data frame, as it describes itself to screen readers."""
     return tab.get_by_test_id("stDataFrame").first.locator("tbody tr")
