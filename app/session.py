@@ -19,7 +19,7 @@ from dflash_core.describe.labels import labels
 from dflash_core.describe.overview import Overview, overview
 from dflash_core.describe.profile import Profile, target_profile
 from dflash_core.errors import InputError, LensError
-from dflash_core.families.dflash.drafter import require_drafters_config
+from dflash_core.families.reading import require_drafters_config
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair, open_model, pair_of
 from dflash_core.store import library, uploads

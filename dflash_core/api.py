@@ -3,7 +3,7 @@
 from dflash_core.checkpoint.files import Progress
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError, LensError, RunError
-from dflash_core.families.dflash.releases import Release
+from dflash_core.families.common.releases import Release
 from dflash_core.finding import Finding, Severity
 from dflash_core.intervals import Estimate
 from dflash_core.jobs.blocking import BenchmarkResult, CalibrationResult, Figures, Prompts, benchmark, calibrate

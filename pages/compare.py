@@ -5,7 +5,7 @@ import streamlit as st
 from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
 from dflash_core.describe.compare import MUST_MATCH, Comparison, compare, figure_text, profile_of, similarity_summary
 from dflash_core.describe.profile import drafter_profile
-from dflash_core.families.dflash.drafter import read_drafter
+from dflash_core.families.reading import read_drafter
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.pair.pair import Pair
 from dflash_core.store import library

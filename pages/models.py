@@ -5,7 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from dflash_core.config.saved import Selection
-from dflash_core.families.dflash.drafter import own_config
+from dflash_core.families.reading import own_config
 from dflash_core.pair import examples
 from dflash_core.pair.pair import Pair, SwappedError
 from dflash_lens.app import session

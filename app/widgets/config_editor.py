@@ -8,8 +8,10 @@ from typing import Any
 import streamlit as st
 
 from dflash_core.config.config import Config, config_of_file
-from dflash_core.families.dflash.fields import FIELDS, SIZES
-from dflash_core.families.dflash.guesses import Guess, guesses
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.guesses import Guess
+from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.families.dflash.guesses import guesses
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair

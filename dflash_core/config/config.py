@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.fields import FIELDS, ORIGINS_KEY
-from dflash_core.families.dflash.layout import StatedConfig, read_stated, recorded_origins, with_values
+from dflash_core.families.common.fields import ORIGINS_KEY
+from dflash_core.families.common.layout import StatedConfig, read_stated, recorded_origins, with_values
+from dflash_core.families.dflash.fields import FIELDS
 from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.families.dflash.speculators import as_authors_layout
 from dflash_core.formatting import format_value

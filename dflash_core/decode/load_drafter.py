@@ -14,9 +14,9 @@ from dflash_core.checkpoint.values import as_float32, stored_pieces
 from dflash_core.decode.drafter import Drafter
 from dflash_core.decode.packed import fast_linear, pack_linears
 from dflash_core.decode.proposer import Proposer
-from dflash_core.families.dflash.drafter import DrafterFiles
+from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.token_map import gguf_offsets
 from dflash_core.families.dflash.spec import DrafterSpec
-from dflash_core.families.dflash.token_map import gguf_offsets
 from dflash_core.families.tensor_names import plain_name
 
 

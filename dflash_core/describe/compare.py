@@ -7,8 +7,8 @@ from dflash_core.checkpoint.digest import known_checkpoint_digest
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.describe.profile import Profile, drafter_profile, target_profile
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.drafter import read_drafter
 from dflash_core.families.kind import kind_of
+from dflash_core.families.reading import read_drafter
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.origins import Origin
 from dflash_core.target.target import read_target

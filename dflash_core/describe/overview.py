@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import part_of, stored_as
-from dflash_core.families.dflash.proof import prove
+from dflash_core.families.common.proof import prove
 from dflash_core.families.kind import Kind, kind_of
 from dflash_core.formatting import human_bytes, join_truncated, plural
 from dflash_core.target.target import Target, read_target

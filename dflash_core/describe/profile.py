@@ -9,11 +9,13 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import index_ranges, layer_of, part_of, stored_as
 from dflash_core.config.config import Config
-from dflash_core.families.dflash.drafter import DrafterFiles
-from dflash_core.families.dflash.fields import FIELDS, SIZES
-from dflash_core.families.dflash.gguf_metadata import causal_layers
-from dflash_core.families.dflash.layout import StatedConfig, recorded_origins
-from dflash_core.families.dflash.tensors import Shape, expected_shapes
+from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.gguf_layout import causal_layers
+from dflash_core.families.common.layout import StatedConfig, recorded_origins
+from dflash_core.families.common.tensors import Shape
+from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.origins import Origin
 from dflash_core.target.target import Target
 

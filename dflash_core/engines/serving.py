@@ -6,7 +6,7 @@ from dflash_core.config.config import Config
 from dflash_core.engines.registry import SERVERS, benchmark_engines
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.layout import serving_method
+from dflash_core.families.common.layout import serving_method
 from dflash_core.limits import MAX_DRAFTS, require_block_size
 from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.pair import Pair

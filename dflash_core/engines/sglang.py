@@ -8,7 +8,7 @@ from typing import Any
 from dflash_core.engines.server.acceptance import Counters, acceptance_from_histogram
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.layout import serving_method
+from dflash_core.families.common.layout import serving_method
 from dflash_core.plan.caches import RecurrentCache
 from dflash_core.plan.cards import GIB, Card
 from dflash_core.plan.servers import CUDA_CONTEXT_BYTES, floor_to_hundredths, server_allocation

@@ -2,7 +2,7 @@
 
 from dflash_core.config.config import Config, config_of_document
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.drafter import read_drafter
+from dflash_core.families.reading import read_drafter
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import ConfiguredPair, Pair, open_model, open_pair
 from dflash_core.parsing.jsonfile import JsonFile

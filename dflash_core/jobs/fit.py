@@ -11,7 +11,7 @@ from dflash_core.config.config import Config
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.drafter import read_drafter
+from dflash_core.families.reading import read_drafter
 from dflash_core.limits import TRACE_BATCH_TOKENS, require_block_size, require_context
 from dflash_core.measure.gpus import Gpu, chosen_gpus
 from dflash_core.pair.pair import Pair

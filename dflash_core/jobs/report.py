@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from dflash_core.families.common.layout import read_stated
 from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.families.dflash.layout import read_stated
 from dflash_core.formatting import format_value, plural
 from dflash_core.intervals import Estimate
 from dflash_core.jobs.results import Results

@@ -6,7 +6,7 @@ from functools import cached_property
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.registry import benchmark_engine
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.layout import read_stated
+from dflash_core.families.common.layout import read_stated
 from dflash_core.formatting import plural
 from dflash_core.measure.advice import explain, other_thinking_mode
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise

@@ -11,7 +11,8 @@ from dflash_core.checkpoint.files import LocalFiles, Progress
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.tensors import Header, TensorInfo
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.tensors import Shape, expected_shapes
+from dflash_core.families.common.tensors import Shape
+from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.target.layer_types import FULL, LINEAR
 

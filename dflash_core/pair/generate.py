@@ -1,8 +1,8 @@
 """The generated config of a pair."""
 
 from dflash_core.config.config import Config
-from dflash_core.families.dflash.generate import complete_config
-from dflash_core.families.dflash.releases import Release
+from dflash_core.families.common.generate import complete_config
+from dflash_core.families.common.releases import Release
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin
 from dflash_core.pair.pair import Pair

@@ -7,8 +7,9 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.locate import open_checkpoint
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.drafter import DrafterFiles, read_drafter
+from dflash_core.families.common.drafter import DrafterFiles
 from dflash_core.families.kind import Kind, kind_of
+from dflash_core.families.reading import read_drafter
 from dflash_core.pair.examples import open_example
 from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.target.target import Target, read_target

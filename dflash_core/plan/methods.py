@@ -6,7 +6,7 @@ from math import prod
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.fields import SIZES
+from dflash_core.families.common.fields import SIZES
 from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.pair.pair import Pair
 from dflash_core.plan.caches import AttentionCache, layer_cache

@@ -6,9 +6,9 @@ from dataclasses import replace
 from dflash_core.config.config import Config
 from dflash_core.engines.registry import reviewed_engines
 from dflash_core.errors import InputError
+from dflash_core.families.common.rule_input import RULES, RuleInput
 from dflash_core.families.dflash import rules  # noqa: F401
 from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.families.dflash.rule_input import RULES, RuleInput
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import join_truncated
 from dflash_core.origins import Origin, Provenance

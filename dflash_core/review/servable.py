@@ -2,7 +2,7 @@
 
 from dflash_core.checkpoint.sources.hub_id import parse_hub_id
 from dflash_core.config.config import Config
-from dflash_core.families.dflash.gguf_faults import what_to_mend
+from dflash_core.families.common.gguf_faults import what_to_mend
 from dflash_core.families.dflash.speculators import as_authors_layout
 from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.generate import corrections

@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.families.dflash.layout import read_stated
+from dflash_core.families.common.layout import read_stated
 
 HIDDEN = (
     "target_layer_ids", "mask_token_id", "block_size", "rope_theta", "rope_scaling", "rms_norm_eps", "layer_types",

@@ -22,7 +22,7 @@ from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.packed import fast_linear
-from dflash_core.families.dflash.guesses import spaced
+from dflash_core.families.common.guesses import spaced
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.target.layer_types import FULL
 from scripts.reporter import MemoryReporter

@@ -6,7 +6,7 @@ import pytest
 
 from dflash_core.api import generate_config, open_pair, review_config
 from dflash_core.config import saved
-from dflash_core.families.dflash.fields import ORIGINS_KEY
+from dflash_core.families.common.fields import ORIGINS_KEY
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.pair.export.layouts import Format, formatted

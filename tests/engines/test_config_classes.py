@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dflash_core.engines.vllm import Vllm
-from dflash_core.families.dflash.fields import ORIGINS_KEY
+from dflash_core.families.common.fields import ORIGINS_KEY
 from dflash_core.review.verdict import State
 from tests.conftest import ROOT
 from tests.support.changed_drafters import changed_drafters

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.families.dflash.fields import DFLASH2_SIZES, SIZES
-from dflash_core.families.dflash.layout import read_stated
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.layout import read_stated
+from dflash_core.families.dflash.fields import DFLASH2_SIZES
 from dflash_core.pair.pair import open_model
 from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
 from dflash_core.target.target import read_target

@@ -14,8 +14,8 @@ from dflash_core.engines.server.counters import PassCounter
 from dflash_core.engines.server.launcher import StartError, launched
 from dflash_core.engines.server.retries import FailureCount
 from dflash_core.engines.server.steady_load import SteadyLoad
-from dflash_core.families.dflash.gguf_faults import what_to_mend
-from dflash_core.families.dflash.layout import serving_method
+from dflash_core.families.common.gguf_faults import what_to_mend
+from dflash_core.families.common.layout import serving_method
 from dflash_core.formatting import join_truncated, plural
 from dflash_core.pair.export.export import destination_for, write_export
 from dflash_core.pair.export.layouts import Format, format_warnings, gguf_type_for

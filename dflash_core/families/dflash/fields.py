@@ -1,9 +1,9 @@
 """The settings of a drafter's config.json: their types, where each is written, and what its absence means."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
+from dflash_core.families.common.fields import AUX_LAYER_IDS, Field
 from dflash_core.parsing.values import (
     Reader,
     depth,
@@ -22,42 +22,11 @@ from dflash_core.parsing.values import (
 from dflash_core.target.layer_types import FULL, SLIDING
 
 D = "dflash_config."
-ORIGINS_KEY = "dflash_lens_origins"
-"""The key under which DFlash Lens records origins. No engine reads it."""
-
-
-@dataclass(frozen=True)
-class Field:
-    name: str
-    read: Reader
-    help: str
-    absent: Any = None
-    """What engines assume when the key is missing: Qwen3Config's default, or the authors' package's."""
-    written: tuple[str, ...] = ()
-    """The paths at which it is written so that all engines find it, in order of precedence.
-
-    Empty means the top level.
-    """
-    also: tuple[str, ...] = ()
-    """Other paths that are read too, and updated if a file has them."""
-    optional: bool = False
-    """Left out of the file while it has the `absent` value."""
-
-    @property
-    def written_paths(self) -> tuple[str, ...]:
-        return self.written or (self.name,)
-
-    @property
-    def places(self) -> tuple[str, ...]:
-        return self.written_paths + self.also
 
 
 def _nested(name: str, read: Reader, help: str, absent: Any = None) -> Field:
     return Field(name, read, help, absent, written=(D + name,), also=(name,), optional=True)
 
-
-# vLLM's key for the same layers, counted one higher. Where a file has it, it wins there.
-AUX_LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
 
 _ALL = (
     Field("architectures", list_of(word), "The class that engines load."),
@@ -146,9 +115,6 @@ _ALL = (
 )
 FIELDS = {field.name: field for field in _ALL}
 
-SIZES = (
-    "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim",
-)  # fmt: skip
 # By kind, the names that select a fitting class. The first works in every engine.
 ARCHITECTURES = {
     "dflash": ("DFlashDraftModel", "MuseGlimmerAssistantModel"),

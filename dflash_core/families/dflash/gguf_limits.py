@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
 from dflash_core.checkpoint.table import index_ranges
-from dflash_core.families.dflash.drafter import DrafterFiles
-from dflash_core.families.dflash.gguf_metadata import SCALINGS, causal_layers
-from dflash_core.families.dflash.layout import StatedConfig
+from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.gguf_layout import SCALINGS, causal_layers
+from dflash_core.families.common.layout import StatedConfig
 from dflash_core.formatting import format_value
 
 ACTIVATIONS = ("silu", "gelu", "gelu_pytorch_tanh")

@@ -2,30 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
-from dflash_core.families.dflash.drafter import DrafterFiles
-from dflash_core.families.dflash.releases import Release, matching, published_releases
+from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.guesses import Guess, known_sizes, spaced
+from dflash_core.families.common.releases import Release
+from dflash_core.families.dflash.releases import matching, published_releases
 from dflash_core.families.kind import Kind
 from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_core.target.target import Target
 
 USUAL_TAPS = 5
 MAX_SPARE_TOKENS = 4
-
-
-@dataclass(frozen=True)
-class Guess:
-    value: Any
-    reason: str
-
-
-def known_sizes(drafter: DrafterFiles) -> tuple[dict[str, Any], int | None]:
-    """The drafter's sizes and its tap count: by its weights, or else by its config."""
-    proof, stated = drafter.proof, drafter.stated
-    sizes = (stated.values if stated else {}) | (proof.values if proof else {})
-    return sizes, (proof.taps if proof else None) or len(sizes.get("target_layer_ids", ())) or None
 
 
 def releases_of(drafter: DrafterFiles, target: Target, releases: tuple[Release, ...] | None = None) -> list[Release]:
@@ -50,10 +37,6 @@ def guesses(
         if all(guess.value != earlier.value for earlier in ranked.setdefault(name, [])):
             ranked[name].append(guess)
     return ranked
-
-
-def spaced(first: int, last: int, taps: int) -> list[int]:
-    return [round(first + i * (last - first) / (taps - 1)) for i in range(taps)]
 
 
 def layer_id_guesses(layers: int, taps: int, dflash2: bool) -> list[Guess]:

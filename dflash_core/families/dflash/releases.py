@@ -1,30 +1,13 @@
 """Published drafters' hidden settings. Equal shapes do not prove equal training, so a match is only a guess."""
 
 import json
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dflash_core.families.dflash.fields import SIZES
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.releases import Release
 from dflash_core.target.target import Target
-
-
-@dataclass(frozen=True)
-class Release:
-    name: str
-    source: str
-    drafter: dict[str, Any]
-    target: dict[str, Any]
-    settings: dict[str, Any]
-
-    def is_for(self, target: Target) -> bool:
-        return self.target == {
-            "model_type": target.model_type,
-            "hidden_size": target.hidden_size,
-            "num_hidden_layers": target.num_hidden_layers,
-            "vocab_size": target.vocab_size,
-        }
 
 
 @cache

@@ -3,15 +3,9 @@
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.fields import (
-    AUX_LAYER_IDS,
-    DFLASH2_SIZES,
-    FIELDS,
-    ORIGINS_KEY,
-    VARIANT_ARCHITECTURES,
-    is_modelled_architecture,
-)
-from dflash_core.families.dflash.layout import is_dspark, read_stated, with_values
+from dflash_core.families.common.fields import AUX_LAYER_IDS, ORIGINS_KEY
+from dflash_core.families.common.layout import is_dspark, read_stated, with_values
+from dflash_core.families.dflash.fields import DFLASH2_SIZES, FIELDS, VARIANT_ARCHITECTURES, is_modelled_architecture
 from dflash_core.formatting import format_value
 from dflash_core.parsing.values import flag, mapping
 from dflash_core.target.layer_types import FULL, SLIDING

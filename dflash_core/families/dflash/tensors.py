@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-Shape = tuple[int, ...]
+from dflash_core.families.common.tensors import Shape
 
 
 def expected_shapes(sizes: Mapping[str, Any], taps: int) -> dict[str, Shape]:

@@ -12,7 +12,7 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.checkpoint.values import converted, stored_pieces
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.token_map import gguf_offsets, ids_of_offsets
+from dflash_core.families.common.token_map import gguf_offsets, ids_of_offsets
 from dflash_core.pair.export.layouts import SOURCE_DTYPES
 from dflash_core.pair.export.merged_weights import header_bytes
 from dflash_core.pair.export.space import require_room

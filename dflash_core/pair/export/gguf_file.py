@@ -16,10 +16,10 @@ from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.checkpoint.values import converted, stored_pieces
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.families.dflash import gguf_metadata
-from dflash_core.families.dflash.gguf_faults import required_type
-from dflash_core.families.dflash.gguf_metadata import FIELD_OF, RECORDED_CONFIG, to_metadata
-from dflash_core.families.dflash.token_map import gguf_offsets, ids_of_offsets, stored_map
+from dflash_core.families.common import gguf_layout
+from dflash_core.families.common.gguf_faults import required_type
+from dflash_core.families.common.gguf_layout import FIELD_OF, RECORDED_CONFIG, to_metadata
+from dflash_core.families.common.token_map import gguf_offsets, ids_of_offsets, stored_map
 from dflash_core.pair.export.layouts import SOURCE_DTYPES, GgufType
 from dflash_core.pair.export.space import require_room
 from dflash_core.pair.pair import Pair
@@ -123,7 +123,7 @@ def _values(pair: Pair, config: Config, planned: list[_Planned], kind: GgufType 
     except InputError:
         if TOKENS not in kept:  # A GGUF that has a tokenizer can be mended beside a target that has none.
             raise
-    contents = {ARCHITECTURE: gguf_metadata.ARCHITECTURE} | to_metadata(config.stated, target.has_multimodal_rope)
+    contents = {ARCHITECTURE: gguf_layout.ARCHITECTURE} | to_metadata(config.stated, target.has_multimodal_rope)
     contents[RECORDED_CONFIG] = json.dumps(config.document)
     if kind or not checkpoint.is_gguf:
         largest = max((each.written for each in planned), key=lambda tensor: tensor.elements)

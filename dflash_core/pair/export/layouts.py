@@ -5,8 +5,8 @@ from typing import Any
 
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
+from dflash_core.families.common.gguf_layout import to_metadata
 from dflash_core.families.dflash.gguf_limits import lost_in_gguf
-from dflash_core.families.dflash.gguf_metadata import to_metadata
 from dflash_core.families.dflash.speculators import speculators_mask_warning, to_speculators
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.pair.pair import Pair

@@ -1,29 +1,8 @@
 """The review's rules, a module for each topic. Importing a module registers its rules."""
 
-from dflash_core.families.dflash.rules import (
-    gguf_file,
-    keys,
-    layers,
-    llamacpp,
-    mask_token,
-    masks,
-    releases,
-    rope,
-    sizes,
-    target,
-    tensors,
-)
+from importlib import import_module
 
-__all__ = [
-    "gguf_file",
-    "keys",
-    "layers",
-    "llamacpp",
-    "mask_token",
-    "masks",
-    "releases",
-    "rope",
-    "sizes",
-    "target",
-    "tensors",
-]
+for _module in ("gguf_file", "keys", "layers", "llamacpp", "rope", "sizes", "target", "tensors"):
+    import_module(f"dflash_core.families.common.rules.{_module}")
+for _module in ("keys", "layers", "llamacpp", "mask_token", "masks", "releases", "sizes", "target", "tensors"):
+    import_module(f"dflash_core.families.dflash.rules.{_module}")

@@ -2,21 +2,12 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.dflash.gguf_metadata import TARGET_LAYERS
+from dflash_core.families.common.rule_input import RuleInput, rule
+from dflash_core.families.common.rules.layers import IDS, lacks_plus_one
 from dflash_core.families.dflash.guesses import layer_id_guesses
-from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import FOUR_ENGINES, LLAMACPP, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
-from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
+from dflash_core.families.engine_names import FOUR_ENGINES, LLAMACPP, PYTORCH_ENGINES, SGLANG, VLLM
+from dflash_core.finding import ERROR, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, plural
-
-IDS = "target_layer_ids"
-
-
-def lacks_plus_one(meant: list[int], source: str) -> str:
-    return (
-        f"{TARGET_LAYERS} is {format_value(meant)}, which are {source} without the plus one. llama.cpp counts layer "
-        f"inputs, so it should be {format_value([i + 1 for i in meant])}."
-    )
 
 
 @rule(knows=FOUR_ENGINES)
@@ -37,54 +28,6 @@ def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
         fix=given.likeliest_fix(IDS),
         refused_by=(*refusing, LLAMACPP),
     )
-
-
-@rule(knows=FOUR_ENGINES)
-def count_matches_fc(given: RuleInput) -> Iterator[Finding]:
-    ids = given.config[IDS]
-    if ids and given.proof and given.proof.taps and len(ids) != given.proof.taps:
-        message = (
-            f"The config lists {plural(len(ids), 'layer')}, but fc takes {given.proof.taps} "
-            f"({given.proof.evidence['taps']})."
-        )
-        yield Finding(ERROR, IDS, message, NO_LOAD, fix=given.likeliest_fix(IDS), refused_by=FOUR_ENGINES)
-
-
-@rule(knows=FOUR_ENGINES)
-def ids_exist(given: RuleInput) -> Iterator[Finding]:
-    layers = given.target.num_hidden_layers
-    if given.is_gguf and min(given.config[IDS] or [0]) == -1:  # `gguf_file.ids_have_their_plus_one` says why.
-        return
-    if outside := [i for i in given.config[IDS] or () if not 0 <= i < layers]:
-        message = f"Out of range: {format_value(outside)}. The target's layers are 0 to {layers - 1}."
-        yield Finding(
-            ERROR,
-            IDS,
-            message,
-            "Engines fail on the first request.",
-            fix=given.likeliest_fix(IDS),
-            refused_by=FOUR_ENGINES,
-        )
-
-
-@rule(knows=FOUR_ENGINES)
-def ids_increase(given: RuleInput) -> Iterator[Finding]:
-    ids = given.config[IDS] or []
-    if len(set(ids)) < len(ids):
-        consequence = "The servers capture each layer once, so fc gets too few."
-        yield Finding(
-            WARNING,
-            IDS,
-            f"{format_value(ids)} repeats a layer.",
-            consequence,
-            fix=given.likeliest_fix(IDS),
-            refused_by=PYTORCH_SERVERS,
-        )
-    elif ids != sorted(ids):
-        consequence = "The authors' package joins the taps in list order and the servers in layer order."
-        yield Finding(
-            WARNING, IDS, f"{format_value(ids)} is not in increasing order.", consequence, fix={IDS: sorted(ids)}
-        )
 
 
 @rule(knows=FOUR_ENGINES)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from dflash_core.checkpoint.table import index_ranges
+from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.dflash.fields import D
-from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.families.dflash.spec import layer_mask
 from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, PYTORCH_ENGINES, SGLANG
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES, SIZES, is_modelled_architecture
-from dflash_core.families.dflash.layout import is_dspark
+from dflash_core.families.common.layout import is_dspark
+from dflash_core.families.common.rule_input import RuleInput, rule
+from dflash_core.families.common.rules.sizes import HEADS, copies_target_heads, heads_text
+from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES, is_modelled_architecture
 from dflash_core.families.dflash.releases import published_releases
-from dflash_core.families.dflash.rule_input import RuleInput, rule
 from dflash_core.families.engine_names import (
     AUTHORS,
     FOUR_ENGINES,
@@ -20,80 +21,22 @@ from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, plural
 from dflash_core.limits import MAX_BLOCK_SIZE
 
-HEADS = ("num_attention_heads", "num_key_value_heads", "head_dim")
-ACTIVATIONS = ("silu", "swish", "gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "relu2")
-
-
-def _copies_target_heads(given: RuleInput) -> bool:
-    return [given.config[name] for name in HEADS] == [
-        given.target.num_attention_heads,
-        given.target.num_key_value_heads,
-        given.target.head_dim,
-    ]
-
-
-def _heads(values: list[int]) -> str:
-    return "/".join(map(str, values))
-
-
-@rule(knows=FOUR_ENGINES)
-def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
-    if given.proof is None:
-        return
-    for name, proven in given.proof.values.items():
-        stated = given.config["vocab_size"] if name == "draft_vocab_size" and given.lacks(name) else given.config[name]
-        if name in ("architectures", "dtype", *given.config.unreadable, *given.config.nulls) or stated == proven:
-            continue
-        says = (
-            "leaves it out" + (f", which means {format_value(stated)}" if stated else "")
-            if given.lacks(name)
-            else f"says {format_value(stated)}"
-        )
-        message = f"The weights give {format_value(proven)} ({given.proof.evidence[name]}), but the config {says}."
-        fix = {name: proven}
-        if name in HEADS and _copies_target_heads(given):
-            message += f" Its heads, {_heads([given.config[n] for n in HEADS])}, are copied from the target."
-            fix = {n: given.proof.values[n] for n in HEADS if n in given.proof.values}
-        if isinstance(proven, bool):
-            yield Finding(
-                ERROR, name, message, "Biases or sinks are dropped, or left untrained, without an error.", fix=fix
-            )
-        else:
-            yield Finding(ERROR, name, message, NO_LOAD, fix=fix, refused_by=FOUR_ENGINES)
-
-
-@rule(knows=FOUR_ENGINES)
-def sizes_are_stated(given: RuleInput) -> Iterator[Finding]:
-    """For a config without weights. With weights, `sizes_match_shapes` reports a missing size."""
-    for name in SIZES if given.proof is None else ():
-        if given.lacks(name):
-            message = f"The config leaves out {name}, so engines assume {given.config[name]}."
-            yield Finding(WARNING, name, message, "Weights of any other size do not load.")
-
 
 @rule(knows=FOUR_ENGINES)
 def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
     """Only weights can make this an error: some published drafters do share their target's heads."""
-    if given.proof is not None or given.releases or not _copies_target_heads(given):
+    if given.proof is not None or given.releases or not copies_target_heads(given):
         return
     stated = [given.config[name] for name in HEADS]
-    message = f"The heads, {_heads(stated)}, are the target's, and look copied from its config."
+    message = f"The heads, {heads_text(stated)}, are the target's, and look copied from its config."
     fix = None
     for release in published_releases():
         heads = {name: release.drafter[name] for name in HEADS}
         if release.is_for(given.target) and list(heads.values()) != stated:
-            message, fix = f"{message} {release.name} has {_heads(list(heads.values()))}.", heads
+            message, fix = f"{message} {release.name} has {heads_text(list(heads.values()))}.", heads
             break
     consequence = "A drafter trained from scratch works with them, but existing weights with other heads do not load."
     yield Finding(WARNING, "num_attention_heads", message, consequence, fix=fix)
-
-
-@rule(knows=FOUR_ENGINES)
-def heads_divide(given: RuleInput) -> Iterator[Finding]:
-    heads, kv_heads = given.config["num_attention_heads"], given.config["num_key_value_heads"]
-    if heads % kv_heads and given.proof is None:
-        message = f"{heads} query heads cannot be shared evenly among {kv_heads} KV heads."
-        yield Finding(ERROR, "num_key_value_heads", message, NO_LOAD, refused_by=FOUR_ENGINES)
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -202,15 +145,3 @@ def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
             fix=given.likeliest_fix("block_size"),
             engines=(AUTHORS, SGLANG, LLAMACPP),
         )
-
-
-@rule(knows=PYTORCH_ENGINES)
-def activation_is_known(given: RuleInput) -> Iterator[Finding]:
-    if (name := given.config["hidden_act"]) != "silu":
-        known = name in ACTIVATIONS
-        message = f"hidden_act is {format_value(name)}; " + (
-            "drafters use silu." if known else "no such activation is known."
-        )
-        consequence = "Only right if it was trained so." if known else NO_LOAD
-        severity, refusing = (WARNING, ()) if known else (ERROR, PYTORCH_ENGINES)
-        yield Finding(severity, "hidden_act", message, consequence, fix={"hidden_act": "silu"}, refused_by=refusing)

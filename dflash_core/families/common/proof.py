@@ -7,8 +7,9 @@ from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.quantised import Weight, is_companion
-from dflash_core.families.dflash.fields import SIZES
-from dflash_core.families.dflash.tensors import Shape, expected_shapes
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.tensors import Shape
+from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.families.kind import Kind
 from dflash_core.families.tensor_names import plain_name
 

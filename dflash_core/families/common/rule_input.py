@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from dflash_core.families.dflash.drafter import DrafterFiles
-from dflash_core.families.dflash.generate import Sourced, known_values
-from dflash_core.families.dflash.guesses import Guess, guesses, releases_of
-from dflash_core.families.dflash.layout import StatedConfig, read_stated, recorded_origins
-from dflash_core.families.dflash.proof import Proof
-from dflash_core.families.dflash.releases import Release
+from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.generate import Sourced, known_values
+from dflash_core.families.common.guesses import Guess
+from dflash_core.families.common.layout import StatedConfig, read_stated, recorded_origins
+from dflash_core.families.common.proof import Proof
+from dflash_core.families.common.releases import Release
+from dflash_core.families.dflash.guesses import guesses, releases_of
 from dflash_core.families.dflash.speculators import as_authors_layout, is_speculators
 from dflash_core.finding import Finding
 from dflash_core.origins import Origin, Provenance

@@ -1,37 +1,15 @@
-"""A checkpoint read as a drafter."""
+"""Reading a checkpoint as a drafter of its family."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
-from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
+from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.fields import SIZES
-from dflash_core.families.dflash.gguf_metadata import ARCHITECTURE, TARGET_LAYERS, config_in_metadata
-from dflash_core.families.dflash.layout import StatedConfig, read_stated
-from dflash_core.families.dflash.proof import Proof, prove
-from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.gguf_layout import ARCHITECTURE, TARGET_LAYERS, config_in_metadata
+from dflash_core.families.common.layout import read_stated
+from dflash_core.families.common.proof import Proof, prove
 from dflash_core.families.kind import Kind, is_language_models_config, kind_of, kind_of_config
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.parsing.jsonfile import JsonFile
-
-
-@dataclass(frozen=True, eq=False)
-class DrafterFiles:
-    checkpoint: Checkpoint
-    kind: Kind
-    proof: Proof | None
-    """None for a config with no weights."""
-    config: JsonFile | None
-    """None for a bare file."""
-    notes: tuple[str, ...]
-
-    @cached_property
-    def stated(self) -> StatedConfig | None:
-        return read_stated(as_authors_layout(self.config.content)) if self.config else None
-
-    @property
-    def has_mask_embedding(self) -> bool:
-        return MASK_EMBEDDING_FILE in self.checkpoint.files.sizes and not self.checkpoint.is_gguf
 
 
 def read_drafter(checkpoint: Checkpoint, config: JsonFile | None = None, bare: bool = False) -> DrafterFiles:

@@ -6,7 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from dflash_core.families.dflash.fields import AUX_LAYER_IDS, FIELDS, NULLABLE, ORIGINS_KEY, D, Field
+from dflash_core.families.common.fields import AUX_LAYER_IDS, ORIGINS_KEY, Field
+from dflash_core.families.dflash.fields import FIELDS, NULLABLE, D
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.parsing.dotted import drop, find, has, put

@@ -8,8 +8,8 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.metadata import Value, ValueType, value_of
 from dflash_core.errors import InputError
+from dflash_core.families.common.layout import StatedConfig, read_stated, with_values
 from dflash_core.families.dflash.fields import DFLASH2_SIZES, FIELDS, usual_architecture
-from dflash_core.families.dflash.layout import StatedConfig, read_stated, with_values
 from dflash_core.families.dflash.spec import layer_mask
 from dflash_core.families.kind import Kind, kind_of
 from dflash_core.formatting import format_value

@@ -2,7 +2,7 @@
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.tensors import TensorInfo
-from dflash_core.families.dflash.gguf_metadata import (
+from dflash_core.families.common.gguf_layout import (
     KEY_TYPES,
     PATTERN,
     REQUIRED_KEYS,
@@ -12,8 +12,8 @@ from dflash_core.families.dflash.gguf_metadata import (
     fields_in,
     own_metadata,
 )
-from dflash_core.families.dflash.layout import StatedConfig
-from dflash_core.families.dflash.token_map import are_token_ids, ids_of_offsets, stored_map
+from dflash_core.families.common.layout import StatedConfig
+from dflash_core.families.common.token_map import are_token_ids, ids_of_offsets, stored_map
 from dflash_core.formatting import format_value, plural
 from dflash_core.target.gguf_config import TOKENS
 from dflash_core.target.gguf_tokenizer import MERGES, TOKENIZER_MODEL, token_texts

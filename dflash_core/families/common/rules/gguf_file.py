@@ -6,23 +6,21 @@ from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint, read_json_file
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.fields import SIZES
-from dflash_core.families.dflash.gguf_faults import map_holds_offsets, tokenizer_difference, unloadable_parts
-from dflash_core.families.dflash.gguf_metadata import (
-    BLOCK_SIZE,
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.gguf_faults import map_holds_offsets, tokenizer_difference, unloadable_parts
+from dflash_core.families.common.gguf_layout import (
     CAUSAL,
     FIELD_OF,
     TARGET_LAYERS,
-    WINDOW,
     differing_fields,
     recorded_config,
 )
-from dflash_core.families.dflash.layout import StatedConfig, read_stated
-from dflash_core.families.dflash.rule_input import RuleInput, rule
-from dflash_core.families.dflash.rules.layers import IDS, lacks_plus_one
-from dflash_core.families.dflash.rules.llamacpp import CONVERTERS_BLOCK_SIZE, ONLY
+from dflash_core.families.common.layout import StatedConfig, read_stated
+from dflash_core.families.common.rule_input import RuleInput, rule
+from dflash_core.families.common.rules.layers import IDS, lacks_plus_one
+from dflash_core.families.common.rules.llamacpp import ONLY
+from dflash_core.families.common.token_map import are_token_ids, stored_map
 from dflash_core.families.dflash.speculators import as_authors_layout
-from dflash_core.families.dflash.token_map import are_token_ids, stored_map
 from dflash_core.families.engine_names import FOUR_ENGINES
 from dflash_core.families.kind import kind_of_config
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
@@ -109,23 +107,6 @@ def _differences(checkpoint: Checkpoint, config: StatedConfig, name: str) -> dic
         state = "causal" if checkpoint.gguf_value(CAUSAL) else "not causal"
         messages["is_causal"] = f"The file's layers are {state}, unlike those of {name}."
     return messages
-
-
-@rule(knows=FOUR_ENGINES)
-def converters_defaults(given: RuleInput) -> Iterator[Finding]:
-    """These look just like values that were meant, so without the config that it came from they are only noted."""
-    checkpoint = given.drafter.checkpoint
-    if not given.is_gguf or recorded_config(checkpoint):
-        return
-    is_default = checkpoint.gguf_value(BLOCK_SIZE) == given.config["block_size"] == CONVERTERS_BLOCK_SIZE
-    if is_default and not given.is_published("block_size"):
-        message = (
-            f"The block size is {CONVERTERS_BLOCK_SIZE}, which is also what the converter writes if it finds none."
-        )
-        yield Finding(NOTE, "block_size", message, "A drafter trained on another size drafts worse.")
-    if not (checkpoint.gguf_value(WINDOW) or given.config["sliding_window"] or given.is_published("sliding_window")):
-        message = "The file has no window. The converter drops one in silence unless three keys are set."
-        yield Finding(NOTE, "sliding_window", message, "Calibration shows whether the drafter was trained with one.")
 
 
 @rule(knows=FOUR_ENGINES)

@@ -3,17 +3,12 @@
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.drafter import DrafterFiles
-from dflash_core.families.dflash.fields import (
-    ARCHITECTURES,
-    FIELDS,
-    SIZES,
-    is_modelled_architecture,
-    usual_architecture,
-)
+from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.fields import SIZES
+from dflash_core.families.common.layout import recorded_origins, with_values
+from dflash_core.families.common.releases import Release
+from dflash_core.families.dflash.fields import ARCHITECTURES, FIELDS, is_modelled_architecture, usual_architecture
 from dflash_core.families.dflash.guesses import guesses
-from dflash_core.families.dflash.layout import recorded_origins, with_values
-from dflash_core.families.dflash.releases import Release
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.origins import Origin, Provenance
 from dflash_core.target.layer_types import SLIDING

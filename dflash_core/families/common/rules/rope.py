@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.dflash.rule_input import RuleInput, rule
+from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.engine_names import FOUR_ENGINES, PYTORCH_ENGINES, PYTORCH_SERVERS, SGLANG
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated

@@ -1,0 +1,1 @@
+"""What every family of drafter shares, and the interface that each one implements."""

@@ -1,0 +1,30 @@
+"""A checkpoint read as a drafter."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
+from dflash_core.families.common.layout import StatedConfig, read_stated
+from dflash_core.families.common.proof import Proof
+from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.families.kind import Kind
+from dflash_core.parsing.jsonfile import JsonFile
+
+
+@dataclass(frozen=True, eq=False)
+class DrafterFiles:
+    checkpoint: Checkpoint
+    kind: Kind
+    proof: Proof | None
+    """None for a config with no weights."""
+    config: JsonFile | None
+    """None for a bare file."""
+    notes: tuple[str, ...]
+
+    @cached_property
+    def stated(self) -> StatedConfig | None:
+        return read_stated(as_authors_layout(self.config.content)) if self.config else None
+
+    @property
+    def has_mask_embedding(self) -> bool:
+        return MASK_EMBEDDING_FILE in self.checkpoint.files.sizes and not self.checkpoint.is_gguf

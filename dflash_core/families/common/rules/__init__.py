@@ -1,0 +1,1 @@
+"""The review's rules that hold for more than one family."""

@@ -1,0 +1,80 @@
+"""The drafter against its target."""
+
+import json
+from collections.abc import Iterator
+
+from dflash_core.checkpoint.table import part_of
+from dflash_core.families.common.rule_input import RuleInput, rule
+from dflash_core.families.engine_names import FOUR_ENGINES, PYTORCH_ENGINES
+from dflash_core.finding import ERROR, NOTE, WARNING, Finding
+
+PADDING_ROWS = 4096
+ROTATIONS = ("quarot", "spinquant", "hadamard", "is_rot_used")
+
+
+@rule(knows=FOUR_ENGINES)
+def built_for_this_target(given: RuleInput) -> Iterator[Finding]:
+    hidden = (given.proof.values.get("hidden_size") if given.proof else None) or given.config["hidden_size"]
+    if hidden != given.target.hidden_size:
+        message = (
+            f"The drafter is {hidden} wide and the target {given.target.hidden_size}: it was made for another model."
+        )
+        yield Finding(ERROR, "hidden_size", message, "It cannot read this target's states.", refused_by=FOUR_ENGINES)
+    built_for, layers = given.config["num_target_layers"], given.target.num_hidden_layers
+    if built_for not in (None, layers):
+        message = f"The config is for a target of {built_for} layers; this one has {layers}. Is it the right target?"
+        consequence = "A drafter trained on another model has almost no draft accepted."
+        yield Finding(ERROR, "num_target_layers", message, consequence, fix={"num_target_layers": layers})
+
+
+@rule(knows=FOUR_ENGINES)
+def shares_the_vocabulary(given: RuleInput) -> Iterator[Finding]:
+    proven = given.proof.values.get("vocab_size") if given.proof else None
+    own, targets = proven or given.config["vocab_size"], given.target.vocab_size
+    has_other_default = not proven and given.lacks("vocab_size") and given.config["model_type"] not in ("qwen3", None)
+    if own == targets or has_other_default:
+        return
+    message = f"The drafter's vocabulary is {own:,} and the target's {targets:,}. "
+    fix = None if proven else {"vocab_size": targets}
+    if abs(own - targets) <= PADDING_ROWS or given.lacks("vocab_size"):
+        message += "It shares the target's head, so the two must be equal, padding included."
+        consequence = "vLLM takes the difference for a head of the drafter's own, attaches none, and accepts nothing."
+    else:
+        message += "Is it the right target?"
+        consequence = "With another tokenizer, drafts mean nothing to this target."
+    yield Finding(ERROR, "vocab_size", message, consequence, fix=fix)
+
+
+@rule(knows=FOUR_ENGINES)
+def quantised_head(given: RuleInput) -> Iterator[Finding]:
+    if (given.proof and "draft_vocab_size" in given.proof.values) or given.target.checkpoint.is_gguf:
+        return
+    settings = given.target.quantization
+    groups = settings.get("config_groups")
+    targets = (
+        [group.get("targets") for group in groups.values() if isinstance(group, dict)]
+        if isinstance(groups, dict)
+        else []
+    )
+    named = json.dumps([targets, settings.get("quantized_layers")])
+    stored = any(w.quantisation and part_of(w.name) == "output head" for w in given.target.checkpoint.weights)
+    if stored or "lm_head" in named or settings.get("lm_head") is True:
+        message = "The target's head is quantised, and the drafter shares it."
+        consequence = "An engine that borrows the packed weight without its scales accepts almost nothing. Measure it."
+        yield Finding(WARNING, "lm_head.weight", message, consequence, engines=PYTORCH_ENGINES)
+
+
+@rule(knows=PYTORCH_ENGINES)
+def rotated_states(given: RuleInput) -> Iterator[Finding]:
+    settings = given.target.quantization
+    if any(word in json.dumps(settings).lower() for word in ROTATIONS):
+        message = "The target's quantisation names a rotation, so its hidden states may be in another basis."
+        consequence = "Unless the drafter was trained on this very checkpoint, acceptance length falls to about 1."
+        yield Finding(WARNING, "quantization_config", message, consequence)
+
+
+@rule(knows=FOUR_ENGINES)
+def mtp_head(given: RuleInput) -> Iterator[Finding]:
+    if message := given.target.missing_mtp:
+        consequence = "DFlash does not need it, but this target cannot run its MTP head for a comparison."
+        yield Finding(NOTE, "mtp_num_hidden_layers", message, consequence)
