@@ -13,6 +13,7 @@ ICONS = {
     "Config": "tune",
     "Calibrate": "straighten",
     "Benchmark": "speed",
+    "Choose": "balance",
     "Runs": "history",
 }
 

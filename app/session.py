@@ -210,6 +210,19 @@ def require_pair() -> Pair:
     return pair
 
 
+def require_target() -> Target:
+    if not (location := selection().target):
+        st.info("Choose a target first.")
+        link_to("Models", "Go to Models")
+        st.stop()
+    return _as_target(checkpoint_at(location))
+
+
+@lru_cache(CACHED_CHECKPOINTS)
+def _as_target(checkpoint: Checkpoint) -> Target:
+    return read_target(checkpoint)
+
+
 def current_config(pair: Pair) -> Config:
     config_id = selection().config_id
     return saved.restore(config_id)[1] if config_id else generated_config(pair)

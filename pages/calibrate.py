@@ -67,7 +67,7 @@ def traces_panel() -> None:
 
 st.title("Calibrate")
 st.markdown(
-    "Find the layer ids, mask token, RoPE and masks under which the drafter best predicts the target's own answers."
+    "Find the layer ids, RoPE and other hidden settings under which the drafter best predicts the target's own answers."
 )
 pair = session.require_pair()
 start = starting_point(pair, session.current_config(pair))

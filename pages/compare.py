@@ -111,7 +111,7 @@ if not (location := session.selection().drafter):
     session.require_pair()
 own, pair = session.checkpoint_at(location or ""), session.current_pair()
 files = pair.drafter if pair else read_drafter(own, bare=session.selection().bare)
-config = session.current_config(pair) if pair and files.kind.drafts_blocks else None
+config = session.current_config(pair) if pair and files.kind.has_config else None
 drafter = drafter_profile(files, config)
 titles = ["With its target", "With another drafter or config"]
 key = remembered(f"compare_tab_{bool(pair)}")["key"]

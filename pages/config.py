@@ -17,7 +17,7 @@ pair = session.require_pair()
 try:
     generated = session.generated_config(pair)
 except InputError:
-    if pair.drafter.config is None or not pair.drafter.kind.drafts_blocks:
+    if pair.drafter.config is None or not pair.drafter.kind.has_config:
         raise
     generated = config_of_file(pair.drafter.config)  # It is too faulty to complete, so it is mended here.
 config = session.current_config(pair) if session.selection().config_id else generated

@@ -19,7 +19,7 @@ from dflash_lens.app.tab import remembered, set_widget, this_tab, write_address
 from dflash_lens.app.widgets.actions import action_callback, destructive, notice
 from dflash_lens.app.widgets.bench_results import results_panel, shared_results
 from dflash_lens.app.widgets.calibration_results import calibration_panel
-from dflash_lens.app.widgets.components import chart, download
+from dflash_lens.app.widgets.components import chart_grid, download
 from dflash_lens.app.widgets.job_status import live_panel
 from dflash_lens.app.widgets.run_list import run_table
 from dflash_lens.app.widgets.text import caution, text_table
@@ -32,11 +32,8 @@ def overlay(compared: list[Results]) -> None:
     for results in compared:
         if results.run.status is not runs.Status.FINISHED:
             caution(f"{results.run.title} is partial: {results.run.status}. {results.run.error or ''}")
-    figures = overlay_charts(compared)
-    columns = [column for _ in range(0, len(figures), 2) for column in st.columns(2)]
-    for place, figure in enumerate(figures):
-        with columns[place]:
-            chart(figure, f"overlay_{place}", [results.run.id for results in compared])
+    figures = {f"overlay_{place}": figure for place, figure in enumerate(overlay_charts(compared))}
+    chart_grid(figures, [results.run.id for results in compared])
     st.subheader("What differed")
     if rows := report.differing_conditions(compared):
         text_table(rows)

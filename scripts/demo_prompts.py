@@ -2,7 +2,10 @@
 
 import random
 from itertools import product
+from pathlib import Path
 
+TRAINED = Path(__file__).parent.parent / "tests" / "trained"
+"""The DSpark and EAGLE-3 drafters that were trained on these prompts."""
 SEED = 7
 HELD_OUT = {"code": 10, "maths": 10, "explain": 4}
 TRAINING = {"code": 520, "maths": 500, "explain": 100}

@@ -11,6 +11,7 @@ from typing import Any
 
 import gguf
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -25,6 +26,12 @@ ARCHITECTURES = {
     "qwen3_5_text": gguf.MODEL_ARCH.QWEN35,
     "qwen3_5_moe_text": gguf.MODEL_ARCH.QWEN35MOE,
 }
+MTP_NAMES = {
+    "fc.weight": "eh_proj.weight",
+    "pre_fc_norm_embedding.weight": "enorm.weight",
+    "pre_fc_norm_hidden.weight": "hnorm.weight",
+    "norm.weight": "shared_head_norm.weight",
+}
 
 
 def write_target(folder: Path, path: Path, pre_tokenizer: str = "smollm", tensors_a_part: int = 0) -> Path:
@@ -32,13 +39,26 @@ def write_target(folder: Path, path: Path, pre_tokenizer: str = "smollm", tensor
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     config, architecture = model.config, ARCHITECTURES[model.config.model_type]
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], split_max_tensors=tensors_a_part)
-    add_sizes(writer, config)
+    head = _mtp_tensors(folder, config.num_hidden_layers)
+    add_sizes(writer, config, mtp_layers=int(bool(head)))
     _add_tokenizer(writer, folder, config.vocab_size, pre_tokenizer)
-    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
+    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers + 1)
+    for name, weight in (*model.named_parameters(), *head.items()):
         for usual, stored in _as_llama_cpp_keeps(name, weight.detach(), config).items():
-            writer.add_tensor(str(names.get_name(usual, (".weight", ".bias"))), stored.contiguous().numpy())
+            writer.add_tensor(names.get_name(usual, (".weight", ".bias")) or usual, stored.contiguous().numpy())
     return write_out(writer, path)
+
+
+def _mtp_tensors(folder: Path, layer: int) -> dict[str, Tensor]:
+    """transformers does not load the MTP head. llama.cpp keeps it as one more layer."""
+    found = {}
+    for file in folder.glob("*.safetensors"):
+        for name, weight in load_file(file).items():
+            if name.startswith("mtp."):
+                part = name.removeprefix("mtp.").removeprefix("layers.0.")
+                own = f"blk.{layer}.nextn.{MTP_NAMES[part]}" if part in MTP_NAMES else f"model.layers.{layer}.{part}"
+                found[own] = weight.float()
+    return found
 
 
 def write_out(writer: gguf.GGUFWriter, path: Path) -> Path:

@@ -15,7 +15,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("-m", "--model", required=True)
     parser.add_argument("-md", "--model-draft")
-    parser.add_argument("--spec-type", choices=["draft-dflash"])
+    parser.add_argument(
+        "--spec-type", choices=["draft-dflash", "draft-dspark", "draft-eagle3", "draft-mtp", "ngram-simple"]
+    )
+    parser.add_argument("--spec-draft-p-min", type=float)
+    for size in "nm":
+        parser.add_argument(f"--spec-ngram-simple-size-{size}", type=int)
     parser.add_argument("-fa", "--flash-attn", choices=["on", "off"])
     parser.add_argument("--host", default="127.0.0.1")
     for flags in (("--port",), ("--spec-draft-n-max",), ("-c", "--ctx-size"), ("-np", "--parallel"), ("--cache-ram",)):
@@ -51,8 +56,12 @@ def main() -> None:
         if kind := getattr(given, name):
             setattr(params, name, llama.ggml_type[f"GGML_TYPE_{kind.upper()}"])
     if given.spec_type:
-        params.speculative.types = [llama.common_speculative_type.COMMON_SPECULATIVE_TYPE_DRAFT_DFLASH]
-        draft.mparams.path, draft.n_max = given.model_draft, given.spec_draft_n_max or draft.n_max
+        kind, lookup = given.spec_type.upper().replace("-", "_"), params.speculative.ngram_simple
+        params.speculative.types = [llama.common_speculative_type[f"COMMON_SPECULATIVE_TYPE_{kind}"]]
+        draft.mparams.path, draft.n_max = given.model_draft or "", given.spec_draft_n_max or draft.n_max
+        draft.p_min = given.spec_draft_p_min or draft.p_min
+        lookup.size_n = given.spec_ngram_simple_size_n or lookup.size_n
+        lookup.size_m = given.spec_ngram_simple_size_m or lookup.size_m
     server = llama.Server(params)
     print(f"Listening on {server.listening_address}", flush=True)
     signal.pause()

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from dflash_core.calibrate.trace import TracedPrompt
-from dflash_core.decode.drafter import Drafter
+from dflash_core.decode.drafters.dflash import Drafter
 from dflash_core.families.dflash.spec import DrafterSpec
 
 PROMPT_TOKENS, ANSWER_TOKENS = 72, 128

@@ -24,3 +24,8 @@ def test_the_declared_dependencies_are_the_imported_ones():
     providers = packages_distributions()
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert {normalised(providers[name][0]) for name in outside - OPTIONAL} == set(map(normalised, declared))
+
+
+def test_every_package_is_installed():
+    found = {".".join(path.relative_to(ROOT).parent.parts) for path in ROOT.glob("dflash_core/**/__init__.py")}
+    assert found <= set(tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"])

@@ -1,6 +1,8 @@
 """Charts of a benchmark, live or finished."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import plotly.graph_objects as go
 
@@ -9,9 +11,10 @@ from dflash_core.measure.gpus import Gpu
 from dflash_core.measure.series import Point, thinned
 from dflash_core.measure.summary import Summary
 from dflash_core.measure.telemetry import Sample
-from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, line, marker, with_legend, wrapped
+from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label, line, marker, with_legend, wrapped
 
 BAR_LABEL_COLUMNS = 36
+MOST_CATEGORIES = 16
 Named = Sequence[tuple[str, Summary]]
 """Each summary with the name that it goes by in a legend."""
 
@@ -72,6 +75,38 @@ def with_intervals(summaries: Named, field: str, title: str) -> go.Figure:
         hovertemplate="%{x:,.2f}<extra></extra>",
     )
     return chart.update_yaxes(autorange="reversed", showgrid=False, type="category").update_xaxes(showgrid=True)
+
+
+def by_draft_length(summaries: Sequence[Summary], field: str, title: str) -> go.Figure:
+    """A line for each contender."""
+    chart = figure(title, x="Drafts a step")
+    lines: dict[str, dict[int, Estimate]] = defaultdict(dict)
+    for summary in sorted(summaries, key=lambda summary: summary.variant.drafts):
+        if summary.variant.drafts and (estimate := getattr(summary, field)):
+            lines[summary.variant.contender][summary.variant.drafts] = estimate
+    for series, (name, points) in enumerate(lines.items()):
+        trace = {"mode": "lines+markers", "marker": marker(series), "line": line(series)}
+        chart.add_scatter(**estimates(points), name=wrapped(name), **trace)
+    return with_legend(chart).update_xaxes(dtick=1)
+
+
+def by_category(lengths: Mapping[str, Mapping[str, Estimate | None]]) -> go.Figure:
+    chart = figure("Acceptance length by category")
+    for series, (name, categories) in enumerate(lengths.items()):
+        known = {label(category): length for category, length in list(categories.items())[:MOST_CATEGORIES] if length}
+        if known:
+            chart.add_bar(**estimates(known), name=wrapped(name), marker_color=line(series)["color"])
+    return with_legend(chart).update_xaxes(type="category")
+
+
+def estimates(points: Mapping[Any, Estimate]) -> dict[str, Any]:
+    """A trace's arguments for values with their intervals."""
+    return {
+        "x": list(points),
+        "y": [each.value for each in points.values()],
+        "error_y": {"array": [each.margin for each in points.values()], "color": NEUTRAL, "thickness": 1},
+        "hovertemplate": "%{y:,.2f}",
+    }
 
 
 def by_context(lengths: Mapping[str, Mapping[int, float]]) -> go.Figure:

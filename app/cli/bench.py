@@ -6,13 +6,13 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from dflash_core.checkpoint.sources.local import pasted_path
-from dflash_core.engines.registry import benchmark_engine, benchmark_engines
+from dflash_core.engines.registry import benchmark_engines
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
 from dflash_core.settings import current_settings, variable
-from dflash_core.workload.request import DEFAULT_ENGINE
+from dflash_core.workload.request import DEFAULT_ENGINE, Method
 from dflash_lens.app.cli import options
 from dflash_lens.app.cli.options import Bare, ConfigFile, Json, Settings, TrustRemoteCode, numbers
 from dflash_lens.app.cli.output import say, show, show_json, show_summaries
@@ -21,7 +21,7 @@ Many = list[str] | None
 
 
 def bench(
-    drafter: Annotated[str | None, Argument(metavar="DRAFTER", help="Not needed with --url.")] = None,
+    drafter: Annotated[str | None, Argument(metavar="DRAFTER", help="Not needed with --url, mtp or ngram.")] = None,
     target: Annotated[str | None, Option("--target", metavar="TARGET", help="Not needed with --url.")] = None,
     engine: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(benchmark_engines())}.")] = DEFAULT_ENGINE,
     config_file: ConfigFile = None,
@@ -34,9 +34,7 @@ def bench(
     tree_budget: Annotated[Many, Option(metavar="N,...", help="DDTree node budgets (torch, replay).")] = None,
     rank_with: Annotated[
         Many,
-        Option(
-            "--rank-with", "--rival", metavar="DRAFTER", help="More drafters to rank, each by its own config (replay)."
-        ),
+        Option("--rank-with", "--rival", metavar="DRAFTER", help="More drafters to rank, each by its own config."),
     ] = None,
     replay_run: Annotated[
         int | None,
@@ -61,8 +59,9 @@ def bench(
     ] = None,
     baseline_url: Annotated[str | None, Option(help="A running server without speculation.")] = None,
     concurrency: Annotated[Many, Option(metavar="N,...", help="Requests at once, to sweep (servers).")] = None,
-    method: Annotated[Many, Option(metavar="NAME", help="dflash, mtp, eagle3 or ngram (servers).")] = None,
-    eagle3: Annotated[str | None, Option(metavar="DRAFTER", help="The drafter for that method.")] = None,
+    method: Annotated[Many, Option(metavar="NAME", help=f"{', '.join(Method)}. Unset, the drafter's own.")] = None,
+    eagle3: Annotated[str | None, Option(metavar="DRAFTER", help="An EAGLE-3 drafter beside DRAFTER.")] = None,
+    min_confidence: options.MinConfidence = 0,
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long a server may send no token.")] = 300,
     tensor_parallel_size: int = 1,
     kv_cache_dtype: str = "auto",
@@ -90,13 +89,14 @@ def bench(
     from dflash_core.jobs.kinds.benchmark import BENCHMARK, benchmark_request
     from dflash_core.jobs.launch import start_job
     from dflash_core.measure.advice import THINKING
-    from dflash_core.measure.telemetry import busy_warning
-    from dflash_lens.app.cli.following import follow
+    from dflash_lens.app.cli.following import follow, warn_before_benchmark
 
     options.allow_remote_code(trust_remote_code)
     methods = [each for text in method or ["dflash"] for each in text.split(",")]
     pair = options.load_pair(drafter, target, config_file, bare) if drafter and target else None
-    config = options.load_config(pair, settings) if pair and "dflash" in methods else None
+    config = (
+        options.load_config(pair, settings) if pair and {"dflash", pair.drafter.family.method} & {*methods} else None
+    )
     if pair and config and not settings and not url:
         require_no_errors(review_config(pair), pair)
     request = benchmark_request(
@@ -120,6 +120,7 @@ def bench(
         concurrencies=numbers(concurrency, "--concurrency"),
         methods=methods,
         eagle3=open_model(eagle3).location if eagle3 else None,
+        min_confidence=min_confidence,
         timeout_s=timeout,
         server={
             "tensor_parallel_size": tensor_parallel_size,
@@ -142,9 +143,7 @@ def bench(
         reference = Measured.of(BENCHMARK.result(int(against[:20]))) if is_run else read_exported(pasted_path(against))
     gates = Gates(min_acceptance_length, reference, max_drop)
     gates.require_usable(request)
-    restarts = benchmark_engine(request.engine).restart_warning(request)
-    for warning in filter(None, (restarts, None if url else busy_warning(request.gpus))):
-        say(f"note: {warning}")
+    warn_before_benchmark(request)
 
     job = start_job(BENCHMARK, request, current_settings().api_key.get_secret_value(), name)
     run, results = follow(job), job.result()

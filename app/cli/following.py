@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from dflash_core.engines.registry import benchmark_engine
 from dflash_core.jobs.job import Job
+from dflash_core.measure.telemetry import busy_warning
 from dflash_core.store.runs import Run, load_run
+from dflash_core.workload.request import BenchRequest
 from dflash_lens.app.cli.output import StagePrinter, say
 
 
@@ -13,3 +16,9 @@ def follow(job: Job[Any]) -> Run:
         return job.wait(StagePrinter(), lambda text: say(f"note: {text}"))
     except KeyboardInterrupt:
         return load_run(job.run_id)
+
+
+def warn_before_benchmark(request: BenchRequest) -> None:
+    restarts = benchmark_engine(request.engine).restart_warning(request)
+    for warning in filter(None, (restarts, None if request.url else busy_warning(request.gpus))):
+        say(f"note: {warning}")

@@ -40,6 +40,7 @@ AnswersFromFile = Annotated[
         help="Use the answers in the prompts file, for a target larger than memory.",
     ),
 ]
+MinConfidence = Annotated[float, Option("--min-confidence", metavar="P", help="Cut a DSpark block below this.")]
 RunName = Annotated[str, Option("--name", metavar="TEXT", help="A name for the stored run.")]
 SkipMemoryCheck = Annotated[bool, Option("--skip-memory-check", help="Run a job that by arithmetic does not fit.")]
 Concurrency = Annotated[int | None, Option("--concurrency", metavar="N", help="Requests at once; 1 if unset.")]

@@ -4,12 +4,13 @@ from typing import Any, get_args
 
 import streamlit as st
 
+from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.config.config import Config
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.registry import benchmark_engine, benchmark_engines
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
-from dflash_core.jobs.kinds.benchmark import benchmark_request
+from dflash_core.jobs.kinds.benchmark import BENCHMARK, benchmark_request
 from dflash_core.limits import MAX_NEW_TOKENS
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.values import parse_whole_numbers
@@ -18,26 +19,22 @@ from dflash_core.workload.records import METHOD_LABELS
 from dflash_core.workload.request import DEFAULT_ENGINE, DEFAULT_NEW_TOKENS, BenchRequest, KvDtype, Method
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered
-from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, prompts_input
+from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, prompts_input, warn_if_busy
+from dflash_lens.app.widgets.job_status import start_and_watch, start_button
+from dflash_lens.app.widgets.memory_plan import checked_for_memory
 from dflash_lens.app.widgets.replays import other_checkpoints
+from dflash_lens.app.widgets.text import caution
 
 LAUNCH, ATTACH = "Launch it here", "Attach by URL"
+LAUNCHED = {Method.DFLASH: "This drafter"} | {
+    each: METHOD_LABELS[each] for each in (Method.MTP, Method.EAGLE3, Method.NGRAM)
+}
 
 
 def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
     """The request and the API key. Raises InputError while the form does not describe a run that could start."""
     with st.container(horizontal=True):
-        names = {name: engine.label for name, engine in benchmark_engines().items()}
-        engine = benchmark_engine(
-            st.segmented_control(
-                "Engine",
-                names,
-                default=DEFAULT_ENGINE,
-                required=True,
-                format_func=names.__getitem__,
-                **remembered("engine"),
-            )
-        )
+        engine = engine_input("engine")
         attaching = (
             engine.is_server
             and st.segmented_control(
@@ -57,8 +54,9 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
         values |= model_options("bench", local=not attaching)
         if engine.uses_traces:
             values["answers_from_file"] = answers_from_file_option("bench")
-        else:
-            values["sampling"] = _sampling()
+        values["sampling"] = sampling_input()
+        if config and config["enable_confidence_head"]:
+            values["min_confidence"] = confidence_input("bench_confidence")
         if engine.is_server and not attaching:
             values |= _launch_options()
     for name, label in (
@@ -74,6 +72,31 @@ def bench_form(pair: Pair | None) -> tuple[BenchRequest, str]:
     ), api_key
 
 
+def engine_input(key: str) -> BenchmarkEngine:
+    names = {name: engine.label for name, engine in benchmark_engines().items()}
+    name = st.segmented_control(
+        "Engine", names, default=DEFAULT_ENGINE, required=True, format_func=names.__getitem__, **remembered(key)
+    )
+    return benchmark_engine(name)
+
+
+def confidence_input(key: str) -> float:
+    why = "A drafter with a confidence head cuts its block before the first draft that it rates lower. 0 is off."
+    return st.number_input("Least confidence", 0.0, 1.0, 0.0, 0.05, help=why, width=200, **remembered(key))
+
+
+def start_form(request: BenchRequest, api_key: str = "", place: str = "") -> None:
+    """What a user should know before this benchmark, and the button that starts it."""
+    if warning := benchmark_engine(request.engine).restart_warning(request):
+        caution(warning)
+    if not request.urls:
+        warn_if_busy(request.gpus)
+    checked = request if request.urls else checked_for_memory(BENCHMARK, request)
+    if start_button(BENCHMARK, bool(checked), place) and checked:
+        start_and_watch(BENCHMARK, checked, api_key, place)
+        st.rerun()
+
+
 class IncompleteError(InputError):
     """Nothing is wrong, but something is still to be chosen."""
 
@@ -81,13 +104,17 @@ class IncompleteError(InputError):
 def _config_to_run(pair: Pair | None, engine: BenchmarkEngine) -> Config | None:
     if pair is None:
         raise IncompleteError("Choose a drafter and a target on the Models page, or attach to a running server.")
+    require_ready(engine, pair.target.checkpoint, pair.drafter.checkpoint)
+    return session.current_config(pair) if pair.drafter.kind.has_config else None
+
+
+def require_ready(engine: BenchmarkEngine, target: Checkpoint, *drafters: Checkpoint) -> None:
     try:
-        require_weights(pair.drafter.checkpoint, pair.target.checkpoint)
+        require_weights(*drafters, target)
         if isinstance(engine, ServerEngine):
-            engine.require_target(pair.target.checkpoint)
+            engine.require_target(target)
     except InputError as error:
         raise IncompleteError(str(error)) from None
-    return session.current_config(pair) if pair.drafter.kind.drafts_blocks else None
 
 
 def _attachment() -> tuple[dict[str, Any], str]:
@@ -124,7 +151,7 @@ def _sweeps(engine: BenchmarkEngine, attaching: bool, prompts: int) -> dict[str,
     if not attaching:
         why = "Drafts a step. Several, such as 3, 7, 15, make a sweep."
         values["draft_lengths"] = third.text_input(
-            "Draft lengths", placeholder="Block size − 1", help=why, **remembered("drafts")
+            "Draft lengths", placeholder="The drafter's own", help=why, **remembered("drafts")
         )
     if engine.is_server:
         why = "Several, such as 1, 4, 16, make a sweep."
@@ -154,7 +181,7 @@ def _ranked_with(pair: Pair) -> list[str]:
     )
 
 
-def _sampling() -> dict[str, Any]:
+def sampling_input() -> dict[str, Any]:
     first, second, third, fourth = st.columns(4)
     return {
         "temperature": first.number_input(
@@ -170,9 +197,9 @@ def _launch_options() -> dict[str, Any]:
     first, second = st.columns(2)
     methods = first.multiselect(
         "Methods",
-        list(Method),
+        LAUNCHED,
         [Method.DFLASH],
-        METHOD_LABELS.__getitem__,
+        LAUNCHED.__getitem__,
         help="MTP is the target's own head.",
         **remembered("bench_methods"),
     )

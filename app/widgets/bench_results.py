@@ -18,7 +18,7 @@ from dflash_core.measure.summary import by_variant
 from dflash_core.store.runs import Run
 from dflash_lens.app.charts import benchmark as charts
 from dflash_lens.app.charts.style import DRAFTER, TARGET
-from dflash_lens.app.widgets.components import chart
+from dflash_lens.app.widgets.components import chart_grid
 from dflash_lens.app.widgets.job_status import log_panel, status_line
 from dflash_lens.app.widgets.replays import offer_diagnosis
 from dflash_lens.app.widgets.text import caption, caution, remark, text_table
@@ -70,11 +70,7 @@ def results_panel(run: Run) -> None:
             remark(text)
         offer_diagnosis(results)
     with st.container():
-        figures = _charts(results)
-        columns = [column for _ in range(0, len(figures), 2) for column in st.columns(2)]
-        for column, (key, figure) in zip(columns, figures.items(), strict=False):
-            with column:
-                chart(figure, f"chart_{key}", run.id)
+        chart_grid({f"chart_{key}": figure for key, figure in _charts(results).items()}, run.id)
         if results.request.urls:
             st.caption("There is no telemetry for a server that was attached by URL.")
         elif results.samples and not results.samples[-1].gpus:

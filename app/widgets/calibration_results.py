@@ -8,7 +8,7 @@ from dflash_core.jobs.kinds.calibration import CalibrationRun
 from dflash_core.review.markdown import literal
 from dflash_core.store.runs import Run
 from dflash_core.workload.calibration import Calibration, Outcome
-from dflash_core.workload.settings_found import IDS, SEARCHED_FIELDS, Certainty
+from dflash_core.workload.settings_found import IDS, SEARCHED_FIELDS, Certainty, searched_fields
 from dflash_lens.app import session
 from dflash_lens.app.charts.calibration import by_block_size, slot_heatmap
 from dflash_lens.app.navigation import switch_to
@@ -57,7 +57,8 @@ def _findings(stored: CalibrationRun, key: str) -> None:
         st.caption(
             "A margin is in nats of log-likelihood a draft token, with its 95% interval over the held-out prompts."
         )
-        chart(by_block_size(found.by_block_size), f"block_sizes{key}", run.id)
+        if found.by_block_size:
+            chart(by_block_size(found.by_block_size), f"block_sizes{key}", run.id)
 
 
 def _outcome(found: Calibration) -> None:
@@ -72,7 +73,7 @@ def _outcome(found: Calibration) -> None:
 
 def _origin(run: Run, start: Config, present: Config | None) -> None:
     with st.expander(literal(f"{run.title}, started {format_time(run.created)}, and the config that it started from")):
-        text_table([{"Field": name, "Value": format_value(start[name])} for name in SEARCHED_FIELDS])
+        text_table([{"Field": name, "Value": format_value(start[name])} for name in searched_fields(start)])
     if present and (changed := [name for name in SEARCHED_FIELDS if present[name] != start[name]]):
         was = "; ".join(f"{name} was {format_value(start[name])}" for name in changed)
         caution(f"This run started from another config than the present one, and its figures are for that: {was}.")

@@ -56,3 +56,11 @@ def chart(figure: go.Figure | str, key: str, revision: object = 0) -> None:
         "dflash_lens_chart", html=html, js=_asset("live_chart.js"), isolate_styles=False
     )
     component(key=key, data={"figure": spec, "plotly": route("api/plotly.js"), "revision": str(revision)})
+
+
+def chart_grid(figures: Mapping[str, go.Figure | str], revision: object = 0) -> None:
+    """Charts by key, two to a row."""
+    columns = [column for _ in range(0, len(figures), 2) for column in st.columns(2)]
+    for column, (key, figure) in zip(columns, figures.items(), strict=False):
+        with column:
+            chart(figure, key, revision)

@@ -9,15 +9,14 @@ import streamlit as st
 
 from dflash_core.config.config import Config, config_of_file
 from dflash_core.families.common.fields import SIZES
-from dflash_core.families.common.guesses import Guess
-from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.families.dflash.guesses import guesses
+from dflash_core.families.common.guesses import Guess, guesses
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.dotted import with_edits
 from dflash_core.parsing.jsonfile import JsonFile, read_json, to_text
 from dflash_core.target.layer_types import FULL, SLIDING
+from dflash_core.workload.settings_found import SEARCHED_SWITCHES, searched_fields
 from dflash_lens.app import session
 from dflash_lens.app.tab import TOP
 from dflash_lens.app.widgets.actions import action_callback
@@ -34,15 +33,19 @@ MAX_TEXT = 100_000
 
 def form(config: Config) -> list[str]:
     """Returns the fields with edits that are not applied."""
-    inputs, kinds = Inputs("form"), config["layer_types"]
+    inputs, kinds, fields = Inputs("form"), config["layer_types"], config.stated.fields
     with st.container(key="config_fields"):
         _text_fields(config, HIDDEN, inputs)
         left, right = st.columns(2)
         sliding = inputs.widget("layer_types", [i for i, kind in enumerate(kinds) if kind == SLIDING])
-        why = FIELDS["layer_types"].help
-        left.multiselect("Sliding layers", range(len(kinds)), help=why, placeholder="None", **sliding)
-        causal = inputs.widget("is_causal", CAUSALITY[config["is_causal"]])
-        right.selectbox("is_causal", list(CAUSALITY.values()), help=FIELDS["is_causal"].help, **causal)
+        left.multiselect(
+            "Sliding layers", range(len(kinds)), help=fields["layer_types"].help, placeholder="None", **sliding
+        )
+        if "is_causal" in fields:
+            causal = inputs.widget("is_causal", CAUSALITY[config["is_causal"]])
+            right.selectbox("is_causal", list(CAUSALITY.values()), help=fields["is_causal"].help, **causal)
+        for name in (name for name in SEARCHED_SWITCHES if name in searched_fields(config)):
+            st.checkbox(name, help=fields[name].help, **inputs.widget(name, bool(config[name])))
         with st.expander("Sizes"):
             _text_fields(config, (*SIZES, "vocab_size", "num_target_layers"), inputs)
     inputs.buttons(lambda: _apply_form(config, inputs))
@@ -52,7 +55,7 @@ def form(config: Config) -> list[str]:
 def _apply_form(config: Config, inputs: Inputs) -> None:
     edits = inputs.edits()
     sliding, causal = edits.pop("layer_types", None), edits.pop("is_causal", None)
-    values = {name: _parsed(name, text) for name, text in edits.items()}
+    values = {name: _parsed(name, edit) if isinstance(edit, str) else edit for name, edit in edits.items()}
     depth = len(config["layer_types"])
     layers = config.with_values(values)["num_hidden_layers"] if "num_hidden_layers" in values else depth
     if sliding is not None or layers != depth:
@@ -66,9 +69,10 @@ def _apply_form(config: Config, inputs: Inputs) -> None:
 
 
 def _text_fields(config: Config, names: tuple[str, ...], inputs: Inputs) -> None:
+    names = tuple(name for name in names if name in config.stated.fields)
     columns = [column for _ in range(0, len(names), 4) for column in st.columns(4)]
     for column, name in zip(columns, names, strict=False):
-        column.text_input(name, help=FIELDS[name].help, **inputs.widget(name, _as_typed(config[name])))
+        column.text_input(name, help=config.stated.fields[name].help, **inputs.widget(name, _as_typed(config[name])))
 
 
 def _as_typed(value: Any) -> str:

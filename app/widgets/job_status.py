@@ -21,28 +21,35 @@ POLL_S = 1.0
 
 def run_to_show(kind: JobKind[Any, Any]) -> Run | None:
     """The run that this tab started; else the latest for this pair or for an attached server; else any active one."""
+    if run := own_run(kind.name):
+        return run
     chosen = session.selection()
-    with suppress(InputError):
-        return runs.load_run(this_tab().choices.get(_own_run_key(kind), 0))
     latest = (runs.latest_run(kind.name, chosen.drafter, chosen.target), runs.latest_run(kind.name, None, None))
     run = max(filter(None, latest), key=lambda run: (run.is_active, run.id), default=None)
     return run or next((active for active in runs.active_runs() if active.kind == kind.name), None)
 
 
-def start_and_watch(kind: JobKind[Request, Any], request: Request, api_key: str = "") -> None:
-    choices, key = this_tab().choices, _own_run_key(kind)
+def own_run(place: str) -> Run | None:
+    """The run that this tab started there for this pair. A kind of job's usual place is its name."""
+    with suppress(InputError):
+        return runs.load_run(this_tab().choices.get(_own_run_key(place), 0))
+    return None
+
+
+def start_and_watch(kind: JobKind[Request, Any], request: Request, api_key: str = "", place: str = "") -> None:
+    choices, key = this_tab().choices, _own_run_key(place or kind.name)
     choices[key] = start_job(kind, request, api_key).run_id
 
 
-def start_button(kind: JobKind[Any, Any], is_ready: bool) -> bool:
+def start_button(kind: JobKind[Any, Any], is_ready: bool, place: str = "") -> bool:
     """Its key changes with each start, so the second click of a double click finds no button."""
-    key = f"start_after_{this_tab().choices.get(_own_run_key(kind))}"
+    key = f"start_after_{this_tab().choices.get(_own_run_key(place or kind.name))}"
     return st.button("Start", key, type="primary", icon=":material/play_arrow:", disabled=not is_ready)
 
 
-def _own_run_key(kind: JobKind[Any, Any]) -> str:
+def _own_run_key(place: str) -> str:
     chosen = session.selection()
-    return f"run_{kind.name}_{chosen.drafter}_{chosen.target}"
+    return f"run_{place}_{chosen.drafter}_{chosen.target}"
 
 
 def live_panel(run: Run, draw: Callable[[Run], None]) -> None:

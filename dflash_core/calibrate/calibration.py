@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from dflash_core.calibrate import dimensions
+from dflash_core.calibrate.block_dimensions import attention_dimensions, attention_layouts, mask_token_dimension
 from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import Scorer, ScoringWeights
 from dflash_core.calibrate.search import Search, held_out_lead
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import MAX_ALL_LAYER_PROMPTS, SHORT_PROMPT_TOKENS, Trace, TracedPrompt
 from dflash_core.config.config import Config
-from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.packed import fast_linear
+from dflash_core.decode.speculation import Speculation
 from dflash_core.errors import InputError
+from dflash_core.families.common.spec import Spec
 from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.intervals import MIN_TERMS, Column, Estimate, difference_of_ratios, ratio
 from dflash_core.origins import Origin, Provenance
@@ -24,7 +26,7 @@ from dflash_core.target.layer_types import SLIDING
 from dflash_core.workload.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration, surplus_over_useful
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import MIN_CALIBRATION_PROMPTS, CalibrationRequest
-from dflash_core.workload.settings_found import SEARCHED_FIELDS, Certainty, SettingResult, applied
+from dflash_core.workload.settings_found import SEARCHED_FIELDS, Certainty, SettingResult, applied, searched_fields
 
 LONG_PROMPTS_TO_HOLD_OUT = 4
 SEARCH_BLOCK_SIZES = (8, 10, 16)
@@ -49,7 +51,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
     scorer = Scorer(load_drafter)
     search = Search(scorer, start, request.stated, reporter)
 
-    def counts_on(prompts: Sequence[TracedPrompt], spec: DrafterSpec) -> tuple[Column, Column]:
+    def counts_on(prompts: Sequence[TracedPrompt], spec: Spec) -> tuple[Column, Column]:
         speculation = Speculation(scorer.loaded.proposer.with_spec(spec), spec.drafts)
         return step_counts(speculation, scorer.loaded.shortlist, prompts, request.max_new_tokens)
 
@@ -66,19 +68,21 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
 
     before = counts_on(held_out, start)
     rope = dimensions.rope_dimensions(pair.target, start)
+    block = start if isinstance(start, DrafterSpec) else None
     inputs = [
-        dimensions.listed_values("sample_from_anchor", [False, True]),
-        dimensions.mask_token_dimension(pair.target, start, lambda: scorer.loaded.proposer.embedding),
+        *dimensions.switch_dimensions(start),
+        *([mask_token_dimension(pair.target, block, lambda: scorer.loaded.proposer.embedding)] if block else []),
         *dimensions.layer_dimensions(len(start.target_layer_ids), pair.target.num_hidden_layers),
     ]
     longest_context = _longest_shared_context(short)
-    attention = dimensions.attention_dimensions(start, longest_context)
-    quick = [dimensions.attention_layouts(start, longest_context), *inputs, *rope, *attention]
-    if "block_size" not in request.stated:
+    attention = attention_dimensions(block, longest_context) if block else []
+    quick = [*([attention_layouts(block, longest_context)] if block else []), *inputs, *rope, *attention]
+    if block and "block_size" not in request.stated:
         # Full layers see their whole block, so the search must run one near the trained size. It starts with the
         # cheapest, and replay settles the size later.
-        search.best = replace(start, block_size=SEARCH_BLOCK_SIZES[0])
-        quick.append(dimensions.listed_values("block_size", SEARCH_BLOCK_SIZES))
+        sizes = sorted({*SEARCH_BLOCK_SIZES, block.block_size})
+        search.best = replace(block, block_size=sizes[0])
+        quick.append(dimensions.listed_values("block_size", sizes))
     search.optimise(quick, short, thorough=False)
     reporter.stage("Trying the winner on held-out prompts")
     if _length(after := counts_on(held_out, search.best)).value < USEFUL_LENGTH:
@@ -92,22 +96,25 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
         long = trace.sequences(search.best.target_layer_ids, [each.index for each in long])
         long, long_held_out = (long[::2], long[1::2]) if len(long) >= LONG_PROMPTS_TO_HOLD_OUT else (long, [])
         longest_context, mixed, confirming = _longest_shared_context(long), [*long, *short], [*held_out, *long_held_out]
-        attention = dimensions.attention_dimensions(start, longest_context)
-        search.search_dimension(dimensions.attention_layouts(start, longest_context), mixed, thorough=True)
-        search.searched.pop(("attention", None))
+        if block:
+            attention = attention_dimensions(block, longest_context)
+            search.search_dimension(attention_layouts(block, longest_context), mixed, thorough=True)
+            search.searched.pop(("attention", None))
         search.optimise([*attention, *rope], mixed, thorough=True)
-    reporter.stage("Choosing a block size by replay")
-    sizes, few = sorted({*BLOCK_SIZES, start.block_size}), short[:BLOCK_SIZE_PROMPTS]
-    by_size = {size: _length(counts_on(few, replace(search.best, block_size=size))) for size in sizes}
+    by_size = {}
+    if block and isinstance(best := search.best, DrafterSpec):
+        reporter.stage("Choosing a block size by replay")
+        sizes, few = sorted({*BLOCK_SIZES, block.block_size}), short[:BLOCK_SIZE_PROMPTS]
+        by_size = {size: _length(counts_on(few, replace(best, block_size=size))) for size in sizes}
     reporter.stage("Measuring margins on held-out prompts")
     results = [
         _with_window_remark(result, search.best, longest_context) for result in search.results(held_out, confirming)
     ]
-    results.append(_block_size_result(by_size))
+    results += [_block_size_result(by_size)] if by_size else []
     results.sort(key=lambda result: (SEARCHED_FIELDS.index(result.field), result.slot or 0))
     origins = dict.fromkeys(request.stated, Provenance(Origin.FILE, "stated")) | config.origins
     found = applied(results, Config(config.document, origins))  # What is judged is the config that the user would get.
-    values = {name: found[name] for name in SEARCHED_FIELDS}
+    values = {name: found[name] for name in searched_fields(found)}
     score_gain = held_out_lead(scorer, [found.spec, start], held_out)
     after = counts_on(held_out, found.spec)
     return outcome(after, values=values, results=results, by_block_size=by_size, score_gain=score_gain)
@@ -151,9 +158,9 @@ def _block_size_result(by_size: dict[int, Estimate]) -> SettingResult:
     return SettingResult(field="block_size", value=size, certainty=Certainty.RECOMMENDED, remark=advice)
 
 
-def _with_window_remark(result: SettingResult, best: DrafterSpec, longest_context: int) -> SettingResult:
+def _with_window_remark(result: SettingResult, best: Spec, longest_context: int) -> SettingResult:
     """Mark the window as untested if no prompt is longer than it."""
-    window = best.sliding_window if SLIDING in best.layer_types else None
+    window = best.sliding_window if isinstance(best, DrafterSpec) and SLIDING in best.layer_types else None
     if result.field != "sliding_window" or (window and window < longest_context):
         return result
     remark = f"untested: the prompts reach {longest_context} tokens, so no longer window can show"

@@ -7,7 +7,7 @@ from typing import Any
 
 from dflash_core.calibrate.scorer import Scorer
 from dflash_core.calibrate.trace import TracedPrompt
-from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.families.common.spec import Spec
 from dflash_core.intervals import Estimate, mean
 
 FIRST_PROMPTS = 2
@@ -23,7 +23,7 @@ ROUNDING = 1e-5
 @dataclass(frozen=True)
 class Candidate:
     value: Any
-    spec: DrafterSpec
+    spec: Spec
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def is_clear(lead: Estimate, min_lead: float, caution: float = 1.0) -> bool:
 def eliminate_candidates(
     scorer: Scorer,
     candidates: list[Candidate],
-    current: DrafterSpec,
+    current: Spec,
     sequences: Sequence[TracedPrompt],
     min_lead: float,
     thorough: bool,

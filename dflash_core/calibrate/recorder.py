@@ -10,19 +10,20 @@ from transformers import GenerationConfig
 
 from dflash_core.decode.generate import non_finite, until_stop
 from dflash_core.decode.load_target import Chat
+from dflash_core.decode.sampling import TokenChooser
 from dflash_core.decode.target import TargetModel
 from dflash_core.errors import RunError
 from dflash_core.limits import TRACE_BATCH_TOKENS, require_context
-from dflash_core.workload.request import JobRequest
+from dflash_core.workload.request import JobRequest, Sampling
 
 HEAD_ROWS_AT_ONCE = 512
 
 
 class Recorder:
-    def __init__(self, target: TargetModel, chat: Chat, request: JobRequest) -> None:
-        self.target, self.chat, self.request = target, chat, request
+    def __init__(self, target: TargetModel, chat: Chat, request: JobRequest, sampling: Sampling) -> None:
+        self.target, self.chat, self.request, self.sampling = target, chat, request, sampling
         self.device = torch.device("cpu") if target.device.type == "meta" else target.device
-        # The model's own may set a repetition penalty or the like, which our greedy decoding does not apply.
+        # The model's own may set a repetition penalty or the like, which our decoding does not apply.
         target.model.generation_config = GenerationConfig()
 
     def prompt_tokens(self, index: int) -> list[int]:
@@ -52,11 +53,20 @@ class Recorder:
         rows = [torch.tensor(tokens, device=self.device) for tokens in prompts.values()]
         padded = pad_sequence(rows, batch_first=True, padding_side="left")
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
+        choosers = [TokenChooser(self.sampling.for_prompt(index), limit + 1, self.device) for index in prompts]
+
+        def only_the_chosen(tokens: Tensor, logits: Tensor) -> Tensor:
+            """Each row gets the token that live decoding would draw with this seed."""
+            position = tokens.new_full((1,), tokens.shape[1] - padded.shape[1], device=self.device)
+            chosen = [choose(row[None].to(self.device), position) for choose, row in zip(choosers, logits, strict=True)]
+            return torch.full_like(logits, -torch.inf).scatter_(1, torch.stack(chosen).to(logits.device), 0)
+
         generated = self.target.model.generate(
             padded,
             attention_mask=mask,
             max_new_tokens=limit,
             do_sample=False,
+            logits_processor=[only_the_chosen] * bool(self.sampling.temperature),
             eos_token_id=sorted(stops) or None,
             pad_token_id=0,
         )

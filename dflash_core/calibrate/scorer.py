@@ -5,7 +5,7 @@ Acceptance length would be the natural score, but it is so noisy that it ranks n
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
@@ -17,7 +17,8 @@ from torch.nn.functional import linear
 
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import TracedPrompt
-from dflash_core.decode.proposer import Proposer
+from dflash_core.decode.drafters.proposer import Proposer
+from dflash_core.families.common.spec import Spec
 from dflash_core.families.dflash.spec import DrafterSpec
 
 ANCHOR_STRIDE = 8
@@ -70,14 +71,12 @@ class Scorer:
         vars(self).pop("loaded", None)
         self.projections.clear()
 
-    def scores(
-        self, specs: Sequence[DrafterSpec], sequences: Sequence[TracedPrompt], phases: int = 1
-    ) -> list[list[float]]:
+    def scores(self, specs: Sequence[Spec], sequences: Sequence[TracedPrompt], phases: int = 1) -> list[list[float]]:
         """For each candidate, its weighted score on each sequence. Nothing is scored twice."""
         keys = [repr(spec) for spec in specs]
         groups = defaultdict(list)  # Candidates that differ only in their inputs share a batch.
         for key, spec in zip(keys, specs, strict=True):
-            groups[repr(replace(spec, target_layer_ids=(), mask_token_id=0))].append((key, spec))
+            groups[repr(spec.without_inputs())].append((key, spec))
         for group in groups.values():
             proposer = self.loaded.proposer.with_spec(group[0][1])
             for sequence in sequences:
@@ -94,7 +93,7 @@ class Scorer:
         ]
 
     @torch.inference_mode()
-    def _score(self, proposer: Proposer, specs: list[DrafterSpec], sequence: TracedPrompt, phase: int) -> list[float]:
+    def _score(self, proposer: Proposer, specs: list[Spec], sequence: TracedPrompt, phase: int) -> list[float]:
         tokens, spec, shortlist = sequence.tokens, specs[0], self.loaded.shortlist
         span = len(tokens) - 1 - sequence.prompt_length
         stride = max(ANCHOR_STRIDE, -(-span // MAX_ANCHORS))
@@ -102,28 +101,32 @@ class Scorer:
             torch.arange(min(phase * stride // ANCHOR_STRIDE, span - 1), span, stride, device=tokens.device)
             + sequence.prompt_length
         )
-        offsets = torch.arange(min(SCORED_DRAFTS, spec.block_size - 1), device=tokens.device)
+        offsets = torch.arange(min(SCORED_DRAFTS, spec.comparable_drafts), device=tokens.device)
         positions = anchors[:, None] + 1 + offsets
         columns = shortlist.column[tokens[positions.clamp(max=len(tokens) - 1)]]
         weights = ((positions < len(tokens)) & (columns >= 0)) * POSITION_DECAY**offsets
-        # Under causal masks, the positions after the scored ones change nothing.
-        drafts = len(offsets) if all(mask.causal for mask in spec.masks) else spec.drafts
+        previous = tokens[(positions - 1).clamp(max=len(tokens) - 1)][None]
+        drafts = spec.drafts if spec.looks_ahead else len(offsets)
         width = max(len(shortlist.token_ids), spec.intermediate_size)
-        values_each = max(len(anchors) * spec.block_size * width, len(tokens) * spec.hidden_size * 4)
+        values_each = max(len(anchors) * (spec.comparable_drafts + 1) * width, len(tokens) * spec.hidden_size * 4)
         size, scores = max(1, BATCH_VALUES // values_each), []
         for batch in (specs[start : start + size] for start in range(0, len(specs), size)):
             taps = _one_if_all_equal([each.target_layer_ids for each in batch])
-            masks = torch.tensor(_one_if_all_equal([each.mask_token_id for each in batch]), device=tokens.device)
-            context = proposer.drafter.mixed_context(torch.stack([self._mixed(sequence, ids) for ids in taps]))
-            states = proposer.states(tokens[anchors][None], anchors[None], context, drafts, masks, len(offsets))
+            masks = _one_if_all_equal([each.mask_token_id for each in batch if isinstance(each, DrafterSpec)])
+            context = proposer.context(
+                torch.stack([self._mixed(sequence, ids) for ids in taps]), sequence.following[None]
+            )
+            states = proposer.states(previous, anchors[None], context, drafts, tokens.new_tensor(masks))
             states = states.expand(len(batch), -1, -1, -1).contiguous()
-            log_probs = proposer.drafter.shape_logits(shortlist.head(states)).float().log_softmax(-1)
+            log_probs = shortlist.proposer.logits(states).float().log_softmax(-1)
             chosen = log_probs.gather(-1, columns.clamp(min=0).expand(len(batch), -1, -1)[..., None])[..., 0]
             scores += ((chosen * weights).sum((1, 2)) / weights.sum().clamp(min=1e-9)).nan_to_num(HOPELESS).tolist()
         return scores
 
     def _mixed(self, sequence: TracedPrompt, ids: tuple[int, ...]) -> Tensor:
-        """fc's output for these layer ids. fc is linear, so that is a sum of one cached term for each slot."""
+        """The mix of these layers. Where that is linear, it is a sum of one cached term for each slot."""
+        if not (drafter := self.loaded.proposer.drafter).mixes_linearly:
+            return drafter.mix(sequence.outputs(ids))
         return torch.stack([self._projection(sequence, slot, layer) for slot, layer in enumerate(ids)]).sum(0)
 
     @cachedmethod(lambda self: self.projections, key=lambda _self, sequence, slot, layer: (sequence.index, slot, layer))

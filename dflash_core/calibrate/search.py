@@ -8,7 +8,7 @@ from dflash_core.calibrate.dimensions import SearchDimension
 from dflash_core.calibrate.elimination import CandidateResult, eliminate_candidates, is_clear, paired_gap
 from dflash_core.calibrate.scorer import Scorer
 from dflash_core.calibrate.trace import TracedPrompt
-from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.families.common.spec import Spec
 from dflash_core.intervals import Estimate
 from dflash_core.workload.facts import CalibrationProgress
 from dflash_core.workload.reporter import Reporter
@@ -25,7 +25,7 @@ ONE_PHASE_CAUTION = 1.5
 
 
 class Search:
-    def __init__(self, scorer: Scorer, start: DrafterSpec, stated: Collection[str], reporter: Reporter) -> None:
+    def __init__(self, scorer: Scorer, start: Spec, stated: Collection[str], reporter: Reporter) -> None:
         self.scorer, self.start, self.stated, self.reporter = scorer, start, stated, reporter
         self.best = start
         self.heatmap: dict[int, list[float]] = {}
@@ -125,13 +125,13 @@ class Search:
 
 
 def held_out_lead(
-    scorer: Scorer, both: Sequence[DrafterSpec], held_out: Sequence[TracedPrompt], min_lead: float = 0.0
+    scorer: Scorer, both: Sequence[Spec], held_out: Sequence[TracedPrompt], min_lead: float = 0.0
 ) -> Estimate:
     """The first candidate's score minus the second's. More anchors are scored only if the lead is not plain."""
     lead = paired_gap(*scorer.scores(both, held_out))
     return lead if is_clear(lead, min_lead, ONE_PHASE_CAUTION) else paired_gap(*scorer.scores(both, held_out, PHASES))
 
 
-def value_of(spec: DrafterSpec, dimension: SearchDimension) -> Any:
+def value_of(spec: Spec, dimension: SearchDimension) -> Any:
     value = getattr(spec, dimension.field)
     return value[dimension.slot] if dimension.slot is not None else list(value) if isinstance(value, tuple) else value

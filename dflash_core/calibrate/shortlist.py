@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from dflash_core.calibrate.trace import TracedPrompt
-from dflash_core.decode.packed import fast_linear
-from dflash_core.decode.proposer import Proposer
+from dflash_core.decode.drafters.proposer import Proposer
 
 COMMON_TOKENS = 1000
 
@@ -21,7 +20,7 @@ class Shortlist:
         ids = row_numbers if proposer.token_ids is None else proposer.token_ids
         seen = torch.cat([sequence.tokens[sequence.prompt_length :] for sequence in sequences])
         rows = (torch.isin(ids, seen) | (row_numbers < COMMON_TOKENS)).nonzero()[:, 0]
-        self.head, self.token_ids = fast_linear(head[rows]), ids[rows]
+        self.proposer, self.token_ids = proposer.with_rows(head, rows), ids[rows]
         self.column = ids.new_full((max(len(proposer.embedding), int(ids.max()) + 1),), -1)
         """By token id; -1 for a token that is not listed."""
         self.column[self.token_ids] = torch.arange(len(rows), device=ids.device)

@@ -1,4 +1,4 @@
-"""A target's greedy answers with its layers' outputs, recorded once and then read from disk.
+"""A target's answers with its layers' outputs, recorded once and then read from disk.
 
 Each prompt is a file of its own, in a folder named by the target's weights, its small files and the dtype.
 """
@@ -28,7 +28,7 @@ from dflash_core.store.traces import make_room, trace_folder
 from dflash_core.target.target import Target
 from dflash_core.workload.calibration import MOST_PROMPTS
 from dflash_core.workload.reporter import Reporter
-from dflash_core.workload.request import JobRequest
+from dflash_core.workload.request import GREEDY, JobRequest, Sampling
 
 FORMAT = 1
 SHORT_PROMPT_TOKENS = 256
@@ -54,6 +54,11 @@ class TracedPrompt:
     prompt_length: int
     layers: frozenset[int]
 
+    @property
+    def following(self) -> Tensor:
+        """The token after each position. The last position's is a placeholder that no draft reads."""
+        return self.tokens.roll(-1)
+
     def outputs(self, layers: Sequence[int]) -> Tensor:
         """[tokens, len(layers) * hidden]."""
         with safe_open(self.path, "pt") as file:
@@ -61,8 +66,8 @@ class TracedPrompt:
 
 
 class Trace:
-    def __init__(self, target: Target, request: JobRequest, reporter: Reporter) -> None:
-        self.target, self.request, self.reporter = target, request, reporter
+    def __init__(self, target: Target, request: JobRequest, reporter: Reporter, sampling: Sampling = GREEDY) -> None:
+        self.target, self.request, self.reporter, self.sampling = target, request, reporter, sampling
         self.dtype = choose_dtype(request.dtype)
         self.device = compute_device()
         require_loadable_target(target.checkpoint, rolls_back=False)
@@ -83,6 +88,7 @@ class Trace:
             request.max_new_tokens,
             request.thinking,
             prompt.answer if request.answers_from_file else None,
+            *[self.sampling.for_prompt(index).model_dump()] * bool(self.sampling.temperature),
         ]
         return self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}.safetensors"
 
@@ -137,6 +143,7 @@ class Trace:
                     self.target.checkpoint, self.dtype, self.reporter.stage, offload, self.request.layers_per_gpu
                 ),
                 self.request,
+                self.sampling,
             )
             report_kernels(recorder.target, self.reporter)
             if not self.embedding_and_lm_head_path.exists():

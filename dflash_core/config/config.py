@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.families.common.fields import ORIGINS_KEY
-from dflash_core.families.common.layout import StatedConfig, read_stated, recorded_origins, with_values
-from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.families.dflash.spec import DrafterSpec
-from dflash_core.families.dflash.speculators import as_authors_layout
+from dflash_core.families.common.family import Family
+from dflash_core.families.common.fields import ORIGINS_KEY, Field
+from dflash_core.families.common.layout import StatedConfig, recorded_origins
+from dflash_core.families.common.spec import Spec
+from dflash_core.families.registry import family_of_config, stated_config
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.parsing.jsonfile import JsonFile, to_text
@@ -19,14 +19,14 @@ from dflash_core.parsing.jsonfile import JsonFile, to_text
 @dataclass(frozen=True)
 class Config:
     document: dict[str, Any]
-    """config.json in the authors' layout. It includes the origins, so they are kept wherever it is written."""
+    """config.json in its family's own layout. It includes the origins, so they are kept wherever it is written."""
     origins: dict[str, Provenance]
 
     def __post_init__(self) -> None:
         recorded = {
             name: {"value": self[name], "origin": source.origin.value, "evidence": source.evidence}
             | ({"alternatives": source.alternatives} if source.alternatives else {})
-            for name in FIELDS
+            for name in self.stated.fields
             if (source := self.origins.get(name)) and source.origin is not Origin.FILE
         }
         object.__setattr__(self, "document", self.settings | ({ORIGINS_KEY: recorded} if recorded else {}))
@@ -37,8 +37,12 @@ class Config:
         return {key: value for key, value in self.document.items() if key != ORIGINS_KEY}
 
     @cached_property
+    def family(self) -> Family:
+        return family_of_config(self.document)
+
+    @cached_property
     def stated(self) -> StatedConfig:
-        return read_stated(self.settings)
+        return self.family.layout.read(self.settings)
 
     def __getitem__(self, name: str) -> Any:
         return self.stated[name]
@@ -52,15 +56,15 @@ class Config:
         return [name for name, provenance in self.origins.items() if provenance.origin is Origin.GUESS]
 
     @property
-    def spec(self) -> DrafterSpec:
-        values = {each.name: self[each.name] for each in fields(DrafterSpec)}
+    def spec(self) -> Spec:
+        values = {each.name: self[each.name] for each in fields(self.family.spec_type)}
         frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
-        return DrafterSpec(**frozen)
+        return self.family.spec_type(**frozen)
 
     def with_values(self, values: Mapping[str, Any], origins: Mapping[str, Provenance] | None = None) -> "Config":
         """Set fields by name, or any other key by its dotted path. They count as edited unless `origins` differs."""
-        typed = dict(_typed(name, value) for name, value in values.items())
-        edited = self._revised(with_values(self.settings, typed))
+        typed = dict(_typed(self.stated.fields, name, value) for name, value in values.items())
+        edited = self._revised(self.family.layout.with_values(self.settings, typed))
         given = dict(origins or {})
         if "layer_types" in given and "use_sliding_window" not in given:
             given["use_sliding_window"] = Provenance(given["layer_types"].origin, "follows layer_types")
@@ -68,18 +72,17 @@ class Config:
 
     def with_document(self, document: dict[str, Any]) -> "Config":
         """Take a whole edited file. Where only one spelling of a field was changed, the others follow it."""
-        document = as_authors_layout(document)
-        followed = {}
-        for name, places in read_stated(document).places.items():
+        stated, followed = stated_config(document), {}
+        for name, places in stated.places.items():
             before = self.stated.places.get(name, {})
             changed = [value for place, value in places.items() if before.get(place) != value]
             if name != "rope_scaling" and len(changed) == 1 and len(places) > 1 and places.keys() == before.keys():
                 followed[name] = changed[0]
-        return self._revised(with_values(document, followed))
+        return self._revised(stated.layout.with_values(stated.document, followed))
 
     def _revised(self, document: dict[str, Any]) -> "Config":
-        after = read_stated(document)
-        changed = [name for name in FIELDS if after[name] != self[name]]
+        after = family_of_config(document).layout.read(document)
+        changed = [name for name in after.fields if after[name] != self[name]]
         edits = {name: Provenance(Origin.EDITED, f"was {format_value(self[name])}") for name in changed}
         recorded = {name: source for name, source in recorded_origins(after).items() if name in changed}
         return Config(document, self.origins | edits | recorded)
@@ -87,10 +90,10 @@ class Config:
 
 def config_of_file(file: JsonFile) -> Config:
     """A file's config exactly as it is written, including its faults."""
-    stated = read_stated(as_authors_layout(file.content))
+    stated = stated_config(file.content)
     origin = Provenance(Origin.FILE, f"stated in {file.name}")
     return Config(
-        stated.document, {name: origin for name in FIELDS if name in stated.values} | recorded_origins(stated)
+        stated.document, {name: origin for name in stated.fields if name in stated.values} | recorded_origins(stated)
     )
 
 
@@ -99,8 +102,8 @@ def config_of_document(document: dict[str, Any] | None) -> Config:
     return config_of_file(JsonFile("config.json", document or {}))
 
 
-def _typed(key: str, value: Any) -> tuple[str, Any]:
-    setting = next((s for s in FIELDS.values() if key in (s.name, *s.written_paths, f"dflash_config.{s.name}")), None)
+def _typed(known: dict[str, Field], key: str, value: Any) -> tuple[str, Any]:
+    setting = next((s for s in known.values() if key in (s.name, *s.written_paths, f"dflash_config.{s.name}")), None)
     if setting is None:
         return key, value
     try:

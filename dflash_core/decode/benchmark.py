@@ -1,23 +1,22 @@
 """A benchmark on the built-in engine: speculative and plain decoding of the same prompts, timed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 import transformers
 
 from dflash_core.checkpoint.digest import checkpoint_digest
-from dflash_core.config.config import Config
-from dflash_core.decode.generate import Decoder, Speculation, Step
-from dflash_core.decode.load_drafter import build_proposer, read_weights
+from dflash_core.decode.generate import Decoder, Step
+from dflash_core.decode.load_drafter import load_source
 from dflash_core.decode.load_target import Chat, choose_dtype, load_target, require_loadable_target
 from dflash_core.decode.machine import report_kernels
-from dflash_core.decode.proposer import Proposer
+from dflash_core.decode.speculation import Speculation, speculations_of
 from dflash_core.decode.step_records import steps_record
 from dflash_core.decode.target import TargetModel
 from dflash_core.limits import require_context
-from dflash_core.pair.pair import Pair
 from dflash_core.store.facts import RunFacts
+from dflash_core.workload.contender import Contender, report_contenders
 from dflash_core.workload.facts import BenchProgress
 from dflash_core.workload.records import Record, Variant
 from dflash_core.workload.reporter import Reporter
@@ -28,11 +27,18 @@ LIVE_INTERVAL_S = 0.4
 
 
 class _Benchmark:
-    def __init__(self, request: BenchRequest, reporter: Reporter, target: TargetModel, chat: Chat, proposer: Proposer):
+    def __init__(
+        self,
+        request: BenchRequest,
+        reporter: Reporter,
+        target: TargetModel,
+        chat: Chat,
+        speculations: dict[Variant, Speculation],
+    ) -> None:
         self.request, self.reporter = request, reporter
-        self.target, self.chat, self.proposer = target, chat, proposer
+        self.target, self.chat, self.speculations = target, chat, speculations
         self.prompts = [chat.encode(prompt, request.thinking) for prompt in request.prompts]
-        self.variants = [*request.variants(proposer.drafter.spec.drafts), Variant()]
+        self.variants = [*speculations, Variant()]
         for index, tokens in enumerate(self.prompts):
             require_context(index, len(tokens), request.max_new_tokens, target.positions)
 
@@ -51,7 +57,7 @@ class _Benchmark:
                 done += 1
 
     def _decoder(self, index: int, variant: Variant, limit: int) -> Decoder:
-        speculation = None if variant.is_baseline else Speculation(self.proposer, variant.drafts, variant.tree_budget)
+        speculation = self.speculations.get(variant)
         return Decoder(self.target, self.prompts[index], limit, self.request.sampling.for_prompt(index), speculation)
 
     def _measure(self, index: int, variant: Variant) -> Record:
@@ -65,30 +71,30 @@ class _Benchmark:
             base = steps_record(variant, index, self.request, len(self.prompts[index]), steps)
             return base.model_copy(update=times | {"spans": self.chat.spans([step.tokens for step in steps])})
 
-        for step in self._decoder(index, variant, self.request.max_new_tokens).steps():
+        decoder = self._decoder(index, variant, self.request.max_new_tokens)
+        for step in decoder.steps():
             elapsed.append(time.perf_counter() - resumed)
             steps.append(step)
             if not variant.is_baseline and time.perf_counter() - reported > LIVE_INTERVAL_S:
                 self.reporter.show(BenchProgress(request=record()))
                 reported = time.perf_counter()
             resumed = time.perf_counter()
-        return record()
+        draft_s = decoder.time_a_draft()
+        return record().model_copy(update={"draft_s": draft_s})
 
 
-def decoded_records(request: BenchRequest, pair: Pair, config: Config, reporter: Reporter) -> Iterator[Record]:
-    require_loadable_target(pair.target.checkpoint)
-    reporter.add_facts(
-        RunFacts(
-            drafter_sha256=checkpoint_digest(pair.drafter.checkpoint, reporter.stage),
-            target_sha256=checkpoint_digest(pair.target.checkpoint, reporter.stage),
-        )
-    )
-    dtype = choose_dtype(request.dtype)
-    target, chat = load_target(pair.target.checkpoint, dtype, reporter.stage, layers_per_gpu=request.layers_per_gpu)
+def decoded_records(request: BenchRequest, contenders: Sequence[Contender], reporter: Reporter) -> Iterator[Record]:
+    """All contenders stay loaded, so that each prompt is decoded by all of them in turn."""
+    checkpoint, dtype = contenders[0].target.checkpoint, choose_dtype(request.dtype)
+    require_loadable_target(checkpoint)
+    report_contenders(request, contenders, reporter)
+    reporter.add_facts(RunFacts(target_sha256=checkpoint_digest(checkpoint, reporter.stage)))
+    target, chat = load_target(checkpoint, dtype, reporter.stage, layers_per_gpu=request.layers_per_gpu)
     report_kernels(target, reporter)
-    weights = read_weights(pair.drafter, target.embedding, reporter.stage)
-    proposer = build_proposer(config.spec, weights, target.embedding, target.model.get_output_embeddings())
-    del weights
+    speculations: dict[Variant, Speculation] = {}
+    for each in contenders:
+        source = load_source(each, target.embedding, target.model.get_output_embeddings(), reporter.stage).source
+        speculations |= speculations_of(each, source, request)
     reporter.add_facts(
         RunFacts(
             engine_version=f"torch {torch.__version__}, transformers {transformers.__version__}",
@@ -96,4 +102,4 @@ def decoded_records(request: BenchRequest, pair: Pair, config: Config, reporter:
             dtype=str(dtype).removeprefix("torch."),
         )
     )
-    yield from _Benchmark(request, reporter, target, chat, proposer).records()
+    yield from _Benchmark(request, reporter, target, chat, speculations).records()

@@ -1,14 +1,14 @@
 """Decoding, with a drafter or without. Both give the target's own tokens."""
 
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dflash_core.decode.proposer import DraftState, Proposer
 from dflash_core.decode.sampling import TokenChooser
+from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel, TargetState
 from dflash_core.decode.tree import Tree, chain
 from dflash_core.errors import RunError
@@ -21,13 +21,6 @@ class Step(NamedTuple):
     drafted: int
 
 
-@dataclass(frozen=True)
-class Speculation:
-    proposer: Proposer
-    drafts: int
-    tree_budget: int = 0
-
-
 class Decoder:
     """One request."""
 
@@ -36,11 +29,12 @@ class Decoder:
     ) -> None:
         self.target, self.prompt, self.limit, self.speculation = target, prompt, limit, speculation
         self.produced = 0
+        self.unseen: tuple[Tensor | None, Tensor] | None = None
+        """What the last step accepted, which the drafter reads when the next step begins."""
         capacity = len(prompt) + limit + 1
         if speculation:
-            taps = speculation.proposer.drafter.spec.target_layer_ids
-            self.state = TargetState(target, capacity + speculation.tree_budget, taps)
-            self.context = DraftState(speculation.proposer, capacity)
+            self.state = TargetState(target, capacity + speculation.tree_budget, speculation.source.taps)
+            self.drafting = speculation.source.begin(prompt[0], capacity)
         else:
             self.state = TargetState(target, capacity)
         self.choose = TokenChooser(sampling, limit + 1, target.device)
@@ -57,16 +51,17 @@ class Decoder:
             step = self._step()
 
     def _prefill(self) -> Step:
-        logits, taps = self.state.prefill(torch.tensor(self.prompt, device=self.target.device))
+        prompt = torch.tensor(self.prompt, device=self.target.device)
+        logits, taps = self.state.prefill(prompt)
         self.anchor = self.choose(logits, logits.new_zeros(1, dtype=torch.long))
-        if taps is not None:
-            self.context.extend(taps)
+        if self.speculation:
+            self.drafting.extend(taps, torch.cat([prompt[1:], self.anchor]))
         token, sound = torch.cat([self.anchor, _is_sound(logits)]).tolist()
         _require(sound, "target", logits)
         return Step([token], drafted=0)
 
     def _step(self) -> Step:
-        tree, drafter_is_sound = self._draft()
+        tree, drafter_is_sound = self._draft(self.limit - self.produced - 1)
         logits, taps = self.state.score(tree)
         choices = self.choose(logits, self.produced + tree.depths)
 
@@ -80,18 +75,32 @@ class Decoder:
 
         kept = self.state.keep(path)
         self.anchor = choices[path[-1] : path[-1] + 1]
-        if taps is not None:
-            self.context.extend(taps[kept])
+        if self.speculation:
+            self.unseen = (None if taps is None else taps[kept], choices[kept])
         return Step(until_stop([nodes[node] for node in path], self.target.stop_tokens), drafted=len(nodes) - 1)
 
-    def _draft(self) -> tuple[Tree, Tensor]:
-        """Draft the next block, cut so that the answer cannot exceed its limit."""
-        room = self.limit - self.produced - 1
+    def _draft(self, room: int) -> tuple[Tree, Tensor]:
+        """The next drafts, at most `room` deep so that the answer cannot exceed its limit."""
+        if self.unseen:
+            self.drafting.extend(*self.unseen)
+            self.unseen = None
         if not self.speculation or not room:
             return chain(self.anchor, self.anchor[:0]), torch.ones_like(self.anchor)
-        states, logits = self.context.draft(self.anchor, self.speculation.drafts)
-        tree = self.speculation.proposer.tree(self.anchor, states[:room], logits[:room], self.speculation.tree_budget)
-        return tree, _is_sound(logits)
+        tree, logits = self.drafting.propose(self.anchor, self.speculation, room)
+        return tree, torch.ones_like(self.anchor) if logits is None else _is_sound(logits)
+
+    @torch.inference_mode()
+    def time_a_draft(self) -> float | None:
+        """After the answer: the seconds that the drafter alone takes for one more step.
+
+        Timing it within a step would make a GPU wait, and so slow the very decoding that is being measured.
+        """
+        if not self.speculation or not self.unseen:
+            return None
+        self.anchor.tolist()  # Waits for the device.
+        started = time.perf_counter()
+        self._draft(self.speculation.drafts)[1].tolist()
+        return time.perf_counter() - started
 
 
 def until_stop(tokens: list[int], stop_tokens: frozenset[int]) -> list[int]:

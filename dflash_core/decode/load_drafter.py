@@ -1,7 +1,8 @@
 """From a drafter's files to a module on a device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,47 +11,54 @@ from torch import Tensor
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.values import as_float32, stored_pieces
-from dflash_core.decode.drafter import Drafter
+from dflash_core.checkpoint.tensors import TensorInfo
+from dflash_core.checkpoint.values import as_float32
+from dflash_core.decode.drafters.chained import ChainedProposer
+from dflash_core.decode.drafters.mtp import MtpDrafter, with_experts_stacked
+from dflash_core.decode.drafters.ngram import NgramLookup
+from dflash_core.decode.drafters.proposer import Proposer
+from dflash_core.decode.drafters.registry import FORWARD_PASSES
 from dflash_core.decode.packed import fast_linear, pack_linears
-from dflash_core.decode.proposer import Proposer
+from dflash_core.decode.speculation import DraftSource
 from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.row_order import pytorch_pieces
+from dflash_core.families.common.spec import Spec
 from dflash_core.families.common.token_map import gguf_offsets
-from dflash_core.families.dflash.spec import DrafterSpec
-from dflash_core.families.tensor_names import plain_name
+from dflash_core.families.mtp.head import mtp_tensors
+from dflash_core.workload.contender import Contender
 
 
 def read_weights(files: DrafterFiles, like: Tensor, progress: Progress) -> dict[str, Tensor]:
     """Every tensor under its plain name, on the device of `like` and, if it is a float, in its dtype."""
-    read = _gguf_tensors if files.checkpoint.is_gguf else _safetensors
-    return {
-        name: tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
-        for name, tensor in read(files.checkpoint, files.checkpoint.fetch(progress))
-    }
+    checkpoint, folder = files.checkpoint, files.checkpoint.fetch(progress)
+    stored = (
+        _gguf_tensors(files, folder) if checkpoint.is_gguf else _safetensors(checkpoint, folder, checkpoint.tensors)
+    )
+    return {files.family.plain_name(name): _placed(tensor, like) for name, tensor in stored}
 
 
-def _safetensors(checkpoint: Checkpoint, folder: Path) -> Iterator[tuple[str, Tensor]]:
-    for name in checkpoint.weight_files:
-        with safe_open(folder / name, "pt") as file:
-            yield from ((plain_name(key), file.get_tensor(key)) for key in file.keys())  # noqa: SIM118
+def _placed(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
 
 
-def _gguf_tensors(checkpoint: Checkpoint, folder: Path) -> Iterator[tuple[str, Tensor]]:
+def _safetensors(checkpoint: Checkpoint, folder: Path, tensors: Iterable[TensorInfo]) -> Iterator[tuple[str, Tensor]]:
+    for tensor in tensors:
+        with safe_open(folder / checkpoint.place_of(tensor)[0], "pt") as file:
+            yield tensor.name, file.get_tensor(tensor.name)
+
+
+def _gguf_tensors(files: DrafterFiles, folder: Path) -> Iterator[tuple[str, Tensor]]:
     """Quantised tensors are unpacked, so they keep the error that quantising gave them."""
-    for tensor in checkpoint.tensors:
+    for tensor in files.checkpoint.tensors:
         if tensor.name == "d2t":
-            yield tensor.name, torch.tensor(gguf_offsets(checkpoint))
+            yield tensor.name, torch.tensor(gguf_offsets(files.checkpoint))
         else:
-            pieces = [as_float32(piece, tensor) for piece in stored_pieces(checkpoint, folder, tensor)]
+            pieces = [as_float32(piece, tensor) for piece in pytorch_pieces(files, folder, tensor)]
             yield tensor.usual_name, torch.from_numpy(np.concatenate(pieces)).view(tensor.shape)
 
 
 def build_proposer(
-    spec: DrafterSpec,
-    weights: dict[str, Tensor],
-    embedding: Tensor,
-    head: Callable[[Tensor], Tensor],
-    pack: bool = True,
+    spec: Spec, weights: dict[str, Tensor], embedding: Tensor, head: Callable[[Tensor], Tensor], pack: bool = True
 ) -> Proposer:
     """`embedding` and `head` are the target's; a drafter that has its own uses those."""
     weights = dict(weights)
@@ -59,11 +67,38 @@ def build_proposer(
         head = fast_linear(own_head)
     offsets = weights.pop("d2t", None)
     weights.pop("t2d", None)
-    with torch.device("meta"):
-        drafter = Drafter(spec)
-    drafter.load_state_dict(weights, assign=True)
-    drafter.eval().requires_grad_(False)
-    if pack:
-        pack_linears(drafter)
     token_ids = None if offsets is None else torch.arange(len(offsets), device=offsets.device) + offsets
-    return Proposer(drafter, embedding, head, token_ids)
+    with torch.device("meta"):
+        proposer = FORWARD_PASSES[type(spec)](spec, weights, (embedding, head, token_ids))
+    return _filled(proposer, weights, pack)
+
+
+def _filled(proposer: Proposer, weights: dict[str, Tensor], pack: bool) -> Proposer:
+    proposer.drafter.load_state_dict(weights, assign=True)
+    proposer.drafter.eval().requires_grad_(False)
+    if pack:
+        pack_linears(proposer.drafter)
+    return proposer
+
+
+class Loaded(NamedTuple):
+    source: DraftSource
+    own_head: Tensor | None = None
+    """The plain weight of a head that is not the target's."""
+
+
+def load_source(
+    contender: Contender, embedding: Tensor, head: Callable[[Tensor], Tensor], progress: Progress
+) -> Loaded:
+    if contender.drafter:
+        pair, config = contender.drafter
+        weights = read_weights(pair.drafter, embedding, progress)
+        return Loaded(build_proposer(config.spec, weights, embedding, head), weights.get("lm_head.weight"))
+    if not contender.method.is_in_target:
+        return Loaded(NgramLookup())
+    target, tensors = contender.target, mtp_tensors(contender.target)
+    stored = dict(_safetensors(target.checkpoint, target.checkpoint.fetch(progress), tensors.values()))
+    weights = {name: _placed(stored[tensor.name], embedding) for name, tensor in tensors.items()}
+    with torch.device("meta"):
+        proposer = ChainedProposer(MtpDrafter(target), embedding, head)
+    return Loaded(_filled(proposer, with_experts_stacked(weights, target.num_experts or 0), pack=True))

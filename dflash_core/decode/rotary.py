@@ -8,7 +8,7 @@ from transformers import Qwen3Config
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.families.common.spec import Spec
 
 # The other types change their frequencies as the sequence grows, which cached context keys cannot follow.
 STATIC_SCALINGS = ("linear", "llama3", "yarn")
@@ -27,7 +27,7 @@ class Rotation:
 
 
 class Rotary(nn.Module):
-    def __init__(self, spec: DrafterSpec) -> None:
+    def __init__(self, spec: Spec) -> None:
         super().__init__()
         # Not a buffer: casting the drafter to bfloat16 must not round the frequencies.
         with torch.device("cpu"):
@@ -39,7 +39,7 @@ class Rotary(nn.Module):
         return Rotation((angles.cos() * self.scale).to(dtype), (angles.sin() * self.scale).to(dtype))
 
 
-def _frequencies(spec: DrafterSpec) -> tuple[Tensor, float]:
+def _frequencies(spec: Spec) -> tuple[Tensor, float]:
     rotated = int(spec.head_dim * spec.partial_rotary_factor)
     if not spec.rope_scaling:
         return 1.0 / spec.rope_theta ** (torch.arange(0, rotated, 2, dtype=torch.float32) / rotated), 1.0

@@ -20,6 +20,7 @@ _FOLLOWS_HEADS = "Follows from each model's own heads."
 
 # For each figure, why a drafter's must equal its target's, or need not.
 REASONS = {
+    "kind": "",
     "hidden_size": "The drafter reads the target's hidden states and uses its embedding and head.",
     "vocab_size": "Drafts are the target's token ids.",
     "intermediate_size": "The drafter has its own MLPs.",
@@ -43,6 +44,10 @@ REASONS = {
     "target_layer_ids": "",
     "mask_token_id": "",
     "block_size": "",
+    "sample_from_anchor": "",
+    "markov_rank": "",
+    "markov_head_type": "",
+    "norm_before_residual": "",
     "parameters": "The smaller the drafter, the cheaper each draft.",
     "format": "llama.cpp loads GGUF, and the other engines safetensors.",
     "stored as": "Each model is quantised on its own, if at all.",
@@ -54,7 +59,7 @@ REASONS = {
     "embeddings parameters": "A drafter usually borrows the target's.",
     "output head parameters": "A drafter usually borrows the target's. A tied head is stored once, as the embedding.",
     "vision parameters": "Drafting does not use the vision tower.",
-    "MTP parameters": "The target's own small drafter, which DFlash replaces.",
+    "MTP parameters": "The target's own small drafter. The Choose page sets it against this one.",
 }
 
 

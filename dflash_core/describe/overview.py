@@ -6,6 +6,7 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import part_of, stored_as
 from dflash_core.families.common.proof import prove
 from dflash_core.families.kind import Kind, kind_of
+from dflash_core.families.registry import family_of
 from dflash_core.formatting import human_bytes, join_truncated, plural
 from dflash_core.target.target import Target, read_target
 
@@ -17,7 +18,7 @@ class Overview:
     traits: list[str]
     warnings: list[str]
     unmodelled: list[str]
-    """Tensors beyond plain DFlash and DFlash2."""
+    """Tensors that its family is not known to have."""
 
 
 def overview(checkpoint: Checkpoint) -> Overview:
@@ -37,7 +38,7 @@ def overview(checkpoint: Checkpoint) -> Overview:
         traits += _target_traits(target)
         warnings += filter(None, [target.missing_mtp])
     elif kind.is_drafter and checkpoint.headers:
-        proof = prove(checkpoint, kind)
+        proof = prove(checkpoint, kind, family_of(kind))
         unmodelled = [proof.weights[name].name for name in proof.unknown]
         parts = {
             "attention_bias": "attention biases",

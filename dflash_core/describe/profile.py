@@ -11,11 +11,9 @@ from dflash_core.checkpoint.table import index_ranges, layer_of, part_of, stored
 from dflash_core.config.config import Config
 from dflash_core.families.common.drafter import DrafterFiles
 from dflash_core.families.common.fields import SIZES
-from dflash_core.families.common.gguf_layout import causal_layers
 from dflash_core.families.common.layout import StatedConfig, recorded_origins
 from dflash_core.families.common.tensors import Shape
-from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.families.dflash.tensors import expected_shapes
+from dflash_core.families.dflash.gguf_layout import causal_layers
 from dflash_core.origins import Origin
 from dflash_core.target.target import Target
 
@@ -25,6 +23,7 @@ WHOLE_PARTS = ("fc", "embeddings", "output head", "vision", "MTP")
 DRAFTER_SETTINGS = (
     "vocab_size", "rope_theta", "rope_scaling", "partial_rotary_factor", "sliding_window", "is_causal",
     "target_layer_ids", "mask_token_id", "block_size", "rms_norm_eps", "attention_bias",
+    "sample_from_anchor", "markov_rank", "markov_head_type", "norm_before_residual",
 )  # fmt: skip
 
 
@@ -44,14 +43,17 @@ def drafter_profile(drafter: DrafterFiles, config: Config | None = None) -> Prof
     origins = config.origins if config else recorded_origins(stated) if stated else {}
     sizes = (stated.values if stated else {}) | (drafter.proof.values if drafter.proof else {})
     figures = {name: sizes[name] for name in (*SIZES, *DRAFTER_SETTINGS) if name in sizes}
+    figures["kind"] = drafter.kind.label
     if stated:
-        unset = {name: FIELDS[name].absent for name in DRAFTER_SETTINGS if FIELDS[name].optional}
+        unset = {
+            name: each.absent for name, each in stated.fields.items() if name in DRAFTER_SETTINGS and each.optional
+        }
         figures = unset | {"sliding_window": None, "layer_types": _counted(stated["layer_types"])} | figures
-        figures["causal layers"] = _causal_layers(drafter, stated)
+        figures |= {"causal layers": _causal_layers(drafter, stated)} if "is_causal" in stated.fields else {}
     if drafter.proof:
         figures |= _listed(drafter.checkpoint)
     elif drafter.kind.is_modelled and all(name in sizes for name in (*SIZES, "target_layer_ids", "vocab_size")):
-        shapes = expected_shapes(sizes, len(sizes["target_layer_ids"]))
+        shapes = drafter.family.expected_shapes(sizes, len(sizes["target_layer_ids"]))
         figures |= _from_shapes(shapes.items()) | {"parameters": sum(map(prod, shapes.values()))}
     unsure = {name: source.origin for name, source in origins.items() if source.origin.is_unsure}
     if doubt := unsure.get("is_causal") or unsure.get("layer_types"):

@@ -8,7 +8,6 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.engines.engine import BenchmarkEngine, Engine
 from dflash_core.errors import InputError
 from dflash_core.limits import TRACE_BATCH_TOKENS
-from dflash_core.pair.pair import ConfiguredPair
 from dflash_core.plan.caches import AttentionCache, LayerCache, RecurrentCache
 from dflash_core.plan.cards import Card, orders_of_preference
 from dflash_core.plan.setting import (
@@ -23,6 +22,7 @@ from dflash_core.plan.setting import (
 )
 from dflash_core.target.quantisation import TRANSFORMERS_METHODS, QuantisationError, require_known_quantisation
 from dflash_core.target.target import Target, read_target
+from dflash_core.workload.contender import Contender
 from dflash_core.workload.records import Record
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest
@@ -85,13 +85,11 @@ class Builtin(BenchmarkEngine):
         flags = [word for flag, value in options.items() if value not in (0, "auto") for word in (flag, str(value))]
         return ["dflash-lens", "bench", drafter_folder, "--target", target.checkpoint.location, *flags]
 
-    def records(
-        self, request: BenchRequest, drafters: Sequence[ConfiguredPair], reporter: Reporter
-    ) -> Iterator[Record]:
+    def records(self, request: BenchRequest, contenders: Sequence[Contender], reporter: Reporter) -> Iterator[Record]:
         from dflash_core.decode.benchmark import decoded_records  # Loads torch.
 
         with self.suggesting_alternatives():
-            yield from decoded_records(request, *drafters[0], reporter)
+            yield from decoded_records(request, contenders, reporter)
 
 
 def _allocate_on(models: Models, setting: Setting, cards: list[Card]) -> Allocation:
@@ -106,7 +104,7 @@ def _allocate_on(models: Models, setting: Setting, cards: list[Card]) -> Allocat
 
     is_hybrid = any(isinstance(layer, RecurrentCache) for layer in models.caches)
     outside = weights.outside_layers + (0 if is_hybrid else weights.vision)  # A hybrid loads as its text model.
-    drafter = models.speculator.weights_bytes(value_bytes)
+    drafter = models.drafter_bytes(value_bytes)
     drafter_cache = sum(map(cache_bytes, models.speculator.caches))
     allowance = ALLOWANCE_BYTES + activation_bytes(models, setting, value_bytes)
     states = sum(cache_bytes(layer) for layer in models.caches if isinstance(layer, RecurrentCache))

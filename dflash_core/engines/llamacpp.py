@@ -27,7 +27,7 @@ from dflash_core.plan.setting import (
 from dflash_core.target.quantisation import quantisation_of
 from dflash_core.target.target import Target
 from dflash_core.workload.records import Acceptance
-from dflash_core.workload.request import BenchRequest, Method, ServerOptions
+from dflash_core.workload.request import NGRAM_SIZES, BenchRequest, Method, ServerOptions
 
 CONVERTED_TARGET = "TARGET.gguf"
 """The placeholder in a command for a target that is not yet a GGUF on this machine."""
@@ -50,6 +50,8 @@ class LlamaCpp(ServerEngine):
     export_formats = (Format.GGUF,)
     default_drafts = DEFAULT_DRAFTS
     caps_drafts_at_block = True
+    confidence_flag = "--spec-draft-p-min"
+    omits_counts_without_drafts = True
 
     printed_program = ("llama-server",)
     install_advice = (
@@ -94,15 +96,17 @@ class LlamaCpp(ServerEngine):
         return [*(word for flag, value in values.items() if value for word in (flag, str(value))), "--jinja"]
 
     def speculation_flags(self, method: str, drafter_folder: str | None, drafts: int) -> list[str]:
-        return ["-md", str(drafter_folder), "--spec-type", f"draft-{method}", "--spec-draft-n-max", str(drafts)]
+        """Its lookup matches one length only, and finds nothing unless it may copy at least as many tokens."""
+        length = ["--spec-draft-n-max", str(drafts)]
+        if method == Method.NGRAM:
+            sizes = {"n": min(NGRAM_SIZES), "m": max(drafts, min(NGRAM_SIZES))}
+            flags = [word for name, size in sizes.items() for word in (f"--spec-ngram-simple-size-{name}", str(size))]
+            return ["--spec-type", "ngram-simple", *flags, *length]
+        return [*(["-md", drafter_folder] if drafter_folder else []), "--spec-type", f"draft-{method}", *length]
 
     def require_suitable(self, request: BenchRequest) -> None:
         super().require_suitable(request)
-        if request.url:
-            return
-        if request.methods != [Method.DFLASH]:
-            raise InputError("llama.cpp is launched with DFlash only. Start it with another method, and attach by URL.")
-        if fault := _unknown_option(request.server):
+        if not request.url and (fault := _unknown_option(request.server)):
             raise InputError(fault)
 
     def why_not_target(self, target: Checkpoint) -> str | None:
@@ -139,9 +143,7 @@ class LlamaCpp(ServerEngine):
         states = sum(cache_bytes(layer) for layer in models.caches if isinstance(layer, RecurrentCache))
         parts = {
             TARGET_WEIGHTS: _target_bytes(models, value_bytes=setting.value_bytes(cards[0])),
-            DRAFTER_WEIGHTS: drafter.size_bytes
-            if drafter and drafter.is_gguf
-            else models.speculator.weights_bytes(value_bytes),
+            DRAFTER_WEIGHTS: drafter.size_bytes if drafter and drafter.is_gguf else models.drafter_bytes(value_bytes),
             CACHES: sum(map(cache_bytes, (*models.caches, *models.speculator.caches))) - states,
             STATES: states,
             ALLOWANCE: ALLOWANCE_BYTES * len(cards),

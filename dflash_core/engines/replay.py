@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dflash_core.engines.builtin import Builtin
-from dflash_core.pair.pair import ConfiguredPair
+from dflash_core.workload.contender import Contender
 from dflash_core.workload.records import Record
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest
@@ -14,10 +14,8 @@ class Replay(Builtin):
     description = "Acceptance only, from a recording of the target's answers. The target loads only once."
     uses_traces = True
 
-    def records(
-        self, request: BenchRequest, drafters: Sequence[ConfiguredPair], reporter: Reporter
-    ) -> Iterator[Record]:
+    def records(self, request: BenchRequest, contenders: Sequence[Contender], reporter: Reporter) -> Iterator[Record]:
         from dflash_core.calibrate.replay_benchmark import replayed_records  # Loads torch.
 
         with self.suggesting_alternatives():
-            yield from replayed_records(request, drafters, reporter)
+            yield from replayed_records(request, contenders, reporter)

@@ -6,12 +6,11 @@ from dflash_core.config.config import Config
 from dflash_core.engines.registry import SERVERS, benchmark_engines
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
-from dflash_core.families.common.layout import serving_method
 from dflash_core.limits import MAX_DRAFTS, require_block_size
 from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.pair import Pair
 from dflash_core.plan.cards import Card
-from dflash_core.plan.methods import dflash, parallel_sizes
+from dflash_core.plan.methods import drafter_memory, parallel_sizes
 from dflash_core.plan.planner import Plan
 from dflash_core.plan.setting import USUAL_CONTEXT_LENGTH, Setting
 from dflash_core.workload.request import validated
@@ -32,7 +31,7 @@ def setting_for(pair: Pair, config: Config, **given: Any) -> Setting:
     usual = {
         "context_length": min(USUAL_CONTEXT_LENGTH, longest or USUAL_CONTEXT_LENGTH),
         "drafts": max(1, min(config.stated.drafts, MAX_DRAFTS)),
-        "method": serving_method(config.document),
+        "method": config.family.method,
     }
     setting = validated(Setting, **usual | {name: value for name, value in given.items() if value is not None})
     if positions and setting.context_length > positions:
@@ -42,7 +41,7 @@ def setting_for(pair: Pair, config: Config, **given: Any) -> Setting:
 
 def plan_engines(pair: Pair, config: Config, setting: Setting, cards: list[Card]) -> list[Plan]:
     """A server takes as many of the cards as divide both models. The built-in engine takes the fewest that it needs."""
-    speculator = dflash(pair, config)
+    speculator = drafter_memory(pair, config)
     parallel = max(size for size in parallel_sizes(pair.target, config) if size <= len(cards))
     setting = setting.model_copy(update={"tensor_parallel_size": parallel})
     engines = [engine for engine in benchmark_engines().values() if not engine.uses_traces]

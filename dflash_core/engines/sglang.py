@@ -7,14 +7,11 @@ from typing import Any
 
 from dflash_core.engines.server.acceptance import Counters, acceptance_from_histogram
 from dflash_core.engines.server.engine import ServerEngine
-from dflash_core.errors import InputError
-from dflash_core.families.common.layout import serving_method
 from dflash_core.plan.caches import RecurrentCache
 from dflash_core.plan.cards import GIB, Card
 from dflash_core.plan.servers import CUDA_CONTEXT_BYTES, floor_to_hundredths, server_allocation
 from dflash_core.plan.setting import ALLOWANCE, CACHES, STATES, Allocation, Models, Setting
 from dflash_core.workload.records import Acceptance
-from dflash_core.workload.request import BenchRequest
 
 QUANTISATIONS = frozenset({
     "auto-round", "awq", "awq_marlin", "bitsandbytes", "compressed-tensors", "fp8", "gptq", "gptq_marlin", "humming",
@@ -43,6 +40,7 @@ class Sglang(ServerEngine):
     command_note = "SGLang counts the whole block."
     quantisations = QUANTISATIONS
     limits_context_to_drafter = True
+    methods_with_fixed_drafts = ("dspark",)
     # Its own default for a multimodal 27B target on 80 GB, 0.77, leaves barely room for one request.
     share_on_any_card = 0.85
 
@@ -70,16 +68,11 @@ class Sglang(ServerEngine):
         flags = ["--speculative-algorithm", "NEXTN" if method == "mtp" else method.upper()]
         if drafter_folder:
             flags += ["--speculative-draft-model-path", drafter_folder]
-        if method == "dspark":  # It takes the block from the drafter's config.
+        if method in self.methods_with_fixed_drafts:
             return flags
         if method in ("mtp", "eagle3"):
             flags += ["--speculative-num-steps", str(drafts), "--speculative-eagle-topk", "1"]
         return [*flags, "--speculative-num-draft-tokens", str(drafts + 1)]
-
-    def require_suitable(self, request: BenchRequest) -> None:
-        super().require_suitable(request)
-        if request.draft_lengths and serving_method(request.config or {}) == "dspark":
-            raise InputError("SGLang takes a DSpark drafter's draft length from its config, so it cannot be swept.")
 
     def request_fields(self, top_k: int) -> dict[str, Any]:
         return {"return_spec_tokens_details": True, "top_k": top_k or -1}

@@ -16,6 +16,7 @@ from dflash_core.plan.cards import GIB, Card
 from dflash_core.plan.servers import CUDA_CONTEXT_BYTES, floor_to_hundredths, server_allocation
 from dflash_core.plan.setting import ALLOWANCE, CACHES, STATES, Allocation, Models, Setting
 from dflash_core.workload.records import Acceptance
+from dflash_core.workload.request import NGRAM_SIZES, Method
 
 QUANTISATIONS = frozenset({
     "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "fp8", "fp_quant", "gptq", "gptq_marlin", "humming",
@@ -65,7 +66,9 @@ class Vllm(ServerEngine):
         return ["serve", target]
 
     def speculation_flags(self, method: str, drafter_folder: str | None, drafts: int) -> list[str]:
-        drafter = {"model": drafter_folder} if drafter_folder else {}
+        drafter: dict[str, object] = {"model": drafter_folder} if drafter_folder else {}
+        if method == Method.NGRAM:  # Its default matches exactly 5 tokens.
+            drafter = {"prompt_lookup_min": min(NGRAM_SIZES), "prompt_lookup_max": max(NGRAM_SIZES)}
         return ["--speculative-config", json.dumps({"method": method, **drafter, "num_speculative_tokens": drafts})]
 
     def request_fields(self, top_k: int) -> dict[str, Any]:

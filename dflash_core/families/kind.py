@@ -30,12 +30,12 @@ class Kind(StrEnum):
     @property
     def is_modelled(self) -> bool:
         """We know every tensor of it."""
-        return self in (Kind.DFLASH, Kind.DFLASH2)
+        return self in (Kind.DFLASH, Kind.DFLASH2, Kind.DSPARK, Kind.EAGLE3)
 
     @property
-    def drafts_blocks(self) -> bool:
-        """DFlash, or a variant that adds to it."""
-        return self.is_drafter and self not in (Kind.EAGLE3, Kind.MTP)
+    def has_config(self) -> bool:
+        """Every drafter but an MTP head, whose settings are its target's."""
+        return self.is_drafter and self is not Kind.MTP
 
     @property
     def is_drafter(self) -> bool:
@@ -57,7 +57,7 @@ _LABELS = {
 }
 _SIGNATURES = {
     Kind.EAGLE3: r"midlayer\.|layers\.\*\.hidden_norm\.",
-    Kind.DSPARK: r"markov_head\.",
+    Kind.DSPARK: r"markov_head\.|confidence_head\.",
     Kind.DOMINO: r"prefix_gru\.",
     Kind.XPRESS: r"xpress_head\.",
     Kind.LILICORR: r"lilicorr\.",

@@ -13,18 +13,22 @@ from dflash_core.workload.request import BenchRequest, Method, validated
 
 
 def comparable(served: Results) -> Summary | None:
-    """The figure that replay can check: DFlash's, from a finished greedy run on a server."""
+    """The figure that replay can check: its own drafter's, from a finished greedy run on a server."""
     request = served.request
     if not served.engine.is_server or request.sampling.temperature or served.run.status is not runs.Status.FINISHED:
         return None
-    return next((s for s in served.summaries if s.variant.method == Method.DFLASH and s.acceptance_length), None)
+    is_own = request.url or request.own_method
+    drafted = (s for s in served.summaries if not s.variant.is_baseline and Method(s.variant.method).has_file)
+    return next((s for s in drafted if is_own and s.acceptance_length), None)
 
 
 def replay_of_server_run(run_id: int, pair: Pair, config: Config) -> BenchRequest:
     """A replay with that run's prompts, answer length, thinking mode and draft length."""
     served = load_results(run_id)
     if (summary := comparable(served)) is None:
-        raise InputError(f"Run {run_id} is not a finished greedy DFlash run on a server, so replay cannot check it.")
+        raise InputError(
+            f"Run {run_id} is not a finished greedy run of a drafter on a server, so replay cannot check it."
+        )
     counts = [record.acceptance for record in served.records if record.variant == summary.variant and record.acceptance]
     drafts = summary.variant.drafts or len(summary.by_position) or max((each.drafts for each in counts), default=0)
     return validated(
@@ -34,9 +38,10 @@ def replay_of_server_run(run_id: int, pair: Pair, config: Config) -> BenchReques
         target=pair.target.checkpoint.location,
         config=config.document,
         draft_lengths=[drafts] if drafts else [],
+        methods=[config.family.method],
         replay_run=run_id,
         **served.request.model_dump(
-            include={"prompts", "max_new_tokens", "thinking", "dtype", "gpus", "skip_memory_check"}
+            include={"prompts", "max_new_tokens", "thinking", "dtype", "gpus", "skip_memory_check", "min_confidence"}
         ),
     )
 

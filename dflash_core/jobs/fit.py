@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -11,19 +11,19 @@ from dflash_core.config.config import Config
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
-from dflash_core.families.reading import read_drafter
+from dflash_core.jobs.drafters import open_contenders, open_requested_pair
 from dflash_core.limits import TRACE_BATCH_TOKENS, require_block_size, require_context
 from dflash_core.measure.gpus import Gpu, chosen_gpus
-from dflash_core.pair.pair import Pair
 from dflash_core.plan.cards import Card, cards_of, this_cpu
-from dflash_core.plan.methods import SpeculatorMemory, dflash, other_method
+from dflash_core.plan.methods import SpeculatorMemory, contender_memory
 from dflash_core.plan.planner import Plan
 from dflash_core.plan.prompts import least_lengths, prompt_lengths
 from dflash_core.plan.setting import Setting
 from dflash_core.settings import server_settings
 from dflash_core.store import runs, traces
-from dflash_core.target.target import Target, read_target
-from dflash_core.workload.request import BenchRequest, JobRequest, Method
+from dflash_core.target.target import Target
+from dflash_core.workload.contender import Contender
+from dflash_core.workload.request import BenchRequest, JobRequest
 
 TEMPLATE_TOKENS = 1024
 """Room in a server's context for what the chat template adds, such as a default system prompt."""
@@ -84,7 +84,7 @@ class MemoryDemand:
 
 def tracing_demand(request: JobRequest, engine: BenchmarkEngine, opened: Callable[[str], Checkpoint]) -> MemoryDemand:
     """For a job that records a trace. Raises InputError for one beyond the limits of every job."""
-    target, config, lengths = _sized(request, opened)
+    contenders, lengths = _sized(request, opened)
     setting = Setting(
         context_length=max(*lengths, min(TRACE_BATCH_TOKENS, len(lengths) * max(lengths))),
         concurrency=max(1, min(len(lengths), TRACE_BATCH_TOKENS // min(lengths))),
@@ -93,7 +93,7 @@ def tracing_demand(request: JobRequest, engine: BenchmarkEngine, opened: Callabl
         is_tracing=True,
     )
     return MemoryDemand(
-        request, engine, target, [(_dflash_memory(opened(request.drafter or ""), target, config), setting)]
+        request, engine, contenders[0].target, [(contender_memory(each), setting) for each in contenders]
     )
 
 
@@ -101,20 +101,16 @@ def decoding_demand(
     request: BenchRequest, engine: BenchmarkEngine, opened: Callable[[str], Checkpoint]
 ) -> MemoryDemand:
     """For a live benchmark. Raises InputError for one beyond the limits of every job."""
-    target, config, lengths = _sized(request, opened)
-
-    def speculator(method: Method) -> SpeculatorMemory:
-        if method is Method.DFLASH:
-            return _dflash_memory(opened(request.drafter or ""), target, config)
-        return other_method(method, target, opened(request.eagle3) if request.eagle3 else None)
-
-    variants = request.variants(config.spec.drafts if Method.DFLASH in request.methods else 0)
-    speculators = {method: speculator(method) for method in request.methods}
+    contenders, lengths = _sized(request, opened)
+    target, memories = contenders[0].target, [contender_memory(each) for each in contenders]
+    if not engine.is_server:  # It takes turns among them for each prompt.
+        memories = [replace(own, beside=tuple(each for each in memories if each is not own)) for own in memories]
+    ways = [(own, v) for own, each in zip(memories, contenders, strict=True) for v in each.variants(request)]
     concurrency, context = max(request.concurrencies), max(lengths)
     if isinstance(engine, ServerEngine):
-        needed = context + TEMPLATE_TOKENS + 1 + max(variant.drafts for variant in variants)
-        is_limited = engine.limits_context_to_drafter and Method.DFLASH in request.methods
-        limits = (target.max_position_embeddings, config["max_position_embeddings"] if is_limited else None)
+        needed = context + TEMPLATE_TOKENS + 1 + max(variant.drafts for _, variant in ways)
+        own_limits = [each.config["max_position_embeddings"] for each in memories if each.config]
+        limits = (target.max_position_embeddings, *own_limits * engine.limits_context_to_drafter)
         context = request.server.context_length or _served_context(needed, *limits)
     shared: dict[str, Any] = request.server.model_dump() | {
         "context_length": context,
@@ -123,23 +119,19 @@ def decoding_demand(
         "request_tokens": round(fmean(sorted(lengths)[-concurrency:])),
         "prompt_tokens": max(lengths) - request.max_new_tokens,
     }
-    each = [
-        (speculators[Method(v.method)], Setting(**shared, drafts=max(1, v.drafts), tree_budget=v.tree_budget))
-        for v in variants
-    ]
+    each = [(own, Setting(**shared, drafts=max(1, v.drafts), tree_budget=v.tree_budget)) for own, v in ways]
     return MemoryDemand(request, engine, target, each)
 
 
-def _dflash_memory(drafter: Checkpoint, target: Target, config: Config) -> SpeculatorMemory:
-    return dflash(Pair(read_drafter(drafter, bare=True), target), config)
-
-
-def _sized(request: JobRequest, opened: Callable[[str], Checkpoint]) -> tuple[Target, Config, list[int]]:
-    """The target, the config, and the tokens of each prompt with its answer."""
-    target, config = read_target(opened(request.target or "")), Config(request.config or {}, {})
-    _require_limits(request, target, config)
+def _sized(request: JobRequest, opened: Callable[[str], Checkpoint]) -> tuple[list[Contender], list[int]]:
+    """What speculates, and the tokens of each prompt with its answer."""
+    if isinstance(request, BenchRequest):
+        contenders = open_contenders(request, opened)
+    else:
+        contenders = [Contender.of(*open_requested_pair(request, opened))]
+    _require_limits(request, target := contenders[0].target, Config(request.config or {}, {}))
     lengths = prompt_lengths(target.checkpoint, request.prompts)
-    return target, config, [length + request.max_new_tokens for length in lengths]
+    return contenders, [length + request.max_new_tokens for length in lengths]
 
 
 def _require_limits(request: JobRequest, target: Target, config: Config) -> None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from dflash_core.config.config import Config, config_of_document
 from dflash_core.engines.registry import REPLAY
 from dflash_core.errors import InputError, LensError
-from dflash_core.jobs.drafters import open_ranked_drafter
+from dflash_core.jobs.drafters import open_other_drafter, require_other_runnable
 from dflash_core.jobs.kinds.benchmark import BENCHMARK, benchmark_request
 from dflash_core.pair.pair import Pair, open_model
 from dflash_core.store import library, runs, traces
@@ -64,14 +64,16 @@ def _last_fitting_replay(pair: Pair) -> BenchRequest | None:
         is_replay = run.kind == BENCHMARK.name and traces.TRACES_RESOURCE in run.holds
         if is_replay and run.status is runs.Status.FINISHED and run.target == pair.target.checkpoint.location:
             request = BenchRequest.model_validate_json(runs.load_request(run.id))
-            if _fits(pair.drafter.checkpoint.location, pair, config_of_document(request.config)):
+            used = config_of_document(request.config)
+            is_alike = request.own_method == pair.drafter.family.method and request.config is not None
+            if is_alike and _fits(pair.drafter.checkpoint.location, pair, used):
                 return request
     return None
 
 
 def _fits(location: str, pair: Pair, config: Config) -> bool:
     try:
-        open_ranked_drafter(location, pair, config)
+        require_other_runnable(open_other_drafter(open_model(location), pair.target, config), REPLAY)
     except LensError:
         return False
     return True

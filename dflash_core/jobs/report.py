@@ -4,8 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from dflash_core.families.common.layout import read_stated
-from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.families.registry import stated_config
 from dflash_core.formatting import format_value, plural
 from dflash_core.intervals import Estimate
 from dflash_core.jobs.results import Results
@@ -47,6 +46,10 @@ def summary_rows(summaries: list[Summary]) -> list[dict[str, str]]:
         }
         for summary in summaries
     ]
+    return measured_columns(rows)
+
+
+def measured_columns(rows: list[dict[str, str]]) -> list[dict[str, str]]:
     return [{name: cell for name, cell in row.items() if any(r[name] != NOT_MEASURED for r in rows)} for row in rows]
 
 
@@ -88,8 +91,8 @@ def conditions(results: Results) -> dict[str, str]:
     settings["prompts"] = f"{plural(len(request.prompts), 'prompt')}, {request.prompts_digest[:8]}"
     settings |= {name: value for name in _FACTS if (value := getattr(results.facts, name)) is not None}
     if request.config:
-        stated = read_stated(request.config)
-        settings |= {f"config: {name}": stated[name] for name in FIELDS}
+        stated = stated_config(request.config)
+        settings |= {f"config: {name}": stated[name] for name in stated.fields}
     return {name: v if isinstance(v, str) else format_value(v) for name, v in settings.items() if v not in (None, [])}
 
 

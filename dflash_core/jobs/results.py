@@ -6,9 +6,10 @@ from functools import cached_property
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.registry import benchmark_engine
 from dflash_core.errors import InputError
-from dflash_core.families.common.layout import read_stated
+from dflash_core.families.registry import stated_config
 from dflash_core.formatting import plural
 from dflash_core.measure.advice import explain, other_thinking_mode
+from dflash_core.measure.choice import Choice, choices
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise
 from dflash_core.measure.sweep import BestSetting, best_of
 from dflash_core.measure.telemetry import Sample
@@ -65,6 +66,11 @@ class Results:
         """The best setting, which the pages show first."""
         return best_of(self.summaries, self.records)
 
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """Only a finished run has any: a verdict on a part of the prompts or contenders would mislead."""
+        return choices(self.summaries, self.records) if self.run.status is runs.Status.FINISHED else []
+
     @property
     def best_figures(self) -> KeyFigures:
         return key_figures(self.best.summary if self.best else None)
@@ -72,7 +78,7 @@ class Results:
     @cached_property
     def advice(self) -> list[str]:
         """Sentences that explain the figures."""
-        window = read_stated(self.request.config)["sliding_window"] if self.request.config else None
+        window = stated_config(self.request.config)["sliding_window"] if self.request.config else None
         advice = explain(self.summaries, self.records, window, self.facts.dtype or self.request.dtype)
         if self.best and self.facts.has_thinking_mode:
             advice += other_thinking_mode(self.best.summary, self.request.thinking)

@@ -6,9 +6,11 @@ from itertools import pairwise
 
 from dflash_core.formatting import plural
 from dflash_core.intervals import MIN_TERMS, Estimate, mean
+from dflash_core.measure.choice import lead_text
 from dflash_core.measure.summary import Summary, summarise
 from dflash_core.measure.sweep import FIGURES, BestSetting, best_of
 from dflash_core.workload.records import Record
+from dflash_core.workload.request import Method
 
 USELESS_LENGTH = 1.4
 MIN_STEPS = 50
@@ -101,8 +103,7 @@ def _winner(best: BestSetting) -> str:
 
 
 def _lead(best: BestSetting, runner_up: Summary) -> str:
-    lead = Estimate(best.lead.value - 1, best.lead.margin).text(".1%") if best.lead else "an unknown share"
-    ahead = f"On the same prompts it leads {runner_up.variant.label} by {lead}"
+    ahead = f"On the same prompts it leads {runner_up.variant.label} by {lead_text(best.lead)}"
     return f"{ahead}, which is clear." if best.is_clear else f"{ahead}, which is inconclusive: use more prompts."
 
 
@@ -113,7 +114,11 @@ def _too_few_for_the_load(summaries: Sequence[Summary]) -> Iterator[str]:
 
 
 def _near_one(main: Summary) -> Iterator[str]:
-    if main.acceptance_length and main.acceptance_length.value < USELESS_LENGTH:
+    if (
+        Method(main.variant.method).has_file
+        and main.acceptance_length
+        and main.acceptance_length.value < USELESS_LENGTH
+    ):
         yield (
             f"An acceptance length of {main.acceptance_length.value:.2f} means that almost no draft is accepted. "
             "Either the config is wrong (layer ids, mask token), or the drafter was not trained for this target, these "

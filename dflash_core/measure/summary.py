@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from dflash_core.intervals import Column, Estimate, percentile, ratio, ratio_of_ratios
+from dflash_core.intervals import Column, Estimate, mean, percentile, ratio, ratio_of_ratios
 from dflash_core.workload.facts import KeyFigures
 from dflash_core.workload.records import Acceptance, Record, Variant
 
@@ -49,6 +49,10 @@ class Summary:
     per_token: Latency | None
     compared: int
     differences: list[Difference]
+    draft_s: Estimate | None = None
+    """What the drafter alone takes for one step."""
+    step_cost: Estimate | None = None
+    """A whole step's time, drafting and verifying, as a multiple of a plain step's."""
 
     @property
     def identical_outputs(self) -> bool | None:
@@ -120,6 +124,10 @@ def _summary(
         by_position=[count / placed_steps for count in survived] if placed_steps else [],
         ttft=_latency([record.ttft_s for record in own]),
         per_token=_latency([record.per_token_s for record in own]),
+        draft_s=_bounded(mean(draft_times), 0) if (draft_times := [r.draft_s for r in own if r.draft_s]) else None,
+        step_cost=_bounded(ratio_of_ratios(step_times(fast), step_times(slow)), 0)
+        if all(r.acceptance for r in fast)
+        else None,
         compared=len(compared),
         differences=[found for pair in compared if (found := _difference(*pair))],
     )
@@ -127,14 +135,26 @@ def _summary(
 
 def timings(records: Sequence[Record]) -> tuple[Column, Column]:
     """Columns of tokens and seconds. Requests that ran together are not independent, so they form one term."""
-    ordered = sorted(records, key=lambda record: record.prompt)
-    size = ordered[0].variant.concurrency if ordered else 1
-    count = max(1, len(ordered) // size)
-    groups = [ordered[i * len(ordered) // count : (i + 1) * len(ordered) // count] for i in range(count)]
+    groups, size = _open_together(records), records[0].variant.concurrency if records else 1
     return (
         [sum(record.new_tokens for record in group) for group in groups],
         [sum(record.total_s or 0.0 for record in group) / size for group in groups],
     )
+
+
+def step_times(records: Sequence[Record]) -> tuple[Column, Column]:
+    """Columns of the seconds after the first token, and of the steps in them."""
+    groups = _open_together(records)
+    return (
+        [sum((record.per_token_s or 0.0) * (record.new_tokens - 1) for record in group) for group in groups],
+        [sum(r.acceptance.steps if r.acceptance else r.new_tokens - 1 for r in group) for group in groups],
+    )
+
+
+def _open_together(records: Sequence[Record]) -> list[list[Record]]:
+    ordered = sorted(records, key=lambda record: record.prompt)
+    count = max(1, len(ordered) // (ordered[0].variant.concurrency if ordered else 1))
+    return [ordered[i * len(ordered) // count : (i + 1) * len(ordered) // count] for i in range(count)]
 
 
 def lengths(records: Sequence[Record]) -> tuple[Column, Column]:

@@ -26,9 +26,13 @@ class BestSetting:
         return self.lead is not None and self.lead.low > 1
 
 
+def figure_to_judge_by(summaries: Sequence[Summary]) -> str | None:
+    return next((name for name in FIGURES if any(getattr(summary, name) for summary in summaries)), None)
+
+
 def best_of(summaries: Sequence[Summary], records: Sequence[Record]) -> BestSetting | None:
     speculating = [summary for summary in summaries if not summary.variant.is_baseline]
-    by = next((name for name in FIGURES if any(getattr(summary, name) for summary in speculating)), None)
+    by = figure_to_judge_by(speculating)
     if by is None:
         return BestSetting(speculating[0], None, None, None) if speculating else None
     best, *others = sorted((s for s in speculating if getattr(s, by)), key=lambda summary: -getattr(summary, by).value)

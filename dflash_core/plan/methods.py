@@ -7,12 +7,12 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
 from dflash_core.families.common.fields import SIZES
-from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.pair.pair import Pair
 from dflash_core.plan.caches import AttentionCache, layer_cache
 from dflash_core.plan.weights import loaded_bytes, stated_size
 from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_core.target.target import Target
+from dflash_core.workload.contender import Contender
 from dflash_core.workload.request import Method
 
 LARGEST_PARALLEL_SIZE = 16
@@ -24,22 +24,27 @@ class SpeculatorMemory:
     checkpoint: Checkpoint | None = None
     caches: tuple[AttentionCache, ...] = ()
     config: Config | None = None
-    """Set for a DFlash drafter."""
+    """Set for a drafter."""
+
+    beside: tuple["SpeculatorMemory", ...] = ()
+    """The others that stay loaded while it runs."""
 
     @property
     def taps(self) -> int:
-        return len(self.config["target_layer_ids"] or ()) if self.config else 0
+        return len(self.config["target_layer_ids"] or ()) if self.config else int(self.method.is_in_target)
 
     def weights_bytes(self, value_bytes: int) -> int:
         """The drafter's weights. An MTP head's weights are counted with the target instead."""
         if self.checkpoint and self.checkpoint.headers:
             return sum(loaded_bytes(tensor, value_bytes) for tensor in self.checkpoint.tensors)
-        shapes = expected_shapes(self.config.stated.values, self.taps) if self.config else {}
+        shapes = self.config.family.expected_shapes(self.config.stated.values, self.taps) if self.config else {}
         return sum(map(prod, shapes.values())) * value_bytes
 
 
-def dflash(pair: Pair, config: Config) -> SpeculatorMemory:
-    if missing := [name for name in (*SIZES, "layer_types", "block_size") if not config[name]]:
+def drafter_memory(pair: Pair, config: Config) -> SpeculatorMemory:
+    if missing := [
+        name for name in (*SIZES, "layer_types", "block_size") if name in config.stated.fields and not config[name]
+    ]:
         raise InputError(f"Memory cannot be planned while the config lacks {missing[0]}.")
     caches = tuple(
         AttentionCache(
@@ -47,17 +52,15 @@ def dflash(pair: Pair, config: Config) -> SpeculatorMemory:
         )
         for kind in config["layer_types"]
     )
-    return SpeculatorMemory(Method.DFLASH, pair.drafter.checkpoint, caches, config)
+    return SpeculatorMemory(Method(config.family.method), pair.drafter.checkpoint, caches, config)
 
 
-def other_method(method: Method, target: Target, eagle3: Checkpoint | None) -> SpeculatorMemory:
-    """An MTP layer caches as much as a full-attention layer of the target.
-
-    EAGLE-3's one layer is assumed to as well.
-    """
-    layer, count = layer_cache(target, FULL), {Method.MTP: target.mtp_layers, Method.EAGLE3: 1}.get(method, 0)
-    caches = (layer,) * count if isinstance(layer, AttentionCache) else ()
-    return SpeculatorMemory(method, eagle3 if method is Method.EAGLE3 else None, caches)
+def contender_memory(contender: Contender) -> SpeculatorMemory:
+    """An MTP layer caches as much as a full-attention layer of the target."""
+    if contender.drafter:
+        return drafter_memory(*contender.drafter)
+    layer, count = layer_cache(contender.target, FULL), contender.target.mtp_layers * contender.method.is_in_target
+    return SpeculatorMemory(contender.method, caches=(layer,) * count if isinstance(layer, AttentionCache) else ())
 
 
 def parallel_sizes(target: Target, config: Config) -> list[int]:

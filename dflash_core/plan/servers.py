@@ -4,7 +4,6 @@ import math
 
 from dflash_core.plan.cards import Card
 from dflash_core.plan.setting import DRAFTER_WEIGHTS, TARGET_WEIGHTS, Allocation, Models, Setting
-from dflash_core.workload.request import Method
 
 CUDA_CONTEXT_BYTES = 1_000_000_000
 
@@ -22,12 +21,10 @@ def server_allocation(
     share: float,
     can_start: bool = True,
 ) -> Allocation:
-    weights, speculator = models.weights, models.speculator
+    weights = models.weights
     parts = {
         TARGET_WEIGHTS: sum(weights.layers) + weights.outside_layers + weights.vision,
-        DRAFTER_WEIGHTS: weights.mtp
-        if speculator.method is Method.MTP
-        else speculator.weights_bytes(setting.value_bytes(cards[0])),
+        DRAFTER_WEIGHTS: models.drafter_bytes(setting.value_bytes(cards[0])),
     } | {name: size * setting.tensor_parallel_size for name, size in each_card.items()}
     usable = usable_each * len(cards)
     return Allocation(cards, parts, usable, can_start and sum(parts.values()) <= usable, memory_share=share)

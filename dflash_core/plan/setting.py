@@ -66,6 +66,11 @@ class Models:
     caches: tuple[LayerCache, ...]
     speculator: SpeculatorMemory
 
+    def drafter_bytes(self, value_bytes: int) -> int:
+        """The weights of all that speculates and is loaded at once."""
+        loaded = (self.speculator, *self.speculator.beside)
+        return sum(self.weights.mtp if each.method.is_in_target else each.weights_bytes(value_bytes) for each in loaded)
+
 
 @dataclass(frozen=True)
 class Allocation:

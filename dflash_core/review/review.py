@@ -6,9 +6,9 @@ from dataclasses import replace
 from dflash_core.config.config import Config
 from dflash_core.engines.registry import reviewed_engines
 from dflash_core.errors import InputError
-from dflash_core.families.common.rule_input import RULES, RuleInput
-from dflash_core.families.dflash import rules  # noqa: F401
-from dflash_core.families.dflash.fields import FIELDS
+from dflash_core.families.common.fields import AUX_LAYER_IDS
+from dflash_core.families.common.rule_input import RuleInput
+from dflash_core.families.reading import read_drafter
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import join_truncated
 from dflash_core.origins import Origin, Provenance
@@ -18,23 +18,25 @@ from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.review.verdict import errors, worst_first
 
 UNPROVABLE = (
-    "No file proves which layers the drafter reads, its mask token, RoPE base, window or causality. "
+    "No file proves which layers the drafter reads, its RoPE base, or any mask token, window or causality. "
     "A clean review means that nothing contradicts them; calibration measures them."
 )
-IDS, SPECULATORS_IDS = "target_layer_ids", "aux_hidden_state_layer_ids"
+IDS, SPECULATORS_IDS = "target_layer_ids", ("aux_hidden_state_layer_ids", AUX_LAYER_IDS)
 
 
 def review_config(pair: Pair, config: Config | None = None) -> list[Finding]:
     """Review `config`; without one, the drafter's own file as it stands, or else the generated config."""
-    if not pair.drafter.kind.drafts_blocks:
-        raise InputError(f"{pair.drafter.checkpoint.name} is not a DFlash drafter ({pair.drafter.kind.label}).")
+    if not pair.drafter.kind.has_config:
+        raise InputError(f"{pair.drafter.checkpoint.name} is an {pair.drafter.kind.label}, which has no config.")
     own_file = None if config else pair.drafter.config
     file = own_file or JsonFile("config.json", (config or generate_config(pair)).document)
-    reviewed = reviewed_engines()
-    given = RuleInput(pair.drafter, pair.target, file, {name: each.quantisations for name, each in reviewed.items()})
+    reviewed, drafter = reviewed_engines(), pair.drafter
+    if config and config.family is not drafter.family:  # An edit may have named another family's class.
+        drafter = read_drafter(drafter.checkpoint, file)
+    given = RuleInput(drafter, pair.target, file, {name: each.quantisations for name, each in reviewed.items()})
     findings = [
         replace(_within_knowledge(found, rule.knows, reviewed), fix_origins=_fix_origins(given, found))
-        for rule in RULES
+        for rule in drafter.family.rules
         for found in rule.check(given)
     ]
     readers = {name for name, engine in reviewed.items() if engine.weight_format == pair.drafter.checkpoint.format}
@@ -47,7 +49,8 @@ def review_config(pair: Pair, config: Config | None = None) -> list[Finding]:
             findings.append(
                 Finding(NOTE, names[0], f"{words}: {join_truncated(names, 12)}.", UNPROVABLE, engines=tuple(reviewed))
             )
-    return worst_first([_in_speculators_terms(f) for f in findings] if given.is_speculators else findings)
+    key = next((key for key in SPECULATORS_IDS if key in file.content), SPECULATORS_IDS[0])
+    return worst_first([_in_speculators_terms(f, key) for f in findings] if given.is_speculators else findings)
 
 
 def _within_knowledge(finding: Finding, knows: Collection[str], reviewed: Collection[str]) -> Finding:
@@ -59,7 +62,9 @@ def _within_knowledge(finding: Finding, knows: Collection[str], reviewed: Collec
 
 def _fix_origins(given: RuleInput, finding: Finding) -> dict[str, Provenance]:
     """The origin of each value that a fix changes: the weights, the target or a guess, but never the user."""
-    changed = {name: v for name, v in (finding.fix or {}).items() if name in FIELDS and v != given.config[name]}
+    changed = {
+        name: v for name, v in (finding.fix or {}).items() if name in given.config.fields and v != given.config[name]
+    }
     known = given.known if changed else {}
     origins = {}
     for name, value in changed.items():
@@ -69,14 +74,14 @@ def _fix_origins(given: RuleInput, finding: Finding) -> dict[str, Provenance]:
     return origins
 
 
-def _in_speculators_terms(finding: Finding) -> Finding:
+def _in_speculators_terms(finding: Finding, key: str) -> Finding:
     if finding.field != IDS:
         return finding
-    fix = {**finding.fix, SPECULATORS_IDS: [i + 1 for i in finding.suggested]} if finding.fix else None
-    message = f"{finding.message} (The file's {SPECULATORS_IDS} are each one higher than these.)"
-    return replace(finding, field=SPECULATORS_IDS, message=message, fix=fix)
+    fix = {**finding.fix, key: [i + 1 for i in finding.suggested]} if finding.fix else None
+    message = f"{finding.message} (The file's {key} are each one higher than these.)"
+    return replace(finding, field=key, message=message, fix=fix)
 
 
 def fixed(config: Config, finding: Finding) -> Config:
-    values = {name: value for name, value in (finding.fix or {}).items() if name != SPECULATORS_IDS}
+    values = {name: value for name, value in (finding.fix or {}).items() if name not in SPECULATORS_IDS}
     return config.with_values(values, finding.fix_origins)

@@ -1,15 +1,12 @@
 """Whether a job may start on a pair, decided from headers before any weight is loaded."""
 
-from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
+from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError, LensError
-from dflash_core.families.dflash.fields import FIELDS
 from dflash_core.finding import Finding
 from dflash_core.formatting import join_truncated
 from dflash_core.pair.pair import Pair
 from dflash_core.review.verdict import errors
-
-NOT_IMPLEMENTED = ("attention_sink_bias", "attention_value_scale", "is_neox_style")
 
 
 class FaultyConfigError(LensError):
@@ -40,8 +37,7 @@ def require_modelled(pair: Pair, config: Config) -> None:
         ignored += drafter.proof.unknown
         packed = (w for w in drafter.checkpoint.weights if w.quantisation and not drafter.checkpoint.is_gguf)
         ignored += sorted({f"{weight.quantisation} weights" for weight in packed})
-    ignored += [MASK_EMBEDDING_FILE] if drafter.has_mask_embedding else []
-    ignored += [name for name in NOT_IMPLEMENTED if config[name] != FIELDS[name].absent]
+    ignored += config.family.not_implemented(drafter, config.stated)
     if ignored or not drafter.kind.is_modelled:
         raise InputError(
             f"The built-in engine does not model all of this {drafter.kind.label}, and would ignore "

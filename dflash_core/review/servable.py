@@ -3,7 +3,6 @@
 from dflash_core.checkpoint.sources.hub_id import parse_hub_id
 from dflash_core.config.config import Config
 from dflash_core.families.common.gguf_faults import what_to_mend
-from dflash_core.families.dflash.speculators import as_authors_layout
 from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.generate import corrections
 from dflash_core.pair.pair import Pair
@@ -15,7 +14,7 @@ def servable_name(pair: Pair, config: Config, layout: Format = Format.DFLASH) ->
     """The drafter's path or Hub id, if it is in that format already, with its weights and this very config."""
     checkpoint, file = pair.drafter.checkpoint, pair.drafter.config
     if layout is Format.GGUF and checkpoint.is_gguf and (folder := checkpoint.files.local_folder):
-        is_sound = not (checkpoint.why_unrunnable or what_to_mend(checkpoint, config.stated, pair.target))
+        is_sound = not (checkpoint.why_unrunnable or what_to_mend(pair.drafter, config.stated, pair.target))
         return str(folder / checkpoint.weight_files[0]) if is_sound else None
     if layout is not Format.DFLASH:
         return None
@@ -26,7 +25,7 @@ def servable_name(pair: Pair, config: Config, layout: Format = Format.DFLASH) ->
     }
     if (
         has_others
-        or as_authors_layout(file.content) is not file.content
+        or pair.drafter.family.in_own_layout(file.content) is not file.content
         or corrections(pair, config)
         or errors(review_config(pair))
     ):

@@ -8,7 +8,14 @@ from dflash_core.formatting import plural
 from dflash_core.limits import MAX_DRAFTS
 
 PLAIN = "plain"
-METHOD_LABELS = {PLAIN: "Plain", "dflash": "DFlash", "mtp": "MTP", "eagle3": "EAGLE-3", "ngram": "n-gram"}
+METHOD_LABELS = {
+    PLAIN: "Plain",
+    "dflash": "DFlash",
+    "dspark": "DSpark",
+    "mtp": "MTP",
+    "eagle3": "EAGLE-3",
+    "ngram": "n-gram",
+}
 
 
 class Variant(BaseModel, frozen=True, defer_build=True):
@@ -31,9 +38,14 @@ class Variant(BaseModel, frozen=True, defer_build=True):
         return Variant(concurrency=self.concurrency)
 
     @property
+    def contender(self) -> str:
+        """What drafts, whatever its setting."""
+        return self.checkpoint or METHOD_LABELS.get(self.method, self.method)
+
+    @property
     def label(self) -> str:
         parts = [
-            self.checkpoint or METHOD_LABELS.get(self.method, self.method),
+            self.contender,
             plural(self.drafts, "draft") if self.drafts else "",
             f"tree of {self.tree_budget}" if self.tree_budget else "",
             f"{self.concurrency} at once" if self.concurrency > 1 else "",
@@ -60,6 +72,11 @@ class Acceptance(BaseModel, frozen=True, defer_build=True):
     def drafts(self) -> int:
         """Drafts a step, rounded up since a request's last steps may have fewer. 0 where a server does not say."""
         return -(-self.drafted // self.steps) if self.steps > 0 else 0
+
+    def over_all_steps(self, decoded_tokens: int) -> "Acceptance":
+        """Count the steps that had no drafts too, which servers leave out. `decoded_tokens` has no prefill's token."""
+        steps = decoded_tokens - self.accepted
+        return self.model_copy(update={"steps": steps, "by_step": None}) if steps > self.steps else self
 
     @property
     def is_possible(self) -> bool:
@@ -93,6 +110,8 @@ class Record(BaseModel, frozen=True, defer_build=True):
     """Times are None in a replay, which measures none."""
     ttft_s: float | None = None
     total_s: float | None = None
+    draft_s: float | None = None
+    """What the drafter alone took for one step. Only the built-in engine can time that."""
     acceptance: Acceptance | None = None
 
     @property

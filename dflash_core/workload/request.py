@@ -9,16 +9,17 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from dflash_core.errors import InputError
+from dflash_core.families.registry import FAMILIES, family_of_config
 from dflash_core.formatting import format_value
 from dflash_core.limits import MAX_CONCURRENCY, MAX_DRAFTS, MAX_NEW_TOKENS, MAX_TREE_BUDGET
 from dflash_core.workload.prompts import Prompt
-from dflash_core.workload.records import Variant
 
 DEFAULT_ENGINE = "torch"
 DEFAULT_NEW_TOKENS = 128
 MIN_CALIBRATION_PROMPTS = 4
+NGRAM_SIZES = range(2, 6)
+"""The lengths of the text's end that n-gram lookup tries to match."""
 ANSWERS_FROM_FILE_NOTE = "These figures are approximate: the answers came from the prompts file, not from the target."
-USUAL_DRAFTS = 3  # For the methods that have no block size.
 KvDtype = Literal["auto", "bfloat16", "fp8_e4m3", "fp8_e5m2"]
 Dtype = Literal["auto", "bfloat16", "float16", "float32"]
 
@@ -30,9 +31,24 @@ def stored_as(key: str) -> Any:
 
 class Method(StrEnum):
     DFLASH = "dflash"
-    MTP = "mtp"
+    DSPARK = "dspark"
     EAGLE3 = "eagle3"
+    MTP = "mtp"
     NGRAM = "ngram"
+
+    @property
+    def has_file(self) -> bool:
+        """It runs a drafter of one of the families."""
+        return any(family.method == self for family in FAMILIES)
+
+    @property
+    def is_in_target(self) -> bool:
+        return self is Method.MTP
+
+    @property
+    def always_drafts(self) -> bool:
+        """A lookup that finds no match leaves a step without drafts."""
+        return self is not Method.NGRAM
 
 
 class ServerOptions(BaseModel, frozen=True, defer_build=True):
@@ -55,6 +71,9 @@ class Sampling(BaseModel, frozen=True, defer_build=True):
 
     def for_prompt(self, index: int) -> "Sampling":
         return self.model_copy(update={"seed": (self.seed + index) % 2**31})
+
+
+GREEDY = Sampling.model_construct()
 
 
 class JobRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True):
@@ -113,14 +132,17 @@ class BenchRequest(JobRequest, frozen=True):
     engine: str = DEFAULT_ENGINE
     sampling: Sampling = Sampling()
     draft_lengths: list[Annotated[int, Field(ge=1, le=MAX_DRAFTS)]] = []
-    """Empty means the block size less one."""
+    """Empty means each drafter's own: what its block gives, or 3 without one."""
     tree_budgets: list[Annotated[int, Field(ge=1, le=MAX_TREE_BUDGET)]] = []
     concurrencies: list[Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]] = Field(default=[1], min_length=1)
     methods: list[Method] = Field(default=[Method.DFLASH], min_length=1)
+    """`dflash` stands for the request's own drafter, whatever its family."""
     eagle3: str | None = None
-    """The drafter for that method."""
+    """An EAGLE-3 drafter beside the request's own."""
+    min_confidence: float = Field(default=0, ge=0, le=1)
+    """A drafter with a confidence head cuts its block before the first draft that it rates lower."""
     rank_with: Annotated[list[str], stored_as("rivals")] = []
-    """More drafters for a replay to rank, each under its own config. A bare one borrows `config`."""
+    """More drafters to set beside the request's own, each under its own config. A bare one borrows `config`."""
     replay_run: Annotated[int | None, stored_as("beside")] = None
     """The server run whose acceptance a replay checks."""
     url: str | None = None
@@ -149,14 +171,21 @@ class BenchRequest(JobRequest, frozen=True):
         """The running servers that it measures."""
         return [url for url in (self.url, self.baseline_url) if url]
 
-    def variants(self, block_drafts: int) -> list[Variant]:
-        """The ways of speculating that are to be measured, one request at a time."""
-        return [
-            Variant(method=method, drafts=drafts, tree_budget=budget)
-            for method in self.methods
-            for drafts in self.draft_lengths or [block_drafts if method is Method.DFLASH else USUAL_DRAFTS]
-            for budget in [0, *self.tree_budgets]
-        ]
+    @property
+    def own_method(self) -> Method | None:
+        """The method that runs the request's own drafter. None if only other methods are asked for."""
+        own = Method(family_of_config(self.config or {}).method)
+        return own if {own, Method.DFLASH} & set(self.methods) else None
+
+    @property
+    def other_drafters(self) -> list[str]:
+        eagle3 = [self.eagle3] if self.eagle3 and Method.EAGLE3 in self.methods else []
+        return list(dict.fromkeys([*self.rank_with, *eagle3]))
+
+    @property
+    def contender_count(self) -> int:
+        drafters = {*self.other_drafters, *[self.drafter] * bool(self.own_method)}
+        return len(drafters) + sum(not method.has_file for method in self.methods)
 
 
 def server_root(url: str) -> str:

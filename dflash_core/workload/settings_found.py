@@ -13,9 +13,10 @@ from dflash_core.origins import Origin, Provenance
 from dflash_core.target.layer_types import SLIDING
 
 IDS = "target_layer_ids"
+SEARCHED_SWITCHES = ("sample_from_anchor", "norm_before_residual", "norm_output")
 SEARCHED_FIELDS = (
     IDS, "mask_token_id", "rope_theta", "rope_scaling", "partial_rotary_factor", "layer_types", "sliding_window",
-    "is_causal", "sample_from_anchor", "block_size",
+    "is_causal", *SEARCHED_SWITCHES, "block_size",
 )  # fmt: skip
 USUAL_WINDOW = 2048
 
@@ -54,6 +55,11 @@ class SettingResult(BaseModel, frozen=True):
         if self.margin and self.certainty is not Certainty.UNDETERMINED:
             parts.append(f"{self.margin.text('.4f')} nats over {format_value(self.runner_up)}")
         return "; ".join(filter(None, [*parts, self.remark]))
+
+
+def searched_fields(config: Config) -> list[str]:
+    """Those that this config's family has."""
+    return [name for name in SEARCHED_FIELDS if name in config.stated.fields]
 
 
 def protected_fields(config: Config) -> list[str]:

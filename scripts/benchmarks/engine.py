@@ -18,10 +18,11 @@ import torch
 from dflash.model import DFlashDraftModel, dflash_generate
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.decode.generate import Decoder, Speculation
+from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import choose_dtype, load_target
 from dflash_core.decode.machine import used_gpu_names
+from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.measure.gpus import describe_hardware
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET

@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.families.common.layout import read_stated
+from dflash_core.families.registry import stated_config
 
 HIDDEN = (
     "target_layer_ids", "mask_token_id", "block_size", "rope_theta", "rope_scaling", "rms_norm_eps", "layer_types",
@@ -24,7 +24,7 @@ def main(folders: list[Path]) -> None:
     for folder in folders:
         pair = open_pair(str(folder / "drafter.safetensors"), str(folder / "target"), bare=True)
         guessed = generate_config(pair, releases=())
-        truth = read_stated(json.loads((folder / "published.json").read_text()))
+        truth = stated_config(json.loads((folder / "published.json").read_text()))
         for name in HIDDEN:
             if guessed[name] != truth[name]:
                 misses[name].append(folder.name)

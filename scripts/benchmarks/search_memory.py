@@ -15,14 +15,16 @@ import torch
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate import dimensions
+from dflash_core.calibrate.block_dimensions import mask_token_dimension
 from dflash_core.calibrate.replay import step_counts
 from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Scorer, ScoringWeights
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
-from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.packed import fast_linear
+from dflash_core.decode.speculation import Speculation
 from dflash_core.families.common.guesses import spaced
+from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.target.layer_types import FULL
 from scripts.reporter import MemoryReporter
@@ -38,7 +40,9 @@ def resident_bytes(name: str) -> int:
 def main(folder: Path) -> None:
     pair = open_pair(SHAPES_DRAFTER, SHAPES_TARGET)
     target, taps = pair.target, tuple(spaced(1, 61, TAPS))
-    spec = replace(generate_config(pair).spec, target_layer_ids=taps, layer_types=(FULL,), intermediate_size=1024)
+    published = generate_config(pair).spec
+    assert isinstance(published, DrafterSpec)
+    spec = replace(published, target_layer_ids=taps, layer_types=(FULL,), intermediate_size=1024)
     embedding = torch.randn(target.vocab_size, spec.hidden_size)  # It serves as the head too.
     sequences = random_trace(folder, PROMPTS, target.num_hidden_layers, embedding)
     weights = random_weights(spec, embedding)
@@ -54,7 +58,7 @@ def main(folder: Path) -> None:
         search.search_dimension(dimension, sequences, thorough=False)
         if was_full:
             break
-    search.search_dimension(dimensions.mask_token_dimension(target, spec, lambda: embedding), sequences, thorough=False)
+    search.search_dimension(mask_token_dimension(target, spec, lambda: embedding), sequences, thorough=False)
     cut = [replace(each, tokens=each.tokens[: PROMPT_TOKENS + REPLAYED_TOKENS]) for each in sequences]
     step_counts(Speculation(proposer, spec.drafts), shortlist, cut, REPLAYED_TOKENS)
     print(

@@ -4,6 +4,7 @@ import json
 import shutil
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from dflash_core.store import runs
 from dflash_core.workload.prompts import SHIPPED_PROMPTS, load_prompts
 from dflash_core.workload.request import CalibrationRequest
 from dflash_core.workload.settings_found import Certainty
+from scripts.demo_prompts import TRAINED
 from scripts.reporter import MemoryReporter
 from tests.support.in_process import ran
 from tests.support.jobs import asking, calibration_of
@@ -74,6 +76,25 @@ def test_hidden_settings_are_recovered(lens, request, tmp_path, name):
     (true_length,) = replayed(folder, truth, held_out)
     assert replayed(folder, config, held_out, draft_lengths=[7]) == [pytest.approx(true_length, rel=0.02)]
     assert found.after.value >= 0.98 * true_length
+
+
+@pytest.mark.parametrize("family", ["dspark", "eagle3"])
+def test_the_other_families_draft_well_and_their_hidden_settings_are_recovered(lens, tmp_path, family):
+    folder, output = TRAINED / family, tmp_path / "found.json"
+    bare = shutil.copy(folder / "model.safetensors", tmp_path)
+    truth, guessed = (generate_config(open_pair(str(drafter), DEMO_TARGET)) for drafter in (folder, bare))
+    assert guessed["target_layer_ids"] != truth["target_layer_ids"] and Path(bare).stat().st_size <= 12e6
+    assert replayed(folder, truth, load_prompts(DEMO_PROMPTS))[0] >= 1.8
+
+    outcome, found = calibrated(lens, bare, DEMO_PROMPTS, output, new_tokens=88)
+    assert outcome.status == 0, outcome.err
+    results = {result.name: result for result in found.results}
+    wanted = {f"target_layer_ids[{slot}]": layer for slot, layer in enumerate(truth["target_layer_ids"])}
+    wanted |= {name: truth[name] for name in ("mask_token_id", "sample_from_anchor") if name in truth.stated.fields}
+    for name, value in wanted.items():
+        assert value in (results[name].value, *results[name].equals), results[name]
+    assert results["target_layer_ids[2]"].certainty is Certainty.MEASURED
+    assert all(len(results[f"target_layer_ids[{slot}]"].equals) <= MOST_TIED_LAYERS for slot in range(3))
 
 
 def test_the_demo_drafts_well_and_a_tree_does_better():

@@ -11,9 +11,10 @@ from transformers import GPTNeoXConfig
 from transformers.models.gpt_neox.modeling_gpt_neox import GPTNeoXRotaryEmbedding, apply_rotary_pos_emb
 
 from dflash_core.api import export_drafter, generate_config, open_pair
+from dflash_core.decode.drafters.proposer import DraftState
 from dflash_core.decode.load_drafter import build_proposer, read_weights
-from dflash_core.decode.proposer import DraftState
 from dflash_core.decode.rotary import Rotary
+from dflash_core.decode.speculation import Speculation
 from dflash_core.pair.examples import DEMO_DRAFTER
 from dflash_core.target.layer_types import FULL, SLIDING
 from tests.support.tiny import HIDDEN, VOCABULARY, random_weights, tiny_model, tiny_spec
@@ -43,9 +44,9 @@ def drafts_of_both(pair, config, folder, embedding, head):
     proposer = build_proposer(spec, read_weights(pair.drafter, embedding, lambda *_: None), embedding, head)
     state = DraftState(proposer, length)
     for piece in taps.split(13):
-        state.extend(piece)
-    states, logits = state.draft(anchor, spec.drafts)
-    ours = logits, proposer.tree(anchor, states, logits, 0).tokens[1:]
+        state.extend(piece, anchor.expand(len(piece)))
+    tree, logits = state.propose(anchor, Speculation(proposer, spec.drafts), spec.drafts)
+    ours = logits, tree.tokens[1:]
 
     kind = DFlash2DraftModel if spec.selector_rank else DFlashDraftModel
     exported = export_drafter(pair, config, folder)
@@ -90,9 +91,9 @@ def test_the_demo_drafter_too(demo_target, tmp_path):
 def first_draft(spec, weights, embedding, head):
     proposer = build_proposer(spec, weights, embedding, head)
     state, anchor = DraftState(proposer, 9), torch.tensor([1])
-    state.extend(torch.randn(9, 2 * HIDDEN, generator=torch.Generator().manual_seed(0)))
-    states, logits = state.draft(anchor, spec.drafts)
-    return logits, proposer.tree(anchor, states, logits, 0).tokens[1:]
+    state.extend(torch.randn(9, 2 * HIDDEN, generator=torch.Generator().manual_seed(0)), anchor.expand(9))
+    tree, logits = state.propose(anchor, Speculation(proposer, spec.drafts), spec.drafts)
+    return logits, tree.tokens[1:]
 
 
 def test_a_reduced_head_gives_the_targets_ids_through_d2t():

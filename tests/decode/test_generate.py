@@ -6,9 +6,10 @@ from typing import Any
 import pytest
 import torch
 
-from dflash_core.decode.generate import Decoder, Speculation
+from dflash_core.decode.drafters.dflash import BlockProposer
+from dflash_core.decode.generate import Decoder
 from dflash_core.decode.packed import pack_linears
-from dflash_core.decode.proposer import Proposer
+from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import Tree, chain
 from dflash_core.errors import RunError
@@ -42,7 +43,7 @@ def truth(family):
 
 
 @dataclass(frozen=True)
-class Oracle(Proposer):
+class Oracle(BlockProposer):
     """Drafts the known answer, but goes wrong after as many tokens as `counts` says."""
 
     ahead: Any = None
@@ -75,9 +76,9 @@ def forced(family, counts, tree=False, stop_tokens=frozenset()):
     target.model.register_forward_hook(lambda _model, _inputs, output: scored.append(output.logits[0]))
     steps = list(decoder.steps())
     kept = torch.cat([own[:: 1 + tree][: len(step.tokens)] for own, step in zip(scored[1:], steps[1:], strict=True)])
-    length = min(decoder.context.length, len(PROMPT) + len(kept))
-    context = oracle.drafter.context(taps[:, :length])
-    errors = [kept - logits[: len(kept)], decoder.context.keys[..., :length, :] - context.keys]
+    length = min(decoder.drafting.length, len(PROMPT) + len(kept))
+    context = oracle.drafter.context(oracle.drafter.mix(taps[:, :length]))
+    errors = [kept - logits[: len(kept)], decoder.drafting.context.keys[..., :length, :] - context.keys]
     return steps, max(float(error.abs().max()) for error in errors)
 
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from dflash_core.decode import hybrid
-from dflash_core.decode.generate import Decoder, Speculation
+from dflash_core.decode.generate import Decoder
+from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import chain
 from scripts.benchmarks.launches import costs

@@ -4,8 +4,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from dflash_core.decode.generate import Speculation
 from dflash_core.decode.load_target import load_target, require_loadable_target
+from dflash_core.decode.speculation import Speculation
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
 from tests.support.files import make_target

@@ -6,7 +6,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 from dflash_core.api import InputError
 from dflash_core.decode import load_target as loading
-from dflash_core.decode.generate import Speculation
+from dflash_core.decode.speculation import Speculation
 from dflash_core.engines.registry import REPLAY
 from dflash_core.pair.pair import open_model
 from dflash_core.store import runs

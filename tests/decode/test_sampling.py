@@ -5,8 +5,8 @@ import pytest
 import torch
 from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from dflash_core.decode.generate import Speculation
 from dflash_core.decode.sampling import probabilities
+from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import Tree
 from dflash_core.workload.request import Sampling

@@ -6,10 +6,14 @@ import shlex
 import pytest
 
 from dflash_core.api import open_pair
+from dflash_core.jobs.kinds.benchmark import run_benchmark
 from dflash_core.jobs.results import load_results
 from dflash_core.measure.summary import summarise
 from dflash_core.store import runs
+from dflash_core.workload.request import BenchRequest
 from scripts.dashboard import free_port
+from scripts.reporter import MemoryReporter
+from tests.support.families import family_drafter
 from tests.support.ggufs import COMMAND, DFLASH2, LLAMA_SERVER, exported, rewritten, tiny_drafter, tiny_target
 from tests.support.in_process import ran
 from tests.support.jobs import asking
@@ -106,3 +110,35 @@ def test_what_it_cannot_run_is_refused_before_it_starts(lens, work, tiny_ggufs, 
     assert "vLLM is given safetensors targets only" in refusal(tiny_ggufs.target, "--engine", "vllm")
     monkeypatch.setenv("DFLASH_LENS_LLAMACPP_COMMAND", "/nowhere/llama-server")
     assert "llama.cpp is not installed. Take a release" in refusal(tiny_ggufs.target)
+
+
+@pytest.mark.parametrize(
+    ("case", "options"),
+    [("dspark aligned as dflash", {}), ("dspark", {"min_confidence": 0.3}), ("eagle3 normed residual", {})],
+)
+def test_the_other_families_draft_as_on_the_builtin_engine(lens, work, tiny_ggufs, tmp_path, case, options):
+    drafter = family_drafter(tmp_path / "drafter", tiny_ggufs.target, case)
+    outcome = lens(
+        "bench", drafter, "--target", tiny_ggufs.target, *work, "--min-confidence", options.get("min_confidence", 0)
+    )
+    assert outcome.status == 0, outcome.err
+    (expected,) = builtin_lengths(drafter, tiny_ggufs.target, **options)
+    print(f"{case}: {outcome.json['acceptance_length']:.3f} on llama.cpp, {expected:.3f} built in")
+    assert expected > 1.1 and outcome.json["acceptance_length"] == pytest.approx(expected, rel=0.01)
+    assert outcome.json["identical_outputs"]
+
+
+def test_mtp_and_lookup_run_beside_our_own_figures(lens, work, tmp_path):
+    target = tiny_target(tmp_path / "target", "qwen3.5", mtp=True)
+    outcome = lens("choose", "--target", target, *work, "--drafts", 3)
+    assert outcome.status == 0, outcome.err
+    served = {
+        each["variant"]["method"]: each["acceptance_length"]["value"]
+        for each in outcome.json["choices"][0]["contenders"]
+    }
+    asked = {"prompts": asking(*TEXTS), "max_new_tokens": 48, "methods": ["mtp", "ngram"], "engine": "replay"}
+    run_benchmark(BenchRequest(target=str(tmp_path / "target"), **asked), reporter := MemoryReporter())
+    ours = {each.variant.method: each.acceptance_length.value for each in summarise(reporter.records)}
+    print(f"On llama.cpp {served}, built in {ours}")
+    assert ours["mtp"] > 1.2 and served["mtp"] == pytest.approx(ours["mtp"], rel=0.01)
+    assert served["ngram"] == pytest.approx(ours["ngram"], rel=0.15)  # Its lookup takes another match than ours.

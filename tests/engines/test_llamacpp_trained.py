@@ -9,15 +9,17 @@ import pytest
 import torch
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.decode.generate import Decoder, Speculation
+from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import load_target
+from dflash_core.decode.speculation import Speculation
 from dflash_core.jobs.results import load_results
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.pair.pair import open_model
 from dflash_core.store import runs
 from dflash_core.workload.prompts import load_prompts
 from scripts.dashboard import free_port
+from scripts.demo_prompts import TRAINED
 from tests.support.ggufs import LLAMA_SERVER, exported, rewritten, stored_tensors
 from tests.support.local import served_by
 from tests.support.tiny import GREEDY
@@ -46,8 +48,9 @@ def builtin_length(demo_target):
     @cache
     def length(drafter, prompts):
         pair = open_pair(str(drafter), DEMO_TARGET)
-        spec, weights = generate_config(pair).spec, read_weights(pair.drafter, target.embedding, lambda *_: None)
-        chain = Speculation(build_proposer(spec, weights, target.embedding, target.model.get_output_embeddings()), 7)
+        config, weights = generate_config(pair), read_weights(pair.drafter, target.embedding, lambda *_: None)
+        proposer = build_proposer(config.spec, weights, target.embedding, target.model.get_output_embeddings())
+        chain = Speculation(proposer, config.stated.drafts)
         answers = (chat.encode(prompt, None) for prompt in load_prompts(prompts)[:PROMPTS])
         steps = [
             step for each in answers for step in list(Decoder(target, each, NEW_TOKENS, GREEDY, chain).steps())[1:]
@@ -112,6 +115,14 @@ def test_an_export_drafts_as_on_the_builtin_engine(
         baselines[drafter.prompts] = measure(f"llama-server -m {demo_gguf} -fa on --port {port}", port, drafter.prompts)
     assert served.texts == baselines[drafter.prompts].texts and baselines[drafter.prompts].length is None
     print(f"{name}: {served.length:.3f} on llama.cpp, {builtin_length(drafter.folder, drafter.prompts):.3f} built in")
+
+
+@pytest.mark.parametrize("family", ["dspark", "eagle3"])
+def test_the_other_trained_families_draft_as_on_the_builtin_engine(export_and_measure, builtin_length, family):
+    served = export_and_measure(TRAINED / family, DEMO_PROMPTS, "--gguf-type", "F32")
+    expected = builtin_length(TRAINED / family, DEMO_PROMPTS)
+    print(f"{family}: {served.length:.3f} on llama.cpp, {expected:.3f} built in")
+    assert expected >= 1.8 and served.length == pytest.approx(expected, rel=0.03)
 
 
 def test_q8_0_loads_and_costs_little(export_and_measure, builtin_length):

@@ -3,9 +3,10 @@ import warnings
 import pytest
 import torch
 
-from dflash_core.decode.generate import Decoder, Speculation
+from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.machine import kernels
+from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import chain
 from dflash_core.workload.request import Sampling

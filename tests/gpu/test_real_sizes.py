@@ -14,8 +14,9 @@ from dflash_core.calibrate import dimensions
 from dflash_core.calibrate.scorer import Scorer, ScoringWeights
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
-from dflash_core.decode.generate import Decoder, Speculation
+from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
+from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.engines.serving import plan_engines, setting_for
 from dflash_core.measure.gpus import visible_gpus

@@ -4,7 +4,7 @@ import pytest
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.errors import InputError
-from dflash_core.families.dflash.guesses import guesses, releases_of
+from dflash_core.families.common.guesses import guesses
 from dflash_core.origins import Origin
 from dflash_core.pair import examples
 from dflash_core.pair.generate import corrections
@@ -91,7 +91,7 @@ def test_the_demo_opens_with_its_true_config_which_the_formula_misses(demo_targe
     pair, bare = (open_pair(examples.DEMO_DRAFTER, str(demo_target), bare=bare) for bare in (False, True))
     assert generate_config(pair)["target_layer_ids"] == [6, 15, 22, 28]
     assert generate_config(bare)["target_layer_ids"] == [1, 10, 18, 27]
-    assert releases_of(bare.drafter, bare.target) == []
+    assert bare.drafter.family.releases(bare.drafter, bare.target) == []
     assert (examples.DEMO_FOLDER / "model.safetensors").stat().st_size <= 12_000_000
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.families.common.fields import SIZES
-from dflash_core.families.common.layout import read_stated
 from dflash_core.families.dflash.fields import DFLASH2_SIZES
+from dflash_core.families.registry import stated_config
 from dflash_core.pair.pair import open_model
 from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
 from dflash_core.target.target import read_target
@@ -54,7 +54,7 @@ def test_shapes_alone_give_every_size(published, reference, name):
     folder = published(name)
     target = folder / "target" if (folder / "target" / "config.json").exists() else published("qwen3.6-27b") / "target"
     config = generate_config(open_pair(str(folder / "drafter.safetensors"), str(target)), releases=())
-    truth = read_stated(json.loads((folder / "published.json").read_text()))
+    truth = stated_config(json.loads((folder / "published.json").read_text()))
     for field in (*SIZES, *DFLASH2_SIZES, "attention_bias"):
         assert config[field] == truth[field], field
     assert len(config["target_layer_ids"]) == len(truth["target_layer_ids"])

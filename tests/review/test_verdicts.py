@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from dflash_core.api import generate_config, open_pair, review_config
-from dflash_core.families.dflash.guesses import guesses
+from dflash_core.families.common.guesses import guesses
 from dflash_core.pair.pair import open_model
 from dflash_core.parsing.dotted import put
 from dflash_core.review.verdict import State, verdicts

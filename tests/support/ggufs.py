@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from dflash_core.api import export_drafter, generate_config, open_pair
 from scripts.gguf_targets import write_out, write_target
+from scripts.mtp_targets import add_mtp_head, speak_three_tokens
 from tests.conftest import ROOT
 from tests.support.tiny import FAMILIES, random_weights, tiny_spec
 
@@ -32,7 +33,6 @@ HYBRID = {
     },
 }
 DFLASH2 = {"conv_kernel_size": 2, "conv_group_size": 16, "selector_rank": 32, "selector_top_k": 4}
-SPOKEN = [64, 65, 66]
 
 
 def save_byte_tokenizer(folder):
@@ -46,7 +46,7 @@ def save_byte_tokenizer(folder):
     wrapped.save_pretrained(folder)
 
 
-def tiny_target(folder, family="llama", **options):
+def tiny_target(folder, family="llama", mtp=False, **options):
     """Saved in `folder`, and as the GGUF that is returned. It speaks three tokens, so random drafts are often right."""
     name, settings = (FAMILIES | {"qwen2": ("Qwen2ForCausalLM", FAMILIES["llama"][1])})[family]
     settings = settings | SIZES | (HYBRID if "3.5" in family else {}) | {"eos_token_id": END, "norm_topk_prob": True}
@@ -54,11 +54,13 @@ def tiny_target(folder, family="llama", **options):
     kind = getattr(transformers, name)
     model = kind(kind.config_class(**settings | ({"head_dim": 16} if family == "qwen2" else {}))).requires_grad_(False)
     model.get_input_embeddings().weight.mul_(8)
-    head = model.get_output_embeddings().weight
-    spoken = head[SPOKEN] - head[SPOKEN].mean(0)  # They sum to zero, so one of them always leads the silent rest.
-    head.zero_()[SPOKEN] = spoken
+    if mtp:
+        model.model.norm.weight.normal_(std=0.5)  # Or it would not show whether the head reads the state after it.
+    speak_three_tokens(model)
     model.save_pretrained(folder)
     save_byte_tokenizer(folder)
+    if mtp:
+        add_mtp_head(model, folder)
     return write_target(folder, folder.with_suffix(".gguf"), "gpt-2", **options)
 
 

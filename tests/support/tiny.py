@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from dflash_core.api import open_pair
-from dflash_core.decode.drafter import Drafter
+from dflash_core.decode.drafters.dflash import Drafter
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.families.dflash.spec import DrafterSpec

@@ -19,6 +19,7 @@ _WHOLE_MODEL = {
 }
 _LAYER = {
     "attn_norm": "input_layernorm",
+    "attn_norm_2": "hidden_norm",
     **{f"attn_{part}": f"self_attn.{part}_proj" for part in "qkv"},
     "attn_output": "self_attn.o_proj",
     "attn_q_norm": "self_attn.q_norm",

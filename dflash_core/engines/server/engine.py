@@ -8,15 +8,16 @@ from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.sources.hub_id import parse_hub_id
+from dflash_core.checkpoint.tensors import SAFETENSORS
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.server.acceptance import Counters
 from dflash_core.errors import InputError
 from dflash_core.pair.export.layouts import Format
-from dflash_core.pair.pair import ConfiguredPair
 from dflash_core.plan.cards import Card, orders_of_preference
 from dflash_core.plan.setting import Allocation, Models, Setting
 from dflash_core.settings import current_settings, server_settings, variable
 from dflash_core.target.target import Target
+from dflash_core.workload.contender import Contender
 from dflash_core.workload.records import Acceptance, Record
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest, ServerOptions
@@ -48,6 +49,12 @@ class ServerEngine(BenchmarkEngine):
     default_drafts: int | None = None
     """How many it drafts unless it is told, if that does not follow the drafter's block."""
     caps_drafts_at_block = False
+    methods_with_fixed_drafts: tuple[str, ...] = ()
+    """For these it takes the draft length from the drafter's config, and has no flag."""
+    confidence_flag: str | None = None
+    """Sets the least confidence at which a DSpark drafter goes on."""
+    omits_counts_without_drafts = False
+    """It gives acceptance with every request, except with one that had no draft at all."""
     limits_context_to_drafter = False
     """It refuses a context beyond the drafter's max_position_embeddings."""
     keeps_connections = True
@@ -99,6 +106,23 @@ class ServerEngine(BenchmarkEngine):
         if target.format == self.weight_format:
             return None
         return f"{self.label} is given {self.weight_format} targets only, and {target.name} is a {target.format}."
+
+    def require_suitable(self, request: BenchRequest) -> None:
+        super().require_suitable(request)
+        if request.min_confidence and not self.confidence_flag:
+            raise InputError(f"{self.label} has no threshold on a draft's confidence. Leave that at 0.")
+        if request.draft_lengths and self.cannot_sweep(request):
+            raise InputError(f"{self.label} takes this drafter's draft length from its config, so it cannot be swept.")
+
+    def cannot_sweep(self, request: BenchRequest) -> bool:
+        return request.contender_count == 1 and request.own_method in self.methods_with_fixed_drafts
+
+    def takes_as_it_is(self, contender: Contender, request: BenchRequest) -> bool:
+        """The request's `eagle3` is handed over with its own config, unreviewed, so that any variant can be run."""
+        if contender.drafter is None or contender.location != request.eagle3 or contender.location in request.rank_with:
+            return False
+        checkpoint = contender.drafter.pair.drafter.checkpoint
+        return checkpoint.config is not None and checkpoint.format == self.weight_format == SAFETENSORS
 
     def require_target(self, target: Checkpoint) -> None:
         """A server judges a target in its own format itself, so it only has to be installed."""
@@ -156,10 +180,8 @@ class ServerEngine(BenchmarkEngine):
             word for name, flag in self.option_flags.items() if name in values for word in (flag, str(values[name]))
         ]
 
-    def records(
-        self, request: BenchRequest, drafters: Sequence[ConfiguredPair], reporter: Reporter
-    ) -> Iterator[Record]:
+    def records(self, request: BenchRequest, contenders: Sequence[Contender], reporter: Reporter) -> Iterator[Record]:
         from dflash_core.engines.server.benchmark import ServerBenchmark  # A review does not need an HTTP client.
 
         benchmark = ServerBenchmark(self, request, reporter)
-        return benchmark.attached() if request.url else benchmark.launched(drafters)
+        return benchmark.attached() if request.url else benchmark.launched(contenders)

@@ -2,19 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, Checkpoint
-from dflash_core.families.common.layout import StatedConfig, read_stated
+from dflash_core.families.common.layout import StatedConfig
 from dflash_core.families.common.proof import Proof
-from dflash_core.families.dflash.speculators import as_authors_layout
 from dflash_core.families.kind import Kind
 from dflash_core.parsing.jsonfile import JsonFile
+
+if TYPE_CHECKING:
+    from dflash_core.families.common.family import Family
 
 
 @dataclass(frozen=True, eq=False)
 class DrafterFiles:
     checkpoint: Checkpoint
     kind: Kind
+    family: "Family"
     proof: Proof | None
     """None for a config with no weights."""
     config: JsonFile | None
@@ -23,7 +27,7 @@ class DrafterFiles:
 
     @cached_property
     def stated(self) -> StatedConfig | None:
-        return read_stated(as_authors_layout(self.config.content)) if self.config else None
+        return self.family.read(self.config.content) if self.config else None
 
     @property
     def has_mask_embedding(self) -> bool:

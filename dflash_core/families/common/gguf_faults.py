@@ -2,16 +2,7 @@
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.tensors import TensorInfo
-from dflash_core.families.common.gguf_layout import (
-    KEY_TYPES,
-    PATTERN,
-    REQUIRED_KEYS,
-    VALUE_LENGTH,
-    WINDOW,
-    differing_fields,
-    fields_in,
-    own_metadata,
-)
+from dflash_core.families.common.drafter import DrafterFiles
 from dflash_core.families.common.layout import StatedConfig
 from dflash_core.families.common.token_map import are_token_ids, ids_of_offsets, stored_map
 from dflash_core.formatting import format_value, plural
@@ -20,18 +11,19 @@ from dflash_core.target.gguf_tokenizer import MERGES, TOKENIZER_MODEL, token_tex
 from dflash_core.target.target import Target
 
 
-def unloadable_parts(checkpoint: Checkpoint) -> dict[str, str]:
+def unloadable_parts(drafter: DrafterFiles) -> dict[str, str]:
     """By key or tensor, why llama.cpp fails on the file."""
-    values, metadata = checkpoint.gguf_values, own_metadata(checkpoint)
-    required = [*REQUIRED_KEYS, TOKENIZER_MODEL, TOKENS, *[PATTERN] * bool(metadata.get(WINDOW))]
+    checkpoint, layout = drafter.checkpoint, drafter.family.gguf
+    values, metadata = checkpoint.gguf_values, layout.own_metadata(checkpoint)
+    required = [*layout.required_keys(metadata), TOKENIZER_MODEL, TOKENS]
     required += [MERGES] * (checkpoint.gguf_value(TOKENIZER_MODEL) == "gpt2")
     faults = {key: f"The file has no {key}." for key in required if key not in values}
-    sizes = fields_in(metadata)
+    sizes, key = layout.fields_in(metadata), layout.value_length
     usual_length = (sizes["hidden_size"] or 0) // (sizes["num_attention_heads"] or 1)
-    if sizes["head_dim"] and (length := metadata.get(VALUE_LENGTH, usual_length)) != sizes["head_dim"]:
-        faults[VALUE_LENGTH] = f"{VALUE_LENGTH} comes to {length}, but the key length is {sizes['head_dim']}."
+    if sizes["head_dim"] and (length := metadata.get(key, usual_length)) != sizes["head_dim"]:
+        faults[key] = f"{key} comes to {length}, but the key length is {sizes['head_dim']}."
     for key, value in values.items():
-        if (wanted := KEY_TYPES.get(key)) and not wanted.fits(value):
+        if key in layout.keys and not (wanted := layout.keys[key].type).fits(value):
             faults[key] = (
                 f"{key} is stored as {'an array of ' * (value.count is not None)}{value.type.name}, not as {wanted}."
             )
@@ -66,11 +58,12 @@ def map_holds_offsets(checkpoint: Checkpoint, vocab_size: int) -> bool:
     return not are_token_ids(values, vocab_size) and are_token_ids(ids_of_offsets(values), vocab_size)
 
 
-def what_to_mend(checkpoint: Checkpoint, config: StatedConfig, target: Target) -> list[str]:
+def what_to_mend(drafter: DrafterFiles, config: StatedConfig, target: Target) -> list[str]:
     """The parts that an export under `config` would change."""
+    checkpoint = drafter.checkpoint
     return [
-        *differing_fields(checkpoint, config),
-        *unloadable_parts(checkpoint),
+        *drafter.family.gguf.differing_fields(checkpoint, config),
+        *unloadable_parts(drafter),
         *["tokenizer"] * bool(tokenizer_difference(checkpoint, target)),
         *["d2t"] * map_holds_offsets(checkpoint, target.vocab_size),
     ]

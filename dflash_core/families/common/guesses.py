@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dflash_core.families.common.drafter import DrafterFiles
+from dflash_core.families.common.releases import Release
+from dflash_core.target.target import Target
 
 
 @dataclass(frozen=True)
@@ -21,3 +23,40 @@ def known_sizes(drafter: DrafterFiles) -> tuple[dict[str, Any], int | None]:
 
 def spaced(first: int, last: int, taps: int) -> list[int]:
     return [round(first + i * (last - first) / (taps - 1)) for i in range(taps)]
+
+
+def guesses(
+    drafter: DrafterFiles, target: Target, releases: tuple[Release, ...] | None = None
+) -> dict[str, list[Guess]]:
+    """For each hidden field, its candidates, likeliest first. Pass `releases=()` for conventions alone."""
+    ranked: dict[str, list[Guess]] = {}
+    published = [
+        (name, Guess(value, f"the value of a release with these shapes: {release.name} ({release.source})"))
+        for release in drafter.family.releases(drafter, target, releases)
+        for name, value in release.settings.items()
+    ]
+    usual = [(name, guess) for name, found in drafter.family.conventions(drafter, target).items() for guess in found]
+    for name, guess in (*published, *usual):
+        if name == "mask_token_id" and target.tokens.is_bos_eos_or_pad(guess.value):
+            continue
+        if all(guess.value != earlier.value for earlier in ranked.setdefault(name, [])):
+            ranked[name].append(guess)
+    return ranked
+
+
+def layer_conventions(target: Target) -> dict[str, list[Guess]]:
+    """For RoPE, the norms and the activation, which every family has."""
+    theta = [
+        Guess(value, "the target's value" + ("" if kind == "all" else f" for its {kind} layers") + ", as is usual")
+        for kind, value in target.rope_thetas.items()
+    ]
+    return {
+        "rope_theta": [*theta, Guess(1_000_000, "Qwen3's value"), Guess(10_000, "transformers' default")],
+        "rope_scaling": [Guess(None, "plain RoPE, as in most drafters"), Guess(target.rope_scaling, "the target's")],
+        "partial_rotary_factor": [Guess(1, "drafters turn the whole head, whatever their target does")],
+        "rms_norm_eps": [
+            *([Guess(target.rms_norm_eps, "the target's value, as is usual")] if target.rms_norm_eps else []),
+            Guess(1e-6, "Qwen3's value"),
+        ],
+        "hidden_act": [Guess("silu", "the activation of Qwen3's and Llama's layers, which drafters are built from")],
+    }

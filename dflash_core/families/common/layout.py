@@ -1,4 +1,4 @@
-"""The authors' config layout: what a file states, and how to change it so that every engine sees the change."""
+"""A family's config layout: what a file states, and how to change it so that every engine sees the change."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -6,16 +6,14 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from dflash_core.families.common.fields import AUX_LAYER_IDS, ORIGINS_KEY, Field
-from dflash_core.families.dflash.fields import FIELDS, NULLABLE, D
+from dflash_core.families.common.fields import AUX_LAYER_IDS, NULLABLE, ORIGINS_KEY, Field
+from dflash_core.families.common.spec import USUAL_DRAFTS
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.parsing.dotted import drop, find, has, put
 from dflash_core.parsing.values import depth, is_mistyped, size, whole, whole_or_list
-from dflash_core.target.layer_types import FULL, SLIDING
+from dflash_core.target.layer_types import FULL
 from dflash_core.target.rope import scaling_of, with_scaling
-
-FIRST_SLIDING_LAYER = 28  # Qwen3Config's default max_window_layers.
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,7 @@ class StatedConfig:
     """A config file, read once into typed values."""
 
     document: dict[str, Any]
+    layout: "Layout"
     places: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each field, its value at every path that gives one, in order of precedence."""
     values: dict[str, Any] = field(default_factory=dict)
@@ -32,28 +31,74 @@ class StatedConfig:
     """For each field that must not be null, the place where an engine finds it so."""
 
     def __getitem__(self, name: str) -> Any:
-        """The stated value, or what engines assume without one."""
+        """The stated value, or what engines assume without one. None for a field of another family."""
         if name == "layer_types" and name not in self.values:
             return [FULL] * int(self["num_hidden_layers"])
-        return self.values.get(name, FIELDS[name].absent)
+        return self.values.get(name, self.fields[name].absent if name in self.fields else None)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return self.layout.fields
 
     @property
     def drafts(self) -> int:
-        """Drafts a step. With sample_from_anchor, the anchor's position gives one too."""
+        """Drafts a step. In a block with sample_from_anchor, the anchor's position gives one too."""
+        if "block_size" not in self.fields:
+            return USUAL_DRAFTS
         return int(self["block_size"]) - (not self["sample_from_anchor"])
 
 
-def read_stated(document: dict[str, Any]) -> StatedConfig:
-    stated = StatedConfig(document)
-    for setting in FIELDS.values():
-        for place in setting.places:
-            if (raw := find(document, place)) is not None:
-                _read_place(stated, setting, place, raw)
-            elif has(document, place) and setting.name not in NULLABLE and not _is_shadowed(stated, setting, place):
-                stated.nulls.setdefault(setting.name, place)
-    stated.values.update({name: next(iter(places.values())) for name, places in stated.places.items()})
+class Layout:
+    """Where a family's config.json keeps each field."""
+
+    fields: dict[str, Field]
+    sections: tuple[str, ...] = ()
+    """The family's own keys that hold objects."""
+    nullable: tuple[str, ...] = NULLABLE
+    meaningful_absence: tuple[str, ...] = ("rope_scaling", "partial_rotary_factor")
+    """In a complete config, leaving one of these out is itself a statement."""
+
+    def implied(self, stated: StatedConfig) -> dict[str, Any]:
+        """Values that a file gives indirectly."""
+        return {}
+
+    def read(self, document: dict[str, Any]) -> StatedConfig:
+        stated = StatedConfig(document, self)
+        for setting in self.fields.values():
+            may_be_null = setting.name in self.nullable
+            for place in setting.places:
+                if (raw := find(document, place)) is not None:
+                    _read_place(stated, setting, place, raw)
+                elif has(document, place) and not may_be_null and not _is_shadowed(stated, setting, place):
+                    stated.nulls.setdefault(setting.name, place)
+        stated.values.update({name: next(iter(places.values())) for name, places in stated.places.items()})
+        _read_scaling(stated)
+        for name in (*self.sections, "rope_parameters"):
+            if not isinstance(document.get(name), dict | None):
+                stated.unreadable[name] = f"{name} is {format_value(document[name])}, but must be an object, {{...}}."
+        stated.values.update(self.implied(stated))
+        return stated
+
+    def with_values(self, document: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy with each field set everywhere that an engine looks. Any other name is a path, set as it is."""
+        changed = deepcopy(document)
+        for name, value in values.items():
+            if name == "rope_scaling":
+                changed["rope_parameters"] = with_scaling(changed.get("rope_parameters"), value)
+            elif name in self.fields:
+                _write(changed, self.fields[name], value, name in self.nullable)
+            elif value is None:
+                drop(changed, name)
+            else:
+                put(changed, name, value)
+        if any(name.startswith(("rope_", "partial_rotary", "mrope")) for name in values):
+            _sync_rope_keys(changed, "rope_scaling" in values)
+        return changed
+
+
+def _read_scaling(stated: StatedConfig) -> None:
     stated.values.pop("rope_scaling", None)
-    rope = document.get("rope_scaling") or document.get("rope_parameters") or {}
+    rope = stated.document.get("rope_scaling") or stated.document.get("rope_parameters") or {}
     if scaling := scaling_of(rope):
         stated.values["rope_scaling"] = scaling
         for key, value in scaling.items():
@@ -61,18 +106,6 @@ def read_stated(document: dict[str, Any]) -> StatedConfig:
                 stated.mistyped["rope_scaling"] = (
                     f"RoPE's {key} is written as {format_value(rope[key])}, not as a number."
                 )
-    for name in ("dflash_config", "rope_parameters"):
-        if not isinstance(document.get(name), dict | None):
-            stated.unreadable[name] = f"{name} is {format_value(document[name])}, but must be an object, {{...}}."
-    stated.values.update(_implied_masks(stated))
-    if is_dspark(document):
-        stated.values.setdefault("sample_from_anchor", True)
-    return stated
-
-
-def is_dspark(document: dict[str, Any]) -> bool:
-    """DSpark's class samples from the anchor, unless sample_from_anchor is false at the top level."""
-    return "dspark" in f"{document.get('architectures')}".lower()
 
 
 def _is_shadowed(stated: StatedConfig, setting: Field, place: str) -> bool:
@@ -92,47 +125,9 @@ def _read_place(stated: StatedConfig, setting: Field, place: str, raw: Any) -> N
     stated.places.setdefault(setting.name, {})[place] = [i - 1 for i in value] if place == AUX_LAYER_IDS else value
 
 
-def _implied_masks(stated: StatedConfig) -> dict[str, Any]:
-    """Masks that a file gives indirectly."""
-    document, layers = stated.document, stated["num_hidden_layers"]
-    implied: dict[str, Any] = {}
-    if find(document, D + "use_swa") and SLIDING not in stated["layer_types"]:  # As vLLM reads it.
-        implied = {"layer_types": [SLIDING] * layers, "is_causal": False}
-    elif "layer_types" not in stated.values and stated["use_sliding_window"] and stated["sliding_window"]:
-        first = stated.values.get("max_window_layers", FIRST_SLIDING_LAYER)
-        implied = {"layer_types": [SLIDING if i >= first else FULL for i in range(layers)]}
-    if document.get("model_type") == "muse_glimmer_assistant":  # Both servers key on this name.
-        implied["is_causal"] = False
-    return implied | {name: stated.values[name] for name in ("is_causal",) if name in stated.values}
-
-
-def with_values(document: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy with each field set everywhere that an engine looks. Any other name is a path, set as it is."""
-    changed = deepcopy(document)
-    if isinstance(values.get("layer_types"), list):
-        values = {**values, "use_sliding_window": values.get("use_sliding_window", SLIDING in values["layer_types"])}
-        if SLIDING not in values["layer_types"]:
-            drop(changed, D + "use_swa")
-    for name, value in values.items():
-        if name == "rope_scaling":
-            changed["rope_parameters"] = with_scaling(changed.get("rope_parameters"), value)
-        elif name == "sample_from_anchor" and is_dspark(changed):
-            if value != read_stated(changed)[name]:
-                changed[name] = value is not False
-        elif name in FIELDS:
-            _write(changed, FIELDS[name], value)
-        elif value is None:
-            drop(changed, name)
-        else:
-            put(changed, name, value)
-    if any(name.startswith(("rope_", "partial_rotary", "mrope")) for name in values):
-        _sync_rope_keys(changed, "rope_scaling" in values)
-    return changed
-
-
-def _write(document: dict[str, Any], setting: Field, value: Any) -> None:
+def _write(document: dict[str, Any], setting: Field, value: Any, may_be_null: bool) -> None:
     for place in setting.places:
-        if (setting.optional and value in (None, setting.absent)) or (value is None and setting.name not in NULLABLE):
+        if (setting.optional and value in (None, setting.absent)) or (value is None and not may_be_null):
             drop(document, place)
         elif place in setting.written_paths or has(document, place):
             put(document, place, [i + 1 for i in value] if place == AUX_LAYER_IDS and value else deepcopy(value))
@@ -156,12 +151,7 @@ def recorded_origins(stated: StatedConfig) -> dict[str, Provenance]:
     recorded, found = stated.document.get(ORIGINS_KEY), {}
     for name, entry in recorded.items() if isinstance(recorded, dict) else ():
         with suppress(KeyError, TypeError, ValueError, AttributeError):
-            if name in FIELDS and entry["value"] == stated[name]:
-                alternatives = [value and FIELDS[name].read(value) for value in entry.get("alternatives", [])]
+            if name in stated.fields and entry["value"] == stated[name]:
+                alternatives = [value and stated.fields[name].read(value) for value in entry.get("alternatives", [])]
                 found[name] = Provenance(Origin(entry["origin"]), str(entry["evidence"]), alternatives)
     return found
-
-
-def serving_method(document: dict[str, Any]) -> str:
-    """The servers' name for the method. With `dflash`, they would read a DSpark drafter's drafts one position off."""
-    return "dspark" if is_dspark(document) else "dflash"

@@ -3,20 +3,21 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.quantised import Weight, is_companion
 from dflash_core.families.common.fields import SIZES
 from dflash_core.families.common.tensors import Shape
-from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.families.kind import Kind
-from dflash_core.families.tensor_names import plain_name
+
+if TYPE_CHECKING:
+    from dflash_core.families.common.family import Family
 
 OWN_VOCABULARY = ("embed_tokens.weight", "lm_head.weight", "d2t", "t2d")
 _MAPS = ("d2t", "t2d")
 _DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
-_LAYER = re.compile(r"(?:layers\.(\d{1,3})|midlayer)\.(.+)")
+_LAYER = re.compile(r"layers\.(\d{1,3})\.(.+)")
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,17 @@ class Proof:
     """By stored name, every tensor that was not shown to be a part of the drafter with its right shape."""
 
 
-class _Prover:
+class Prover:
     def __init__(self, weights: dict[str, Weight]) -> None:
         self.values: dict[str, Any] = {}
         self.evidence: dict[str, str] = {}
+        self.layout: dict[str, int] = {}
+        """What the shapes show beyond config.json's fields, for the family's `expected_shapes`."""
         self.layers: set[int] = set()
         found: dict[str, Counter[Shape]] = {}
         for name, weight in weights.items():
             if layer := _LAYER.fullmatch(name):
-                self.layers.add(int(layer[1] or 0))
+                self.layers.add(int(layer[1]))
             if weight.shape and all(weight.shape):
                 found.setdefault(layer[2] if layer else name, Counter())[weight.shape] += 1
         self.shapes = {name.removesuffix(".weight"): shapes.most_common(1)[0][0] for name, shapes in found.items()}
@@ -59,22 +62,22 @@ class _Prover:
             self.prove(name, value, f"{short} {list(shape)}" + (f" ÷ {per} {divisor} = {value}" if per else ""))
 
 
-def prove(checkpoint: Checkpoint, kind: Kind) -> Proof:
-    weights = {plain_name(weight.name): weight for weight in checkpoint.weights}
-    prover = _Prover(weights)
+def prove(checkpoint: Checkpoint, kind: Kind, family: "Family") -> Proof:
+    weights = {family.plain_name(weight.name): weight for weight in checkpoint.weights}
+    prover = Prover(weights)
     _prove_sizes(prover)
-    _prove_options(prover, kind)
+    family.prove_options(prover, kind)
     # A GGUF keeps its norms in F32, whatever the model's dtype.
     typical = [weight for weight in weights.values() if not checkpoint.is_gguf or len(weight.stored.shape) == 2]
     dtypes = Counter(weight.stored.dtype for weight in typical if weight.stored.dtype in _DTYPES)
     for dtype, count in dtypes.most_common(1):
         prover.prove("dtype", _DTYPES[dtype], f"{count} of {len(weights)} weights are {dtype}")
     taps = prover.values.pop("taps", None)
-    if not kind.drafts_blocks:
+    if not kind.has_config:
         return Proof(
             weights, prover.values, prover.evidence, taps, (), (), {}, tuple(t.name for t in checkpoint.tensors)
         )
-    expected = _expected(prover.values, taps)
+    expected = _expected(family, prover.values | prover.layout, taps)
     required = [name for name in expected if name not in OWN_VOCABULARY]
     shapes = {name: (weights[name].shape, shape) for name, shape in expected.items() if name in weights}
     sound = [weights[name] for name, (found, shape) in shapes.items() if found and found == shape]
@@ -96,20 +99,20 @@ def prove(checkpoint: Checkpoint, kind: Kind) -> Proof:
     )
 
 
-def _expected(proven: dict[str, Any], taps: int | None) -> dict[str, Shape | None]:
+def _expected(family: "Family", proven: dict[str, Any], taps: int | None) -> dict[str, Shape | None]:
     """Every tensor that the drafter has or may have. None for a shape that depends on a size that is not proved."""
 
     def shapes(stand_in: int) -> dict[str, Shape]:
-        sizes = dict.fromkeys((*SIZES, "vocab_size", "draft_vocab_size"), stand_in) | {"num_hidden_layers": 1} | proven
-        hidden, rows, own_rows = sizes["hidden_size"], sizes["vocab_size"], sizes["draft_vocab_size"]
+        sizes = dict.fromkeys((*SIZES, "vocab_size"), stand_in) | {"num_hidden_layers": 1} | proven
+        hidden, rows, own_rows = sizes["hidden_size"], sizes["vocab_size"], sizes.get("draft_vocab_size", stand_in)
         own = dict(zip(OWN_VOCABULARY, [(rows, hidden), (own_rows, hidden), (own_rows,), (rows,)], strict=True))
-        return expected_shapes(sizes, taps or stand_in) | own
+        return family.expected_shapes(sizes, taps or stand_in) | own
 
     first, second = shapes(1), shapes(2)
     return {name: shape if shape == second[name] else None for name, shape in first.items()}
 
 
-def _prove_sizes(prover: _Prover) -> None:
+def _prove_sizes(prover: Prover) -> None:
     for tensor in ("hidden_norm", "norm", "input_layernorm", "fc"):
         prover.axis("hidden_size", tensor, 0)
     prover.axis("taps", "fc", 1, per="hidden_size")
@@ -127,23 +130,8 @@ def _prove_sizes(prover: _Prover) -> None:
     if (fused := prover.shapes.get("self_attn.qkv_proj")) and (heads := prover.values.get("num_attention_heads")):
         kv_heads = (fused[0] // prover.values["head_dim"] - heads) // 2
         prover.prove("num_key_value_heads", kv_heads, f"qkv_proj {list(fused)}, less {heads} query heads")
-    for tensor in ("embed_tokens", "t2d", "candidate_selector.predecessor_codebook"):
+    for tensor in ("embed_tokens", "t2d"):
         prover.axis("vocab_size", tensor, 0)
     prover.axis("draft_vocab_size", "lm_head", 0)
-
-
-def _prove_options(prover: _Prover, kind: Kind) -> None:
     biased = any(f"self_attn.{p}_proj.bias" in prover.shapes for p in "qkvo")
     prover.prove("attention_bias", biased, f"the attention projections have {'' if biased else 'no '}bias tensors")
-    if "self_attn.attention_sink_bias" in prover.shapes:
-        prover.prove("attention_sink_bias", True, "the layers have attention_sink_bias tensors")
-    if kind.is_modelled:
-        second = kind is Kind.DFLASH2
-        parts = "DFlash2's convolutions and selector" if second else "fc, hidden_norm and no DFlash2 tensors"
-        prover.prove("architectures", ["DFlash2DraftModel" if second else "DFlashDraftModel"], parts)
-    prover.axis("conv_kernel_size", "attention_conv.base_kernel", 1)
-    prover.axis("selector_rank", "candidate_selector.hidden_projection", 0)
-    projection = prover.shapes.get("attention_conv.kernel_projection")
-    if projection and (kernel := prover.values.get("conv_kernel_size")):
-        group = 2 * kernel * projection[-1] // projection[0]
-        prover.prove("conv_group_size", group, f"kernel_projection {list(projection)} with kernel size {kernel}")

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 from dflash_core.families.common.drafter import DrafterFiles
 from dflash_core.families.common.generate import Sourced, known_values
-from dflash_core.families.common.guesses import Guess
-from dflash_core.families.common.layout import StatedConfig, read_stated, recorded_origins
+from dflash_core.families.common.guesses import Guess, guesses
+from dflash_core.families.common.layout import StatedConfig, recorded_origins
 from dflash_core.families.common.proof import Proof
 from dflash_core.families.common.releases import Release
-from dflash_core.families.dflash.guesses import guesses, releases_of
-from dflash_core.families.dflash.speculators import as_authors_layout, is_speculators
+from dflash_core.families.common.speculators import is_speculators
 from dflash_core.finding import Finding
 from dflash_core.origins import Origin, Provenance
 from dflash_core.parsing.jsonfile import JsonFile
@@ -42,7 +42,7 @@ class RuleInput:
 
     @cached_property
     def config(self) -> StatedConfig:
-        return read_stated(as_authors_layout(self.file.content))
+        return self.drafter.family.read(self.file.content)
 
     @property
     def is_speculators(self) -> bool:
@@ -62,7 +62,7 @@ class RuleInput:
 
     @cached_property
     def releases(self) -> list[Release]:
-        return releases_of(self.drafter, self.target)
+        return self.drafter.family.releases(self.drafter, self.target)
 
     @cached_property
     def guesses(self) -> dict[str, list[Guess]]:
@@ -90,17 +90,13 @@ class Rule:
     """The engines whose source the rule was written from."""
 
 
-RULES: list[Rule] = []
-
-
-def rule(knows: tuple[str, ...]) -> Callable[[Check], Check]:
-    """Add a function that yields findings to every review.
+def rule(knows: tuple[str, ...]) -> Callable[[Check], Rule]:
+    """Make a rule of a function that yields findings. A family lists the rules that hold for it.
 
     `knows` names the engines that it was written for. If it finds a fault, any other engine's verdict is unknown.
     """
+    return lambda check: Rule(check, knows)
 
-    def register(check: Check) -> Check:
-        RULES.append(Rule(check, knows))
-        return check
 
-    return register
+def rules_in(*modules: ModuleType) -> list[Rule]:
+    return [each for module in modules for each in vars(module).values() if isinstance(each, Rule)]

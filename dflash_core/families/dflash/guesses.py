@@ -1,42 +1,15 @@
-"""Ranked guesses for the settings that no file proves, from published releases and common conventions."""
+"""The values that DFlash's trainers use for the settings that no file proves."""
 
 import re
-from collections.abc import Iterator
 
 from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.guesses import Guess, known_sizes, spaced
-from dflash_core.families.common.releases import Release
-from dflash_core.families.dflash.releases import matching, published_releases
+from dflash_core.families.common.guesses import Guess, known_sizes, layer_conventions, spaced
 from dflash_core.families.kind import Kind
 from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_core.target.target import Target
 
 USUAL_TAPS = 5
 MAX_SPARE_TOKENS = 4
-
-
-def releases_of(drafter: DrafterFiles, target: Target, releases: tuple[Release, ...] | None = None) -> list[Release]:
-    if not drafter.kind.is_modelled:  # Every release is plain DFlash or DFlash2.
-        return []
-    return matching(published_releases() if releases is None else releases, *known_sizes(drafter), target)
-
-
-def guesses(
-    drafter: DrafterFiles, target: Target, releases: tuple[Release, ...] | None = None
-) -> dict[str, list[Guess]]:
-    """For each hidden field, its candidates, likeliest first. Pass `releases=()` for conventions alone."""
-    ranked: dict[str, list[Guess]] = {}
-    published = [
-        (name, Guess(value, f"the value of a release with these shapes: {release.name} ({release.source})"))
-        for release in releases_of(drafter, target, releases)
-        for name, value in release.settings.items()
-    ]
-    for name, guess in (*published, *_conventions(drafter, target)):
-        if name == "mask_token_id" and target.tokens.is_bos_eos_or_pad(guess.value):
-            continue
-        if all(guess.value != earlier.value for earlier in ranked.setdefault(name, [])):
-            ranked[name].append(guess)
-    return ranked
 
 
 def layer_id_guesses(layers: int, taps: int, dflash2: bool) -> list[Guess]:
@@ -79,7 +52,7 @@ def _likeliest_spares(target: Target) -> list[int]:
     return sorted(target.tokens.spare(), key=lambda i: i < last_used)[:MAX_SPARE_TOKENS]
 
 
-def _conventions(drafter: DrafterFiles, target: Target) -> Iterator[tuple[str, Guess]]:
+def dflash_conventions(drafter: DrafterFiles, target: Target) -> dict[str, list[Guess]]:
     dflash2 = drafter.kind is Kind.DFLASH2
     sizes, taps = known_sizes(drafter)
     layers = sizes.get("num_hidden_layers", 1)
@@ -91,27 +64,12 @@ def _conventions(drafter: DrafterFiles, target: Target) -> Iterator[tuple[str, G
     unset = Guess(None, "unset, as in most drafters: sliding layers are causal, full layers are not")
     both_ways = Guess(False, "every layer sees its whole block, as in DFlash2")
     blocks = [Guess(size, "a block size that published drafters use") for size in (16, 8, 10)]
-    theta = [
-        Guess(value, "the target's value" + ("" if kind == "all" else f" for its {kind} layers") + ", as is usual")
-        for kind, value in target.rope_thetas.items()
-    ]
-    conventions = {
+    return layer_conventions(target) | {
         "target_layer_ids": layer_id_guesses(target.num_hidden_layers, taps or USUAL_TAPS, dflash2),
         "mask_token_id": mask_token_guesses(target),
         "block_size": [blocks[1], *blocks] if dflash2 else blocks,
-        "rope_theta": [*theta, Guess(1_000_000, "Qwen3's value"), Guess(10_000, "transformers' default")],
-        "rope_scaling": [Guess(None, "plain RoPE, as in most drafters"), Guess(target.rope_scaling, "the target's")],
-        "partial_rotary_factor": [Guess(1, "drafters turn the whole head, whatever their target does")],
         "layer_types": [sliding, mixed, full] if dflash2 else [full, mixed, sliding],
         "sliding_window": [*windows, no_window] if dflash2 else [no_window, *windows],
         "is_causal": [*([both_ways] if dflash2 else []), unset, both_ways, Guess(True, "every layer causal")],
-        "rms_norm_eps": [
-            *([Guess(target.rms_norm_eps, "the target's value, as is usual")] if target.rms_norm_eps else []),
-            Guess(1e-6, "Qwen3's value"),
-        ],
-        "hidden_act": [Guess("silu", "the activation of Qwen3's layers, which DFlash is built from")],
         "selector_top_k": [Guess(16, "the published DFlash2 drafters' value")] if dflash2 else [],
     }
-    for name, candidates in conventions.items():
-        for guess in candidates:
-            yield name, guess

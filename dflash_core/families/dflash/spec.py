@@ -1,9 +1,9 @@
-"""A drafter's settings as an engine runs them: complete, typed and frozen."""
+"""A DFlash drafter's settings as an engine runs them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Self
 
+from dflash_core.families.common.spec import Spec
 from dflash_core.target.layer_types import SLIDING
 
 
@@ -15,33 +15,18 @@ class LayerMask:
     window: int | None
 
 
-@dataclass(frozen=True)
-class DrafterSpec:
-    """Names are config.json's own. The defaults are those of the authors' package."""
+@dataclass(frozen=True, kw_only=True)
+class DrafterSpec(Spec):
+    """A drafter that proposes a whole block at once. The defaults are those of the authors' package."""
 
-    hidden_size: int
-    intermediate_size: int
-    num_attention_heads: int
-    num_key_value_heads: int
-    head_dim: int
-    rms_norm_eps: float
-    rope_theta: float
-    max_position_embeddings: int
     layer_types: tuple[str, ...]
-    target_layer_ids: tuple[int, ...]
     mask_token_id: int
     block_size: int
-    sliding_window: int | None = None
     is_causal: bool | None = None
-    hidden_act: str = "silu"
-    attention_bias: bool = False
-    rope_scaling: Mapping[str, Any] | None = None
-    partial_rotary_factor: float = 1.0
     sample_from_anchor: bool = False
     input_embedding_scale: float = 1.0
     output_multiplier: float = 1.0
     final_logit_softcapping: float | None = None
-    vocab_size: int | None = None
     conv_kernel_size: int | None = None
     conv_group_size: int | None = None
     selector_rank: int | None = None
@@ -51,6 +36,17 @@ class DrafterSpec:
     def drafts(self) -> int:
         """Drafts a step. With sample_from_anchor, the anchor's position gives one too."""
         return self.block_size if self.sample_from_anchor else self.block_size - 1
+
+    @property
+    def comparable_drafts(self) -> int:
+        return self.block_size - 1
+
+    @property
+    def looks_ahead(self) -> bool:
+        return not all(mask.causal for mask in self.masks)
+
+    def without_inputs(self) -> Self:
+        return replace(self, target_layer_ids=(), mask_token_id=0)
 
     def block_length(self, drafts: int) -> int:
         """How many positions a block needs to give that many drafts."""

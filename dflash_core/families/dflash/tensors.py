@@ -1,9 +1,12 @@
-"""The tensors that a DFlash drafter of given sizes has."""
+"""The tensors that a DFlash drafter of given sizes has, and what they prove."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from dflash_core.families.common.tensors import Shape
+from dflash_core.families.common.proof import Prover
+from dflash_core.families.common.tensors import Shape, layer_shapes
+from dflash_core.families.dflash.fields import ARCHITECTURES
+from dflash_core.families.kind import Kind
 
 
 def expected_shapes(sizes: Mapping[str, Any], taps: int) -> dict[str, Shape]:
@@ -21,21 +24,8 @@ def expected_shapes(sizes: Mapping[str, Any], taps: int) -> dict[str, Shape]:
 
 
 def _layer_shapes(sizes: Mapping[str, Any]) -> dict[str, Shape]:
-    hidden, mlp, dim = sizes["hidden_size"], sizes["intermediate_size"], sizes["head_dim"]
-    q, kv = sizes["num_attention_heads"] * dim, sizes["num_key_value_heads"] * dim
-    projections = {"q": (q, hidden), "k": (kv, hidden), "v": (kv, hidden), "o": (hidden, q)}
-    shapes: dict[str, Shape] = {
-        "input_layernorm.weight": (hidden,),
-        **{f"self_attn.{p}_proj.weight": shape for p, shape in projections.items()},
-        "self_attn.q_norm.weight": (dim,),
-        "self_attn.k_norm.weight": (dim,),
-        "post_attention_layernorm.weight": (hidden,),
-        "mlp.gate_proj.weight": (mlp, hidden),
-        "mlp.up_proj.weight": (mlp, hidden),
-        "mlp.down_proj.weight": (hidden, mlp),
-    }
-    if sizes.get("attention_bias"):
-        shapes |= {f"self_attn.{p}_proj.bias": shape[:1] for p, shape in projections.items()}
+    hidden = sizes["hidden_size"]
+    shapes = layer_shapes(sizes, hidden)
     if sizes.get("attention_sink_bias"):
         shapes["self_attn.attention_sink_bias"] = (sizes["num_attention_heads"],)
     if (kernel := sizes.get("conv_kernel_size")) and (group := sizes.get("conv_group_size")):
@@ -43,3 +33,19 @@ def _layer_shapes(sizes: Mapping[str, Any]) -> dict[str, Shape]:
             shapes[f"{conv}.base_kernel"] = (2, kernel, hidden)
             shapes[f"{conv}.kernel_projection.weight"] = (2 * kernel * hidden // group, hidden)
     return shapes
+
+
+def prove_options(prover: Prover, kind: Kind) -> None:
+    prover.axis("vocab_size", "candidate_selector.predecessor_codebook", 0)
+    if "self_attn.attention_sink_bias" in prover.shapes:
+        prover.prove("attention_sink_bias", True, "the layers have attention_sink_bias tensors")
+    if kind in ARCHITECTURES:
+        second = kind is Kind.DFLASH2
+        parts = "DFlash2's convolutions and selector" if second else "fc, hidden_norm and no DFlash2 tensors"
+        prover.prove("architectures", ["DFlash2DraftModel" if second else "DFlashDraftModel"], parts)
+    prover.axis("conv_kernel_size", "attention_conv.base_kernel", 1)
+    prover.axis("selector_rank", "candidate_selector.hidden_projection", 0)
+    projection = prover.shapes.get("attention_conv.kernel_projection")
+    if projection and (kernel := prover.values.get("conv_kernel_size")):
+        group = 2 * kernel * projection[-1] // projection[0]
+        prover.prove("conv_group_size", group, f"kernel_projection {list(projection)} with kernel size {kernel}")

@@ -11,24 +11,21 @@ from dflash_core.engines.registry import benchmark_engine
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, kind_of
+from dflash_core.families.mtp.head import require_mtp_head, why_mtp_is_not_modelled
 from dflash_core.jobs import report
 from dflash_core.jobs.diagnosis import diagnosis
-from dflash_core.jobs.drafters import open_benchmarked_drafters, open_ranked_drafter, open_requested_pair
+from dflash_core.jobs.drafters import open_contenders, require_other_runnable, require_runnable
 from dflash_core.jobs.fit import MemoryDemand, decoding_demand, tracing_demand
 from dflash_core.jobs.kind import JobKind, Needs, RunListing
 from dflash_core.jobs.repeat import repeating_command
 from dflash_core.jobs.results import BENCHMARK_KIND, Results, load_results
 from dflash_core.jobs.store_reporter import StoreReporter
-from dflash_core.limits import require_block_size
 from dflash_core.pair.examples import DEMO_PROMPTS, is_demo
-from dflash_core.pair.export.layouts import require_expressible
 from dflash_core.pair.pair import Pair, open_model
-from dflash_core.review.review import review_config
-from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
-from dflash_core.review.verdict import for_engine
+from dflash_core.review.runnable import require_weights
 from dflash_core.settings import current_settings
 from dflash_core.store.runs import Run
-from dflash_core.target.target import read_target
+from dflash_core.target.target import Target
 from dflash_core.workload.facts import BenchFacts, KeyFigures
 from dflash_core.workload.prompts import SHIPPED_PROMPTS, Prompt, load_prompts
 from dflash_core.workload.reporter import Reporter
@@ -49,8 +46,9 @@ def benchmark_request(pair: Pair | None, config: Config | None, **options: Any) 
         values["prompts"] = default_prompts(pair)
     if pair:
         values |= {"drafter": pair.drafter.checkpoint.location, "target": pair.target.checkpoint.location}
-    if config and Method.DFLASH in values.get("methods", [Method.DFLASH]):
-        values["config"] = config.document
+    own, asked = config.family.method if config else None, values.get("methods", [Method.DFLASH])
+    if config and {own, Method.DFLASH} & set(asked):
+        values |= {"config": config.document, "methods": [own if each == Method.DFLASH else each for each in asked]}
     request = validated(BenchRequest, **values)
     benchmark_engine(request.engine).require_suitable(request)
     return request
@@ -77,9 +75,7 @@ class Benchmark(JobKind[BenchRequest, Results]):
             raise InputError("A benchmark needs a target, or the URL of a running server.")
         require_weights(target := open_model(request.target))
         engine.require_target(target)
-        if Method.DFLASH in request.methods:
-            _check_drafters(request, engine)
-        _check_other_methods(request, target)
+        _check_contenders(request, engine)
 
     def describe(self, request: BenchRequest, reporter: StoreReporter) -> None:
         label = benchmark_engine(request.engine).label
@@ -115,7 +111,7 @@ BENCHMARK = Benchmark()
 
 
 def run_benchmark(request: BenchRequest, reporter: Reporter) -> None:
-    for record in benchmark_engine(request.engine).records(request, open_benchmarked_drafters(request), reporter):
+    for record in benchmark_engine(request.engine).records(request, open_contenders(request), reporter):
         reporter.record(record)
 
 
@@ -132,27 +128,28 @@ def _require_allowed(urls: list[str]) -> None:
             raise InputError(f"{url} is not among the servers that this dashboard may use ({named}).")
 
 
-def _check_drafters(request: BenchRequest, engine: BenchmarkEngine) -> None:
-    pair, config = open_requested_pair(request)
-    require_weights(pair.drafter.checkpoint)
-    require_block_size(config["block_size"] or 0)
-    findings = review_config(pair, config)
-    if isinstance(engine, ServerEngine):
-        findings = for_engine(findings, engine.name)
-        require_expressible(pair, config, engine.export_formats[0])
-    else:
-        require_modelled(pair, config)
-    require_no_errors(findings, pair)
-    for location in request.rank_with:
-        open_ranked_drafter(location, pair, config)
-
-
-def _check_other_methods(request: BenchRequest, target: Checkpoint) -> None:
-    if Method.MTP in request.methods and not read_target(target).mtp_layers:
-        raise InputError(f"{target.name} has no MTP head of its own.")
-    if Method.MTP in request.methods and (missing := read_target(target).missing_mtp):
-        raise InputError(f"{missing} Use a copy of the target that has its mtp tensors.")
-    if Method.EAGLE3 in request.methods:
+def _check_contenders(request: BenchRequest, engine: BenchmarkEngine) -> None:
+    if request.eagle3 in request.other_drafters:
         require_weights(eagle := open_model(request.eagle3 or ""))
         if kind_of(eagle) is not Kind.EAGLE3:
             raise InputError(f"{eagle.name} is not an EAGLE-3 drafter ({kind_of(eagle).label}).")
+    contenders = open_contenders(request)
+    for each in contenders:
+        if each.method.is_in_target:
+            require_mtp(each.target, engine)
+        elif each.drafter and each.location == request.drafter and request.own_method:
+            require_runnable(each.drafter, engine)
+        elif each.drafter and not (isinstance(engine, ServerEngine) and engine.takes_as_it_is(each, request)):
+            require_other_runnable(each.drafter, engine)
+    if request.tree_budgets and not any(each.builds_trees for each in contenders):
+        raise InputError("A tree needs drafts that do not depend on each other, which only a DFlash drafter gives.")
+    if request.min_confidence and not any(each.rates_drafts for each in contenders):
+        raise InputError("A least confidence needs a drafter with a confidence head, as DSpark's may have.")
+
+
+def require_mtp(target: Target, engine: BenchmarkEngine) -> None:
+    require_mtp_head(target)
+    if not engine.is_server and (cause := why_mtp_is_not_modelled(target)):
+        raise InputError(
+            f"The built-in engine cannot run the MTP head of {target.checkpoint.name}: {cause}. Use a server."
+        )

@@ -105,7 +105,7 @@ def write_export(
 
             write_gguf(pair, config, source, scratch / served.name, gguf_type, progress)
         else:
-            _write_safetensors(pair, source, scratch, link, progress)
+            _write_safetensors(pair, format, source, scratch, link, progress)
             (scratch / CONFIG).write_text(text, encoding="utf-8")
         require_unchanged(stamps)
         if not destination.file:
@@ -116,14 +116,18 @@ def write_export(
         return Exported(destination, _swap(destination, scratch), served)
 
 
-def _write_safetensors(pair: Pair, source: Path, scratch: Path, link: bool, progress: Progress) -> None:
-    checkpoint = pair.drafter.checkpoint
+def _write_safetensors(pair: Pair, format: Format, source: Path, scratch: Path, link: bool, progress: Progress) -> None:
+    checkpoint, family = pair.drafter.checkpoint, pair.drafter.family
+
+    def rename(name: str) -> str:
+        return family.exported_name(family.plain_name(name), format is Format.SPECULATORS)
+
     if checkpoint.is_gguf:
         from dflash_core.pair.export.from_gguf import write_from_gguf  # Loads numpy.
 
-        write_from_gguf(checkpoint, pair.target.vocab_size, source, scratch / WEIGHTS, progress)
+        write_from_gguf(pair, source, scratch / WEIGHTS, rename, progress)
         return
-    write_weights(source, checkpoint.headers, scratch / WEIGHTS, link, progress)
+    write_weights(source, checkpoint.headers, scratch / WEIGHTS, rename, link, progress)
     if pair.drafter.has_mask_embedding:
         fetched = checkpoint.files.fetch([MASK_EMBEDDING_FILE], progress)
         shutil.copyfile(fetched / MASK_EMBEDDING_FILE, scratch / MASK_EMBEDDING_FILE)

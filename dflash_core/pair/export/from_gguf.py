@@ -1,6 +1,6 @@
 """A GGUF drafter's weights as one safetensors file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,20 @@ import numpy as np
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.tensors import TensorInfo
-from dflash_core.checkpoint.values import converted, stored_pieces
+from dflash_core.checkpoint.values import converted
 from dflash_core.errors import InputError
+from dflash_core.families.common.row_order import pytorch_pieces
 from dflash_core.families.common.token_map import gguf_offsets, ids_of_offsets
 from dflash_core.pair.export.layouts import SOURCE_DTYPES
 from dflash_core.pair.export.merged_weights import header_bytes
 from dflash_core.pair.export.space import require_room
+from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import read_json
 
 
-def write_from_gguf(checkpoint: Checkpoint, vocab_size: int, source: Path, path: Path, progress: Progress) -> None:
+def write_from_gguf(pair: Pair, source: Path, path: Path, rename: Callable[[str], str], progress: Progress) -> None:
     """Quantised tensors become BF16. Those that an export of ours widened to F32 get their own dtype back."""
+    checkpoint, vocab_size = pair.drafter.checkpoint, pair.target.vocab_size
     earlier = _source_dtypes(checkpoint)
 
     def dtype_of(tensor: TensorInfo) -> str:
@@ -30,16 +33,16 @@ def write_from_gguf(checkpoint: Checkpoint, vocab_size: int, source: Path, path:
         return "BF16" if tensor.block_bits else tensor.dtype
 
     def pieces(tensor: TensorInfo) -> Iterator[bytes]:
-        return (converted(piece, tensor, dtype_of(tensor)) for piece in stored_pieces(checkpoint, source, tensor))
+        return (converted(piece, tensor, dtype_of(tensor)) for piece in pytorch_pieces(pair.drafter, source, tensor))
 
     contents = {
-        TensorInfo(tensor.usual_name, dtype_of(tensor), tensor.shape): pieces(tensor)
+        TensorInfo(rename(tensor.usual_name), dtype_of(tensor), tensor.shape): pieces(tensor)
         for tensor in checkpoint.tensors
         if tensor.name != "d2t"
     }
     if offsets := gguf_offsets(checkpoint):
         contents[TensorInfo("d2t", "I64", (len(offsets),))] = iter([np.array(offsets, "<i8").tobytes()])
-        if "t2d" in earlier:
+        if "t2d" in earlier or not earlier:  # GGUF has none, and speculators needs one.
             is_drafted = np.isin(np.arange(vocab_size), ids_of_offsets(offsets))
             contents[TensorInfo("t2d", "BOOL", (vocab_size,))] = iter([is_drafted.tobytes()])
     tensors = sorted(contents, key=lambda tensor: -tensor.bits)  # Wide types first, so that every tensor is aligned.

@@ -13,12 +13,12 @@ from dflash_core.checkpoint.formats.gguf import ALIGNMENT, ARCHITECTURE, padded
 from dflash_core.checkpoint.formats.gguf_names import gguf_name
 from dflash_core.checkpoint.metadata import Value, ValueType, value_of
 from dflash_core.checkpoint.tensors import TensorInfo
-from dflash_core.checkpoint.values import converted, stored_pieces
+from dflash_core.checkpoint.values import converted
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.families.common import gguf_layout
 from dflash_core.families.common.gguf_faults import required_type
-from dflash_core.families.common.gguf_layout import FIELD_OF, RECORDED_CONFIG, to_metadata
+from dflash_core.families.common.gguf_layout import RECORDED_CONFIG
+from dflash_core.families.common.row_order import llama_cpp_pieces
 from dflash_core.families.common.token_map import gguf_offsets, ids_of_offsets, stored_map
 from dflash_core.pair.export.layouts import SOURCE_DTYPES, GgufType
 from dflash_core.pair.export.space import require_room
@@ -44,7 +44,7 @@ def write_gguf(pair: Pair, config: Config, source: Path, path: Path, kind: GgufT
     done = 0
     with path.open("ab") as out:
         for each in planned:
-            for piece in _pieces(pair, source, each):
+            for piece in _pieces(pair, source, each, config["head_dim"]):
                 done += out.write(piece)
                 progress(f"Writing {path.name}", done / total)
             out.write(bytes(padded(out.tell()) - out.tell()))
@@ -97,7 +97,7 @@ def _planned(pair: Pair, kind: GgufType | None) -> list[_Planned]:
     return planned
 
 
-def _pieces(pair: Pair, source: Path, planned: _Planned) -> Iterator[bytes]:
+def _pieces(pair: Pair, source: Path, planned: _Planned, head_dim: int) -> Iterator[bytes]:
     checkpoint, tensor = pair.drafter.checkpoint, planned.source
     if planned.written.name == "d2t":
         offsets = gguf_offsets(checkpoint) if checkpoint.is_gguf else stored_map(checkpoint, tensor.name)
@@ -106,16 +106,17 @@ def _pieces(pair: Pair, source: Path, planned: _Planned) -> Iterator[bytes]:
         yield np.array(ids_of_offsets(offsets), "<i8").tobytes()
     else:
         yield from (
-            converted(each, tensor, planned.written.dtype) for each in stored_pieces(checkpoint, source, tensor)
+            converted(each, tensor, planned.written.dtype)
+            for each in llama_cpp_pieces(pair.drafter, source, tensor, head_dim)
         )
 
 
 def _values(pair: Pair, config: Config, planned: list[_Planned], kind: GgufType | None) -> dict[str, Value]:
-    checkpoint, target = pair.drafter.checkpoint, pair.target
+    checkpoint, target, layout = pair.drafter.checkpoint, pair.target, config.family.gguf
     kept = {
         key: value
         for key, value in checkpoint.gguf_values.items()
-        if key not in FIELD_OF and key != ALIGNMENT and not key.startswith("split.")
+        if key not in layout.keys and key != ALIGNMENT and not key.startswith("split.")
     }
     try:
         tokenizer = tokenizer_values(target.checkpoint, target.tokens, target.vocab_size)
@@ -123,7 +124,7 @@ def _values(pair: Pair, config: Config, planned: list[_Planned], kind: GgufType 
     except InputError:
         if TOKENS not in kept:  # A GGUF that has a tokenizer can be mended beside a target that has none.
             raise
-    contents = {ARCHITECTURE: gguf_layout.ARCHITECTURE} | to_metadata(config.stated, target.has_multimodal_rope)
+    contents = {ARCHITECTURE: layout.architecture} | layout.to_metadata(config.stated, target.has_multimodal_rope)
     contents[RECORDED_CONFIG] = json.dumps(config.document)
     if kind or not checkpoint.is_gguf:
         largest = max((each.written for each in planned), key=lambda tensor: tensor.elements)

@@ -5,9 +5,6 @@ from typing import Any
 
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.families.common.gguf_layout import to_metadata
-from dflash_core.families.dflash.gguf_limits import lost_in_gguf
-from dflash_core.families.dflash.speculators import speculators_mask_warning, to_speculators
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.pair.pair import Pair
 
@@ -17,6 +14,7 @@ SOURCE_DTYPES = "dflash_lens.source_dtypes"
 
 class Format(StrEnum):
     DFLASH = "dflash"
+    """The layout of the family's own authors."""
     SPECULATORS = "speculators"
     GGUF = "gguf"
 
@@ -41,20 +39,23 @@ def gguf_type_for(pair: Pair, name: str | None, dtype: str = "auto") -> GgufType
 
 def formatted(pair: Pair, config: Config, format: Format) -> dict[str, Any]:
     """The content of config.json, or for GGUF the metadata that takes its place."""
+    family = config.family
     if format is Format.DFLASH:
         return config.document
     if not config["target_layer_ids"]:
         raise InputError(f"The {format} format needs target_layer_ids, which this config lacks.")
     if format is Format.GGUF:
-        return to_metadata(config.stated, pair.target.has_multimodal_rope)
-    return to_speculators(config.document, pair.target.checkpoint.location, pair.target.architectures)
+        return family.gguf.to_metadata(config.stated, pair.target.has_multimodal_rope)
+    if not all(map(family.models_architecture, classes := config["architectures"] or ())):
+        raise InputError(f"The speculators format would turn {format_value(classes)} into another class.")
+    return family.to_speculators(family.layout.read(config.document), pair.target)
 
 
 def format_warnings(pair: Pair, config: Config, format: Format) -> list[str]:
     """What an export in that format loses."""
     if format is Format.GGUF:
-        return [loss.message for loss in lost_in_gguf(pair.drafter, config.stated)]
-    warnings = [speculators_mask_warning(config.document)] if format is Format.SPECULATORS else []
+        return [loss.message for loss in config.family.gguf.losses(pair.drafter, config.stated)]
+    warnings = [config.family.lost_in_speculators(config.stated)] if format is Format.SPECULATORS else []
     if pair.drafter.checkpoint.is_gguf and any(tensor.block_bits for tensor in pair.drafter.checkpoint.tensors):
         warnings.append("Quantised tensors are unpacked to BF16. That does not bring back what quantising lost.")
     return list(filter(None, warnings))
@@ -66,11 +67,11 @@ def require_expressible(pair: Pair, config: Config, format: Format) -> None:
     if not drafter.proof or (format is not Format.GGUF and not checkpoint.is_gguf):
         return
     if not drafter.kind.is_modelled:
-        raise InputError(f"A {drafter.kind.label} cannot be converted to or from GGUF here; DFlash and DFlash2 can.")
+        raise InputError(f"A {drafter.kind.label} cannot be converted to or from GGUF here: it is not modelled.")
     if unknown := list(drafter.proof.unaccounted):
         raise InputError(f"{checkpoint.name} has tensors that no conversion knows: {join_truncated(unknown)}.")
     if not checkpoint.is_gguf and any(weight.quantisation for weight in checkpoint.weights):
         raise InputError(f"{checkpoint.name} is quantised for PyTorch. Make the GGUF from the unquantised drafter.")
-    for loss in lost_in_gguf(drafter, config.stated) if format is Format.GGUF else ():
+    for loss in config.family.gguf.losses(drafter, config.stated) if format is Format.GGUF else ():
         if loss.is_fatal:
             raise InputError(f"{loss.message} Without that, almost no draft would be accepted.")

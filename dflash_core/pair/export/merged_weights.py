@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,16 +12,22 @@ from typing import Any
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.tensors import Header, TensorInfo
 from dflash_core.errors import InputError
-from dflash_core.families.tensor_names import plain_name
 from dflash_core.pair.export.space import require_room
 
 COPY_BYTES = 16 * 2**20
 FICLONE = 0x40049409  # Linux's request for a reflink: a copy that shares its blocks until either file is written.
 
 
-def write_weights(source: Path, headers: tuple[Header, ...], destination: Path, link: bool, progress: Progress) -> None:
+def write_weights(
+    source: Path,
+    headers: tuple[Header, ...],
+    destination: Path,
+    rename: Callable[[str], str],
+    link: bool,
+    progress: Progress,
+) -> None:
     """With `link`, a file that needs no change may be hard-linked, and then changes with its source."""
-    is_plain = len(headers) == 1 and all(plain_name(tensor.name) == tensor.name for tensor in headers[0].tensors)
+    is_plain = len(headers) == 1 and all(rename(tensor.name) == tensor.name for tensor in headers[0].tensors)
     if is_plain:
         with suppress(OSError):  # Another file system, or one that cannot share blocks.
             (os.link if link else _reflink)((source / headers[0].file).resolve(), destination)
@@ -28,7 +35,7 @@ def write_weights(source: Path, headers: tuple[Header, ...], destination: Path, 
     total = sum(header.size_bytes for header in headers)
     require_room(destination, total)
     with destination.open("wb") as out:
-        out.write(b"" if is_plain else _merged_header(headers))
+        out.write(b"" if is_plain else _merged_header(headers, rename))
         for header in headers:
             with (source / header.file).open("rb") as shard:
                 shard.seek(0 if is_plain else header.data_start)
@@ -42,11 +49,11 @@ def _reflink(source: Path, destination: Path) -> None:
         fcntl.ioctl(copy, FICLONE, original.fileno())
 
 
-def _merged_header(headers: tuple[Header, ...]) -> bytes:
+def _merged_header(headers: tuple[Header, ...], rename: Callable[[str], str]) -> bytes:
     """The header of the shards' data laid end to end, under plain names."""
     metadata = {key: value for header in headers for key, value in header.metadata.items()}
     in_order = (tensor for header in headers for tensor in sorted(header.tensors, key=lambda each: each.offset))
-    return header_bytes([replace(tensor, name=plain_name(tensor.name)) for tensor in in_order], metadata)
+    return header_bytes([replace(tensor, name=rename(tensor.name)) for tensor in in_order], metadata)
 
 
 def header_bytes(tensors: list[TensorInfo], metadata: dict[str, str]) -> bytes:

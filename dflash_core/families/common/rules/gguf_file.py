@@ -2,29 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
-from dflash_core.checkpoint.listing import Checkpoint, read_json_file
+from dflash_core.checkpoint.listing import read_json_file
 from dflash_core.errors import InputError
 from dflash_core.families.common.fields import SIZES
 from dflash_core.families.common.gguf_faults import map_holds_offsets, tokenizer_difference, unloadable_parts
-from dflash_core.families.common.gguf_layout import (
-    CAUSAL,
-    FIELD_OF,
-    TARGET_LAYERS,
-    differing_fields,
-    recorded_config,
-)
-from dflash_core.families.common.layout import StatedConfig, read_stated
+from dflash_core.families.common.layout import StatedConfig
 from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.common.rules.layers import IDS, lacks_plus_one
 from dflash_core.families.common.rules.llamacpp import ONLY
 from dflash_core.families.common.token_map import are_token_ids, stored_map
-from dflash_core.families.dflash.speculators import as_authors_layout
 from dflash_core.families.engine_names import FOUR_ENGINES
 from dflash_core.families.kind import kind_of_config
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value
+from dflash_core.target.gguf_config import TOKENS
+from dflash_core.target.gguf_tokenizer import token_texts
 
 MENDED = "An export to GGUF mends it."
 MASKS = ("layer_types", "sliding_window", "is_causal")
@@ -32,8 +25,9 @@ MASKS = ("layer_types", "sliding_window", "is_causal")
 
 @rule(knows=FOUR_ENGINES)
 def file_loads(given: RuleInput) -> Iterator[Finding]:
-    for key, message in unloadable_parts(given.drafter.checkpoint).items() if given.is_gguf else ():
-        field, consequence = FIELD_OF.get(key, key), f"{NO_LOAD} {MENDED}"
+    keys = given.drafter.family.gguf.keys
+    for key, message in unloadable_parts(given.drafter).items() if given.is_gguf else ():
+        field, consequence = keys[key].field if key in keys else key, f"{NO_LOAD} {MENDED}"
         yield Finding(ERROR, field, message, consequence, engines=ONLY, refused_by=ONLY, mended_by_export=True)
 
 
@@ -41,7 +35,7 @@ def file_loads(given: RuleInput) -> Iterator[Finding]:
 def ids_have_their_plus_one(given: RuleInput) -> Iterator[Finding]:
     if given.is_gguf and min(ids := given.config[IDS] or [0]) == -1:
         meant = [i + 1 for i in ids]
-        message = f"{lacks_plus_one(meant, 'ids')} Its 0 reads the embedding, and no layer."
+        message = f"{lacks_plus_one(given, meant, 'ids')} Its 0 reads the embedding, and no layer."
         yield Finding(ERROR, IDS, message, SILENT, fix={IDS: meant})
 
 
@@ -51,7 +45,7 @@ def file_is_this_config(given: RuleInput) -> Iterator[Finding]:
     if not given.is_gguf:
         return
     with suppress(InputError):  # A value that GGUF cannot store has its own finding.
-        for name, message in _differences(given.drafter.checkpoint, given.config, "this config").items():
+        for name, message in _differences(given, given.config, "this config").items():
             consequence = f"llama.cpp runs what the file says. {MENDED}"
             yield Finding(
                 WARNING,
@@ -67,17 +61,17 @@ def file_is_this_config(given: RuleInput) -> Iterator[Finding]:
 
 @rule(knows=FOUR_ENGINES)
 def like_the_config_it_came_from(given: RuleInput) -> Iterator[Finding]:
-    checkpoint = given.drafter.checkpoint
+    checkpoint, layout = given.drafter.checkpoint, given.drafter.family.gguf
     if not given.is_gguf:
         return
     with suppress(InputError):
-        source, name = recorded_config(checkpoint), "the config that it was exported from"
+        source, name = layout.recorded_config(checkpoint), "the config that it was exported from"
         if source is None:
             source, name = _config_beside(given), "the config.json beside it"
         if source is None:
             return
-        overruled = differing_fields(checkpoint, given.config).keys() | given.measured
-        for field, message in _differences(checkpoint, source, name).items():
+        overruled = layout.differing_fields(checkpoint, given.config).keys() | given.measured
+        for field, message in _differences(given, source, name).items():
             if field not in overruled:
                 fix = {each: source[each] for each in (MASKS if field in MASKS else [field])}
                 yield Finding(WARNING, field, message, SILENT, fix=fix)
@@ -86,37 +80,42 @@ def like_the_config_it_came_from(given: RuleInput) -> Iterator[Finding]:
 def _config_beside(given: RuleInput) -> StatedConfig | None:
     """The converter writes into the drafter's own folder, so a drafter's config of the same sizes is its source."""
     file = read_json_file(given.drafter.checkpoint.files, "config.json")
-    if file is None or not kind_of_config(file.content).drafts_blocks:
+    if file is None or kind_of_config(file.content) not in given.drafter.family.kinds:
         return None
-    beside = read_stated(as_authors_layout(file.content))
+    beside = given.drafter.family.read(file.content)
     return beside if all(beside[name] == given.config[name] for name in SIZES) else None
 
 
-def _differences(checkpoint: Checkpoint, config: StatedConfig, name: str) -> dict[str, str]:
-    found: dict[str, Any] = differing_fields(checkpoint, config)
+def _differences(given: RuleInput, config: StatedConfig, name: str) -> dict[str, str]:
+    checkpoint, layout = given.drafter.checkpoint, given.drafter.family.gguf
+    found = layout.differing_fields(checkpoint, config)
     messages = {
         field: f"The file has {field} {format_value(value)}, but {name} has {format_value(config[field])}."
         for field, value in found.items()
     }
-    if IDS in found and config[IDS] == checkpoint.gguf_value(TARGET_LAYERS):
-        messages[IDS] = lacks_plus_one(config[IDS], f"the ids of {name}")
+    if IDS in found and config[IDS] == checkpoint.gguf_value(layout.target_layers):
+        messages[IDS] = lacks_plus_one(given, config[IDS], f"the ids of {name}")
     if found.get("sliding_window", 0) is None:
         messages = {field: message for field, message in messages.items() if field not in MASKS}
         messages["sliding_window"] = f"The file has lost its window: {name} has {config['sliding_window']}."
     elif "is_causal" in found and "layer_types" not in found:
-        state = "causal" if checkpoint.gguf_value(CAUSAL) else "not causal"
+        state = "causal" if checkpoint.gguf_value(layout.key("attention.causal")) else "not causal"
         messages["is_causal"] = f"The file's layers are {state}, unlike those of {name}."
     return messages
 
 
 @rule(knows=FOUR_ENGINES)
 def tokenizer_is_the_targets(given: RuleInput) -> Iterator[Finding]:
-    if given.is_gguf and (message := tokenizer_difference(given.drafter.checkpoint, given.target)):
+    target = given.target.checkpoint
+    if given.is_gguf and TOKENS not in target.gguf_values and not token_texts(target):
+        message = "The target has no tokenizer files, so whether the drafter has the same tokenizer is unknown."
+        yield Finding(NOTE, "tokenizer", message, "With another tokenizer, its drafts mean nothing to this target.")
+    elif given.is_gguf and (difference := tokenizer_difference(given.drafter.checkpoint, given.target)):
         consequence = (
             "It was converted beside another model. If it was also trained for that one, its drafts mean nothing to "
             "this target. An export to GGUF takes this target's tokenizer."
         )
-        yield Finding(WARNING, "tokenizer", message, consequence)
+        yield Finding(WARNING, "tokenizer", difference, consequence)
 
 
 @rule(knows=FOUR_ENGINES)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.gguf_layout import TARGET_LAYERS
 from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.engine_names import FOUR_ENGINES, PYTORCH_SERVERS
 from dflash_core.finding import ERROR, NO_LOAD, WARNING, Finding
@@ -11,9 +10,10 @@ from dflash_core.formatting import format_value, plural
 IDS = "target_layer_ids"
 
 
-def lacks_plus_one(meant: list[int], source: str) -> str:
+def lacks_plus_one(given: RuleInput, meant: list[int], source: str) -> str:
+    key = given.drafter.family.gguf.target_layers
     return (
-        f"{TARGET_LAYERS} is {format_value(meant)}, which are {source} without the plus one. llama.cpp counts layer "
+        f"{key} is {format_value(meant)}, which are {source} without the plus one. llama.cpp counts layer "
         f"inputs, so it should be {format_value([i + 1 for i in meant])}."
     )
 

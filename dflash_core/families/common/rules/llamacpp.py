@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from dflash_core.errors import InputError
-from dflash_core.families.common.gguf_layout import to_metadata
 from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.dflash.gguf_limits import lost_in_gguf
 from dflash_core.families.engine_names import FOUR_ENGINES, LLAMACPP, PYTORCH_ENGINES
 from dflash_core.finding import NO_LOAD, NOTE, SILENT, Finding
 from dflash_core.formatting import format_value
@@ -60,13 +58,16 @@ def target_can_be_tapped(given: RuleInput) -> Iterator[Finding]:
 
 @rule(knows=FOUR_ENGINES)
 def gguf_can_express_it(given: RuleInput) -> Iterator[Finding]:
-    for loss in lost_in_gguf(given.drafter, given.config):
-        if loss.is_fatal:
+    layout = given.drafter.family.gguf
+    for loss in layout.losses(given.drafter, given.config):
+        if not loss.is_certain:
+            yield Finding(NOTE, loss.field, loss.message, "No GGUF is made of it here.", engines=ONLY, unknown_to=ONLY)
+        elif loss.is_fatal:
             yield Finding(NOTE, loss.field, loss.message, "No GGUF is made of it.", engines=ONLY, refused_by=ONLY)
         else:
             yield Finding(NOTE, loss.field, loss.message, SILENT, engines=ONLY, warning_for=ONLY)
     try:
-        to_metadata(given.config)
+        layout.to_metadata(given.config)
     except InputError as error:
         yield Finding(NOTE, "format", str(error), "No GGUF is made of it.", engines=ONLY, refused_by=ONLY)
     if (top_k := given.config["selector_top_k"]) and given.config["hidden_size"] < top_k * (top_k + 1):

@@ -30,7 +30,8 @@ def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
         return
     for name, proven in given.proof.values.items():
         stated = given.config["vocab_size"] if name == "draft_vocab_size" and given.lacks(name) else given.config[name]
-        if name in ("architectures", "dtype", *given.config.unreadable, *given.config.nulls) or stated == proven:
+        is_reported = name in (*given.config.unreadable, *given.config.nulls)
+        if is_reported or given.config.fields[name].may_differ or stated == proven:
             continue
         says = (
             "leaves it out" + (f", which means {format_value(stated)}" if stated else "")
@@ -43,9 +44,7 @@ def sizes_match_shapes(given: RuleInput) -> Iterator[Finding]:
             message += f" Its heads, {heads_text([given.config[n] for n in HEADS])}, are copied from the target."
             fix = {n: given.proof.values[n] for n in HEADS if n in given.proof.values}
         if isinstance(proven, bool):
-            yield Finding(
-                ERROR, name, message, "Biases or sinks are dropped, or left untrained, without an error.", fix=fix
-            )
+            yield Finding(ERROR, name, message, "That part is dropped, or left untrained, without an error.", fix=fix)
         else:
             yield Finding(ERROR, name, message, NO_LOAD, fix=fix, refused_by=FOUR_ENGINES)
 
@@ -77,3 +76,10 @@ def activation_is_known(given: RuleInput) -> Iterator[Finding]:
         consequence = "Only right if it was trained so." if known else NO_LOAD
         severity, refusing = (WARNING, ()) if known else (ERROR, PYTORCH_ENGINES)
         yield Finding(severity, "hidden_act", message, consequence, fix={"hidden_act": "silu"}, refused_by=refusing)
+
+
+def unmodelled_architecture(name: str) -> Finding:
+    message = f"DFlash Lens does not model {format_value(name)}, so its architecture is left as it is."
+    consequence = "Whether an engine knows it, and what else it needs, is not reviewed here."
+    gist = f"{format_value(name)} is not modelled"
+    return Finding(WARNING, "architectures", message, consequence, gist=gist, unknown_to=FOUR_ENGINES)

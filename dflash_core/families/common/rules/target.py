@@ -15,7 +15,7 @@ ROTATIONS = ("quarot", "spinquant", "hadamard", "is_rot_used")
 @rule(knows=FOUR_ENGINES)
 def built_for_this_target(given: RuleInput) -> Iterator[Finding]:
     hidden = (given.proof.values.get("hidden_size") if given.proof else None) or given.config["hidden_size"]
-    if hidden != given.target.hidden_size:
+    if (given.config["target_hidden_size"] or hidden) != given.target.hidden_size:
         message = (
             f"The drafter is {hidden} wide and the target {given.target.hidden_size}: it was made for another model."
         )
@@ -76,5 +76,5 @@ def rotated_states(given: RuleInput) -> Iterator[Finding]:
 @rule(knows=FOUR_ENGINES)
 def mtp_head(given: RuleInput) -> Iterator[Finding]:
     if message := given.target.missing_mtp:
-        consequence = "DFlash does not need it, but this target cannot run its MTP head for a comparison."
+        consequence = "The drafter does not need it, but this target cannot run its MTP head for a comparison."
         yield Finding(NOTE, "mtp_num_hidden_layers", message, consequence)

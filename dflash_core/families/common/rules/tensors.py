@@ -158,3 +158,19 @@ def quantised(given: RuleInput) -> Iterator[Finding]:
             gist=gist,
             unknown_to=PYTORCH_ENGINES,
         )
+
+
+@rule(knows=FOUR_ENGINES)
+def head_has_its_map(given: RuleInput) -> Iterator[Finding]:
+    if given.proof is None:
+        return
+    rows, vocabulary = given.proof.values.get("draft_vocab_size"), given.target.vocab_size
+    if rows is None and given.config["draft_vocab_size"] not in (None, vocabulary):
+        message = (
+            f"The config gives a draft vocabulary of {given.config['draft_vocab_size']:,}, but there is no lm_head."
+        )
+        consequence = "vLLM attaches no head, and almost no draft is accepted."
+        yield Finding(ERROR, "draft_vocab_size", message, consequence, fix={"draft_vocab_size": vocabulary})
+    elif rows and rows < vocabulary and "d2t" not in given.proof.weights:
+        message = f"lm_head has {rows:,} rows for a vocabulary of {vocabulary:,}, and no d2t maps them to token ids."
+        yield Finding(ERROR, "d2t", message, "Every draft is the wrong token.")

@@ -1,8 +1,17 @@
-"""The review's rules, a module for each topic. Importing a module registers its rules."""
+"""DFlash's own rules, a module for each topic."""
 
-from importlib import import_module
+from dflash_core.families.common.rule_input import rules_in
+from dflash_core.families.dflash.rules import (
+    keys,
+    layers,
+    llamacpp,
+    mask_token,
+    masks,
+    releases,
+    sizes,
+    target,
+    tensors,
+    theta,
+)
 
-for _module in ("gguf_file", "keys", "layers", "llamacpp", "rope", "sizes", "target", "tensors"):
-    import_module(f"dflash_core.families.common.rules.{_module}")
-for _module in ("keys", "layers", "llamacpp", "mask_token", "masks", "releases", "sizes", "target", "tensors"):
-    import_module(f"dflash_core.families.dflash.rules.{_module}")
+DFLASH_RULES = rules_in(keys, layers, llamacpp, mask_token, masks, releases, sizes, target, tensors, theta)

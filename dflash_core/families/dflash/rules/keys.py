@@ -3,16 +3,11 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from dflash_core.families.common.fields import AUX_LAYER_IDS
-from dflash_core.families.common.layout import is_dspark
+from dflash_core.families.common.fields import AUX_LAYER_IDS, Field
 from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.dflash.fields import DFLASH2_SIZES, FIELDS, D
-from dflash_core.families.dflash.speculators import (
-    is_torchspecs,
-    misplaced_layer_settings,
-    speculators_faults,
-    speculators_mask_warning,
-)
+from dflash_core.families.common.speculators import speculators_faults
+from dflash_core.families.dflash.fields import DFLASH2_SIZES, D
+from dflash_core.families.dflash.speculators import is_torchspecs, misplaced_layer_settings
 from dflash_core.families.engine_names import (
     AUTHORS,
     FOUR_ENGINES,
@@ -50,7 +45,8 @@ def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
             engine for engine in PYTORCH_ENGINES if all(engine in IGNORED_AT.get(place, ()) for place in places)
         ):
             message = (
-                f"The config has {join_truncated(list(places))}, but not {FIELDS[name].written_paths[0]}, where every "
+                f"The config has {join_truncated(list(places))}, but not "
+                f"{given.config.fields[name].written_paths[0]}, where every "
                 "engine looks."
             )
             consequence = "Engines that do not look there use their default."
@@ -76,21 +72,24 @@ def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
 @rule(knows=PYTORCH_ENGINES)
 def stray_keys(given: RuleInput) -> Iterator[Finding]:
     """A key that is misspelt, or nested where nobody looks."""
-    known = {place for setting in FIELDS.values() for place in setting.places}
-    absent = [name for name in FIELDS if given.lacks(name)]
+    fields = given.config.fields
+    known = {place for setting in fields.values() for place in setting.places}
+    absent = [name for name in fields if given.lacks(name)]
     nested = given.config.document.get("dflash_config")
     keys = [("", given.config.document), (D, nested if isinstance(nested, dict) else {})]
     for prefix, key, value in [(prefix, key, value) for prefix, part in keys for key, value in part.items()]:
         if prefix + key in known or value is None:
             continue
         for name in get_close_matches(key.strip().lower(), absent, n=1, cutoff=0.9):
-            message = f"No engine reads {format_value(prefix + key)}. Was {FIELDS[name].written_paths[0]} meant?"
-            yield Finding(WARNING, name, message, "The value is ignored.", fix=_moved(prefix + key, name, value))
+            message = f"No engine reads {format_value(prefix + key)}. Was {fields[name].written_paths[0]} meant?"
+            yield Finding(
+                WARNING, name, message, "The value is ignored.", fix=_moved(prefix + key, fields[name], value)
+            )
 
 
-def _moved(path: str, name: str, value: object) -> dict[str, object] | None:
+def _moved(path: str, field: Field, value: object) -> dict[str, object] | None:
     try:
-        return {name: FIELDS[name].read(value)} | ({} if path == D + name else {path: None})
+        return {field.name: field.read(value)} | ({} if path == D + field.name else {path: None})
     except ValueError:
         return None
 
@@ -98,7 +97,7 @@ def _moved(path: str, name: str, value: object) -> dict[str, object] | None:
 @rule(knows=PYTORCH_ENGINES)
 def every_engine_implements_it(given: RuleInput) -> Iterator[Finding]:
     for name, engines in NOT_IMPLEMENTED.items():
-        if given.config[name] != FIELDS[name].absent:
+        if given.config[name] != given.config.fields[name].absent:
             if name == "input_embedding_scale" and given.drafter.kind is not Kind.DFLASH2:
                 engines = PYTORCH_SERVERS
             message = f"{name} is {format_value(given.config[name])}, which not every engine implements."
@@ -107,7 +106,7 @@ def every_engine_implements_it(given: RuleInput) -> Iterator[Finding]:
 
 @rule(knows=PYTORCH_ENGINES)
 def anchor_first(given: RuleInput) -> Iterator[Finding]:
-    if given.config["sample_from_anchor"] and not is_dspark(given.config.document):
+    if given.config["sample_from_anchor"]:
         size = given.config["block_size"]
         message = (
             f"Anchor-first layout: each position predicts the next token, so a block of {size} gives {size} drafts."
@@ -130,14 +129,14 @@ def speculators_format(given: RuleInput) -> Iterator[Finding]:
         return
     others = (AUTHORS, SGLANG)
     message = "This is the speculators format. Its ids are one higher than the target_layer_ids shown here."
-    consequence = "Only vLLM reads it. The config that DFlash Lens writes serves all three."
+    consequence = "Only vLLM reads it. The config that DFlash Lens writes is in the layout that all engines share."
     yield Finding(NOTE, "speculators_model_type", message, consequence, fix={}, engines=others, refused_by=others)
-    if faults := speculators_faults(given.file.content):
+    if faults := speculators_faults(given.file.content, given.config.layout):
         consequence = "vLLM cannot parse the file. The config that DFlash Lens writes is clean."
         yield Finding(ERROR, "config.json", " ".join(faults), consequence, fix={}, engines=(VLLM,), refused_by=(VLLM,))
-    if misplaced := misplaced_layer_settings(given.file.content):
+    if misplaced := misplaced_layer_settings(given.file.content, given.config.layout):
         message = f"These stand at the top level, not in transformer_layer_config: {join_truncated(misplaced)}."
         consequence = "vLLM ignores them there, or fails on them."
         yield Finding(WARNING, misplaced[0], message, consequence, fix={}, engines=(VLLM,), unknown_to=(VLLM,))
-    if warning := speculators_mask_warning(given.config.document):
+    if warning := given.drafter.family.lost_in_speculators(given.config):
         yield Finding(WARNING, "sliding_window_non_causal", warning, SILENT, fix={}, engines=(VLLM,))

@@ -65,7 +65,7 @@ def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
                 f"only the aux id keys count inputs, and would be {format_value([i + 1 for i in right])}."
             )
             if given.is_gguf and ids < right:
-                message = lacks_plus_one(right, "the usual ids")
+                message = lacks_plus_one(given, right, "the usual ids")
             yield Finding(WARNING, IDS, message, SILENT, fix={IDS: right})
             return
     if not given.releases:

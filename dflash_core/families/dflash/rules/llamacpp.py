@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.gguf_layout import BLOCK_SIZE, WINDOW, causal_layers, recorded_config
 from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.common.rules.llamacpp import ONLY
 from dflash_core.families.dflash.fields import D
+from dflash_core.families.dflash.gguf_layout import BLOCK_SIZE, WINDOW, causal_layers
 from dflash_core.families.engine_names import FOUR_ENGINES
 from dflash_core.finding import NOTE, Finding
 
@@ -42,7 +42,7 @@ def the_converter_finds_it(given: RuleInput) -> Iterator[Finding]:
 def converters_defaults(given: RuleInput) -> Iterator[Finding]:
     """These look just like values that were meant, so without the config that it came from they are only noted."""
     checkpoint = given.drafter.checkpoint
-    if not given.is_gguf or recorded_config(checkpoint):
+    if not given.is_gguf or given.drafter.family.gguf.recorded_config(checkpoint):
         return
     is_default = checkpoint.gguf_value(BLOCK_SIZE) == given.config["block_size"] == CONVERTERS_BLOCK_SIZE
     if is_default and not given.is_published("block_size"):

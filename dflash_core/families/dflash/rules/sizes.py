@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.layout import is_dspark
 from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.common.rules.sizes import HEADS, copies_target_heads, heads_text
 from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES, is_modelled_architecture
@@ -18,7 +17,7 @@ from dflash_core.families.engine_names import (
 )
 from dflash_core.families.kind import Kind
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
-from dflash_core.formatting import format_value, plural
+from dflash_core.formatting import format_value
 from dflash_core.limits import MAX_BLOCK_SIZE
 
 
@@ -43,20 +42,6 @@ def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
 def architecture(given: RuleInput) -> Iterator[Finding]:
     kind, stated = given.drafter.kind, given.config["architectures"] or []
     if "architectures" in given.config.unreadable:
-        return
-    if is_dspark(given.config.document):
-        anchor_first = "anchor-first, " * given.config["sample_from_anchor"]
-        message = f"This is a DSpark drafter: {anchor_first}with {plural(given.config.drafts, 'draft')} a step."
-        consequence = "The servers run it by the method dspark, whose own settings are not reviewed here."
-        yield Finding(
-            NOTE,
-            "architectures",
-            message,
-            consequence,
-            refused_by=(AUTHORS,),
-            gist="a DSpark drafter",
-            unknown_to=PYTORCH_SERVERS,
-        )
         return
     if not kind.is_modelled or not all(map(is_modelled_architecture, stated)):
         name = format_value(stated[0]) if kind.is_modelled else f"a {kind.label}"

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
 from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.common.rules.tensors import by_pattern
-from dflash_core.families.dflash.fields import is_modelled_architecture
 from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, PYTORCH_ENGINES, SGLANG, VLLM
 from dflash_core.finding import ERROR, WARNING, Finding
 from dflash_core.formatting import join_truncated
@@ -15,9 +14,9 @@ from dflash_core.formatting import join_truncated
 @rule(knows=PYTORCH_ENGINES)
 def unknown_tensors(given: RuleInput) -> Iterator[Finding]:
     kind, architectures = given.drafter.kind, given.config["architectures"] or []
-    has_own_class = not all(map(is_modelled_architecture, architectures))
+    has_own_class = not all(map(given.drafter.family.models_architecture, architectures))
     for names in by_pattern(given.proof.unknown if given.proof else ()):
-        message = f"This {kind.label} has tensors that plain DFlash does not: {join_truncated(names, 8)}."
+        message = f"This {kind.label} has tensors that are not modelled: {join_truncated(names, 8)}."
         if has_own_class or re.search("qkv_proj|gate_up_proj", names[0]):
             consequence = "Only an engine that knows them uses them, and they are not reviewed here."
             yield Finding(WARNING, names[0], message, consequence, refused_by=(AUTHORS,))
@@ -28,19 +27,7 @@ def unknown_tensors(given: RuleInput) -> Iterator[Finding]:
 
 @rule(knows=FOUR_ENGINES)
 def own_head(given: RuleInput) -> Iterator[Finding]:
-    if given.proof is None:
-        return
-    rows, vocabulary = given.proof.values.get("draft_vocab_size"), given.target.vocab_size
-    if rows is None and given.config["draft_vocab_size"] not in (None, vocabulary):
-        message = (
-            f"The config gives a draft vocabulary of {given.config['draft_vocab_size']:,}, but there is no lm_head."
-        )
-        consequence = "vLLM attaches no head, and almost no draft is accepted."
-        yield Finding(ERROR, "draft_vocab_size", message, consequence, fix={"draft_vocab_size": vocabulary})
-    elif rows and rows < vocabulary and "d2t" not in given.proof.weights:
-        message = f"lm_head has {rows:,} rows for a vocabulary of {vocabulary:,}, and no d2t maps them to token ids."
-        yield Finding(ERROR, "d2t", message, "Every draft is the wrong token.")
-    elif rows and not given.is_gguf:
+    if given.proof and (rows := given.proof.values.get("draft_vocab_size")) and not given.is_gguf:
         others = (AUTHORS, SGLANG)
         message = f"This drafter has its own head of {rows:,} tokens."
         if "d2t" in given.proof.weights:

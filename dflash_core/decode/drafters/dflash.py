@@ -5,27 +5,20 @@ calibration pass many. A batch axis of 1 stands for the whole batch.
 """
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import ACT2FN
 
-from dflash_core.decode.attention import grouped_attention
-from dflash_core.decode.dflash2 import BlockConvolution, Selector, convolve
-from dflash_core.decode.rotary import Rotary, Rotation
+from dflash_core.decode.drafters.dflash2 import BlockConvolution, Selector, convolve
+from dflash_core.decode.drafters.layers import Attention, Context, Mlp, Network
+from dflash_core.decode.drafters.proposer import Proposals, Proposer
+from dflash_core.decode.rotary import Rotation
+from dflash_core.decode.speculation import Speculation
+from dflash_core.decode.tree import Tree, best_tree, chain
 from dflash_core.families.dflash.spec import DrafterSpec, LayerMask
 
 WHOLE_BLOCK = slice(None)
-
-
-@dataclass(frozen=True)
-class Context:
-    """Every layer's keys and values for consecutive positions of a sequence."""
-
-    keys: Tensor  # [layers, batch, kv_heads, tokens, head_dim]
-    values: Tensor
 
 
 def visibility(mask: LayerMask, anchors: Tensor, block_size: int, context_length: int) -> Tensor:
@@ -48,53 +41,11 @@ def _block_positions(anchors: Tensor, block_size: int) -> Tensor:
     return (anchors[..., None] + torch.arange(block_size, device=anchors.device)).flatten(1)
 
 
-class Attention(nn.Module):
-    def __init__(self, spec: DrafterSpec) -> None:
-        super().__init__()
-        self.head_dim = spec.head_dim
-        q_width, kv_width = spec.num_attention_heads * spec.head_dim, spec.num_key_value_heads * spec.head_dim
-        self.q_proj = nn.Linear(spec.hidden_size, q_width, bias=spec.attention_bias)
-        self.k_proj = nn.Linear(spec.hidden_size, kv_width, bias=spec.attention_bias)
-        self.v_proj = nn.Linear(spec.hidden_size, kv_width, bias=spec.attention_bias)
-        self.o_proj = nn.Linear(q_width, spec.hidden_size, bias=spec.attention_bias)
-        self.q_norm = nn.RMSNorm(spec.head_dim, eps=spec.rms_norm_eps)
-        self.k_norm = nn.RMSNorm(spec.head_dim, eps=spec.rms_norm_eps)
-
-    def _heads(self, x: Tensor) -> Tensor:  # [batch, tokens, width] to [batch, heads, tokens, head_dim]
-        return x.view(*x.shape[:2], -1, self.head_dim).transpose(1, 2)
-
-    def keys_and_values(self, x: Tensor, rotate: Rotation) -> tuple[Tensor, Tensor]:
-        return rotate(self.k_norm(self._heads(self.k_proj(x)))), self._heads(self.v_proj(x))
-
-    def forward(self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
-        queries = rotate(self.q_norm(self._heads(self.q_proj(x))))
-        own_keys, own_values = self.keys_and_values(x, rotate)
-        batch = (max(len(x), len(keys)), -1, -1, -1)
-        keys = torch.cat([keys.expand(batch), own_keys.expand(batch)], dim=2)
-        values = torch.cat([values.expand(batch), own_values.expand(batch)], dim=2)
-        mixed = grouped_attention(queries.expand(batch), keys, values, visible)
-        out: Tensor = self.o_proj(mixed.transpose(1, 2).flatten(2))
-        return out
-
-
-class Mlp(nn.Module):
-    def __init__(self, spec: DrafterSpec) -> None:
-        super().__init__()
-        self.gate_proj = nn.Linear(spec.hidden_size, spec.intermediate_size, bias=False)
-        self.up_proj = nn.Linear(spec.hidden_size, spec.intermediate_size, bias=False)
-        self.down_proj = nn.Linear(spec.intermediate_size, spec.hidden_size, bias=False)
-        self.activation = ACT2FN[spec.hidden_act]
-
-    def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = self.down_proj(self.activation(self.gate_proj(x)) * self.up_proj(x))
-        return out
-
-
 class Layer(nn.Module):
     def __init__(self, spec: DrafterSpec) -> None:
         super().__init__()
         self.input_layernorm = nn.RMSNorm(spec.hidden_size, eps=spec.rms_norm_eps)
-        self.self_attn = Attention(spec)
+        self.self_attn = Attention(spec, spec.hidden_size)
         self.post_attention_layernorm = nn.RMSNorm(spec.hidden_size, eps=spec.rms_norm_eps)
         self.mlp = Mlp(spec)
         self.attention_conv, self.mlp_conv = _convolution(spec), _convolution(spec)
@@ -103,7 +54,7 @@ class Layer(nn.Module):
         self, x: Tensor, rotate: Rotation, keys: Tensor, values: Tensor, visible: Tensor, offsets: slice
     ) -> Tensor:
         def attend(normed: Tensor) -> Tensor:
-            out: Tensor = self.self_attn(normed.flatten(1, 2), rotate, keys, values, visible)
+            out: Tensor = self.self_attn(normed.flatten(1, 2), rotate, keys, values, visible)[0]
             return out.view(-1, *normed.shape[1:])
 
         x = x + _filtered(attend, self.attention_conv, self.input_layernorm(x))
@@ -125,31 +76,35 @@ def _filtered(sublayer: Callable[[Tensor], Tensor], convolution: BlockConvolutio
     return convolve(sublayer(convolve(x, before)), after)
 
 
-class Drafter(nn.Module):
+class Drafter(Network):
+    spec: DrafterSpec
+
     def __init__(self, spec: DrafterSpec) -> None:
-        super().__init__()
-        self.spec = spec
+        super().__init__(spec)
         self.fc = nn.Linear(len(spec.target_layer_ids) * spec.hidden_size, spec.hidden_size, bias=False)
         self.hidden_norm = nn.RMSNorm(spec.hidden_size, eps=spec.rms_norm_eps)
         self._layers = [Layer(spec) for _ in spec.layer_types]
         self.layers = nn.ModuleList(self._layers)
         self.norm = nn.RMSNorm(spec.hidden_size, eps=spec.rms_norm_eps)
-        self.rotary = Rotary(spec)
         self.candidate_selector = None
         if spec.selector_rank and spec.selector_top_k and spec.vocab_size:
             self.candidate_selector = Selector(
                 spec.hidden_size, spec.vocab_size, spec.selector_rank, spec.selector_top_k
             )
 
-    def context(self, taps: Tensor, start: int = 0) -> Context:  # [batch, tokens, taps * hidden]
-        """Project the target's tapped states, which stand at positions `start` and on."""
-        return self.mixed_context(self.fc(taps), start)
+    def mix(self, taps: Tensor) -> Tensor:
+        mixed: Tensor = self.fc(taps)
+        return mixed
 
-    def mixed_context(self, mixed: Tensor, start: int = 0) -> Context:  # [batch, tokens, hidden], what fc gave
+    @property
+    def mixes_linearly(self) -> bool:
+        return True
+
+    def context(self, mixed: Tensor, start: int = 0) -> Context:  # [batch, tokens, hidden], at positions from `start`
         x = self.hidden_norm(mixed)
         rotate = self.rotary(torch.arange(start, start + x.shape[1], device=x.device)[None], x.dtype)
         keys, values = zip(*(layer.self_attn.keys_and_values(x, rotate) for layer in self._layers), strict=True)
-        return Context(torch.stack(keys), torch.stack(values))
+        return Context(torch.stack(keys), torch.stack(values), x[None, :, None, :, :0])
 
     def forward(self, blocks: Tensor, anchors: Tensor, context: Context, offsets: slice = WHOLE_BLOCK) -> Tensor:
         """The final states at `offsets` within each block.
@@ -165,15 +120,66 @@ class Drafter(nn.Module):
         out: Tensor = self.norm(x)
         return out
 
-    def with_spec(self, spec: DrafterSpec) -> "Drafter":
-        """The same weights with other hidden settings."""
-        other = copy(self)
-        other.spec = spec
-        other._modules = {**self._modules, "rotary": Rotary(spec)}
-        return other
-
     def shape_logits(self, logits: Tensor) -> Tensor:
         if self.spec.output_multiplier != 1:
             logits = logits * self.spec.output_multiplier
         cap = self.spec.final_logit_softcapping
         return cap * torch.tanh(logits / cap) if cap and cap > 0 else logits
+
+
+@dataclass(frozen=True)
+class BlockProposer(Proposer):
+    drafter: Drafter
+
+    def context(self, mixed: Tensor, following: Tensor, start: int = 0) -> Context:
+        return self.drafter.context(mixed, start)
+
+    def states(
+        self, previous: Tensor, anchors: Tensor, context: Context, drafts: int, masks: Tensor | None = None
+    ) -> Tensor:
+        first = self.drafter.spec.block_length(drafts) - drafts
+        return self.block(previous[..., 0], anchors, context, drafts, slice(first, first + previous.shape[-1]), masks)
+
+    def block(
+        self,
+        anchor_tokens: Tensor,
+        anchors: Tensor,
+        context: Context,
+        drafts: int,
+        offsets: slice = WHOLE_BLOCK,
+        masks: Tensor | None = None,
+    ) -> Tensor:
+        """The final states at `offsets` of each block that gives so many drafts."""
+        spec = self.drafter.spec
+        fill = anchor_tokens.new_full((1,), spec.mask_token_id) if masks is None else masks
+        rows = max(len(anchor_tokens), len(fill))
+        blocks = fill[:, None, None].expand(rows, anchors.shape[1], spec.block_length(drafts)).clone()
+        blocks[..., 0] = anchor_tokens
+        states: Tensor = self.drafter(self.embedding[blocks] * spec.input_embedding_scale, anchors, context, offsets)
+        return states
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.drafter.shape_logits(super().logits(states))
+
+    def takes_likeliest(self, speculation: Speculation) -> bool:
+        return not speculation.tree_budget and not self.drafter.candidate_selector
+
+    def propose(
+        self, tokens: Tensor, anchors: Tensor, context: Context, speculation: Speculation, rooms: list[int]
+    ) -> Proposals:
+        drafts = speculation.drafts
+        states = self.block(tokens[:, None], anchors[:, None], context, drafts, slice(-drafts, None))[:, 0].contiguous()
+        logits = self.logits(states)
+        trees = [
+            self.tree(tokens[row : row + 1], states[row, :room], logits[row, :room], speculation.tree_budget)
+            for row, room in enumerate(rooms)
+        ]
+        return Proposals(trees, logits)
+
+    def tree(self, anchor: Tensor, states: Tensor, logits: Tensor, budget: int) -> Tree:
+        """One block's drafts: the likeliest chain, or with a `budget` the best tree of that many nodes."""
+        if budget and len(logits):
+            return best_tree(anchor, logits.float().log_softmax(-1), self.token_ids, budget)
+        if self.drafter.candidate_selector and len(logits):
+            return chain(anchor, self.drafter.candidate_selector(anchor, states, logits, self.token_ids))
+        return chain(anchor, self.likeliest(logits))

@@ -1,0 +1,1 @@
+"""One forward pass for each family of drafters, and what they share."""
