@@ -16,9 +16,10 @@ from dflash_lens.app import session
 from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.actions import destructive, notice
 from dflash_lens.app.widgets.calibration_results import calibration_panel
-from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, prompts_input, warn_if_busy
+from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, warn_if_busy
 from dflash_lens.app.widgets.job_status import live_panel, run_to_show, start_and_watch, start_button
 from dflash_lens.app.widgets.memory_plan import checked_for_memory
+from dflash_lens.app.widgets.prompts_input import prompts_input
 from dflash_lens.app.widgets.text import remark, showing_errors
 
 

@@ -11,6 +11,7 @@ from dflash_core.measure.gpus import Gpu
 from dflash_core.measure.series import Point, thinned
 from dflash_core.measure.summary import Summary
 from dflash_core.measure.telemetry import Sample
+from dflash_core.measure.weak_spots import Rejections
 from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label, line, marker, with_legend, wrapped
 
 BAR_LABEL_COLUMNS = 36
@@ -122,6 +123,17 @@ def by_context(lengths: Mapping[str, Mapping[int, float]]) -> go.Figure:
         )
     ends = sorted({end for bins in lengths.values() for end in bins})
     return with_legend(chart).update_xaxes(type="log", tickvals=ends)
+
+
+def rejections(groups: Mapping[Any, Rejections], title: str) -> go.Figure:
+    chart = figure(title, height=240).add_bar(
+        x=list(map(str, groups)),
+        y=[each.share for each in groups.values()],
+        customdata=[[each.rejected, each.judged] for each in groups.values()],
+        marker_color=DRAFTER,
+        hovertemplate="%{customdata[0]:,} of %{customdata[1]:,} drafts<extra></extra>",
+    )
+    return chart.update_xaxes(type="category").update_yaxes(tickformat=".0%")
 
 
 GPU_READINGS: dict[str, Callable[[Gpu], float | None]] = {

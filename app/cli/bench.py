@@ -29,6 +29,8 @@ def bench(
     settings: Settings = None,
     prompts: options.PromptsFile = None,
     limit: options.Limit = None,
+    column: options.PromptColumn = None,
+    all_turns: options.AllTurns = False,
     max_new_tokens: options.NewTokens = None,
     drafts: Annotated[Many, Option(metavar="N,...", help="Draft lengths to sweep.")] = None,
     tree_budget: Annotated[Many, Option(metavar="N,...", help="DDTree node budgets (torch, replay).")] = None,
@@ -104,7 +106,7 @@ def bench(
         config,
         engine=engine,
         target=open_model(target).location if target and not pair else None,
-        prompts=options.load_prompts_or_default(prompts, pair, limit),
+        prompts=options.load_prompts_or_default(prompts, pair, limit, column, all_turns),
         max_new_tokens=max_new_tokens,
         draft_lengths=numbers(drafts, "--drafts"),
         tree_budgets=[budget for budget in numbers(tree_budget, "--tree-budget") if budget],
@@ -155,6 +157,8 @@ def bench(
     elif results.summaries:
         show_summaries(report.summary_rows(results.summaries))
         show(f"Thinking {THINKING[request.thinking]}. ± is a 95% interval over prompts.")
+        if results.weak_spots and results.weak_spots.summary:
+            show(f"{results.weak_spots.summary} `dflash-lens runs show {run.id}` has more.")
     require_finished(run)
     for each in judged:
         say(f"gate {'passed' if each.passed else 'failed'}: {each.message}")

@@ -23,6 +23,8 @@ def calibrate(
     bare: Bare = False,
     settings: Settings = None,
     limit: options.Limit = None,
+    column: options.PromptColumn = None,
+    all_turns: options.AllTurns = False,
     max_new_tokens: options.NewTokens = None,
     thinking: options.Thinking = None,
     dtype: options.DtypeName = "auto",
@@ -47,7 +49,7 @@ def calibrate(
     request = calibration_request(
         pair,
         start,
-        prompts=options.load_prompts_or_default(prompts, pair, limit),
+        prompts=options.load_prompts_or_default(prompts, pair, limit, column, all_turns),
         max_new_tokens=max_new_tokens,
         thinking=thinking,
         dtype=dtype,

@@ -23,6 +23,8 @@ def choose(
     engine: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(benchmark_engines())}.")] = DEFAULT_ENGINE,
     prompts: options.PromptsFile = None,
     limit: options.Limit = None,
+    column: options.PromptColumn = None,
+    all_turns: options.AllTurns = False,
     max_new_tokens: options.NewTokens = None,
     drafts: Annotated[Many, Option(metavar="N,...", help="Unset: 1, 3, 7 and each drafter's own.")] = None,
     concurrency: Annotated[Many, Option(metavar="N,...", help="Requests at once, to sweep (servers).")] = None,
@@ -45,6 +47,7 @@ def choose(
     from dflash_core.jobs.job import require_finished
     from dflash_core.jobs.kinds.benchmark import BENCHMARK
     from dflash_core.jobs.launch import start_job
+    from dflash_core.jobs.tables import estimate_text
     from dflash_lens.app.cli.following import follow, warn_before_benchmark
 
     options.allow_remote_code(trust_remote_code)
@@ -62,7 +65,7 @@ def choose(
         [open_model(text).location for text in (drafters or [])[1:]],
         [Method.MTP] * mtp + [Method.NGRAM] * ngram,
         engine=engine,
-        prompts=options.load_prompts_or_default(prompts, pair, limit),
+        prompts=options.load_prompts_or_default(prompts, pair, limit, column, all_turns),
         max_new_tokens=max_new_tokens,
         draft_lengths=numbers(drafts, "--drafts"),
         concurrencies=numbers(concurrency, "--concurrency"),
@@ -85,7 +88,7 @@ def choose(
         positions = {each.name: each.summary.by_position for each in choice.standings}
         by_position = [[own, *(f"{share:.0%}" for share in shares)] for own, shares in positions.items() if shares]
         by_category = [
-            {"Acceptance length": own} | {category: report.estimate_text(each) for category, each in found.items()}
+            {"Acceptance length": own} | {category: estimate_text(each) for category, each in found.items()}
             for own, found in choosing.category_lengths(results, choice).items()
             if len(found) > 1
         ]

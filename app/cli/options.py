@@ -15,7 +15,7 @@ from dflash_core.pair.pair import Pair, open_pair
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, JsonFile, parse_json, read_json
 from dflash_core.parsing.values import parse_whole_numbers
 from dflash_core.settings import use_settings
-from dflash_lens.app.cli.output import say
+from dflash_lens.app.cli.output import say, with_flags
 
 if TYPE_CHECKING:
     from dflash_core.workload.prompts import Prompt
@@ -26,7 +26,9 @@ ConfigFile = Annotated[str | None, Option("--config", metavar="FILE", help="Use 
 Bare = Annotated[bool, Option("--bare", help="Ignore the drafter's own config.json or GGUF metadata.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=JSON", help="Set a field. May be repeated.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-PromptsFile = Annotated[str | None, Option("--prompts", metavar="FILE", help="JSON Lines, JSON, CSV or text.")]
+PromptsFile = Annotated[str | None, Option("--prompts", metavar="FILE", help="A file, or a data set on the Hub.")]
+PromptColumn = Annotated[str | None, Option("--column", metavar="NAME", help="The column that holds the prompts.")]
+AllTurns = Annotated[bool, Option("--all-turns", help="Run every turn of each conversation.")]
 Limit = Annotated[int | None, Option("--limit", min=1, metavar="N", help="Take only the first N prompts.")]
 NewTokens = Annotated[int | None, Option("--max-new-tokens", metavar="N", help="The longest answer.")]
 Thinking = Annotated[bool | None, Option("--thinking/--no-thinking", help="Unset, the chat template decides.")]
@@ -78,13 +80,19 @@ def load_config(pair: Pair, settings: list[str] | None) -> Config:
     return config
 
 
-def load_prompts_or_default(file: str | None, pair: Pair | None, limit: int | None) -> "list[Prompt]":
+def load_prompts_or_default(
+    location: str | None, pair: Pair | None, limit: int | None, column: str | None, all_turns: bool
+) -> "list[Prompt]":
     from dflash_core.jobs.kinds.benchmark import default_prompts
-    from dflash_core.workload.prompts import load_prompts
+    from dflash_core.workload.prompt_files.reading import open_prompts, turns_to_run
 
-    return (load_prompts(pasted_path(file), lambda text: say(f"warning: {text}")) if file else default_prompts(pair))[
-        :limit
-    ]
+    if not location:
+        return default_prompts(pair)[:limit]
+    found = open_prompts(location, column, limit)
+    prompts, notes = turns_to_run(found.prompts, all_turns)
+    for warning in (*found.warnings, *notes):
+        say(f"warning: {with_flags(warning)}")
+    return prompts
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -9,6 +9,9 @@ from typing import Any
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 SECOND_TABLE = ("First token, ms p50 / p95", "Per token, ms p50 / p95", "Same output")
 _FLAGS = {
+    "ask for all turns": "--all-turns",
+    "Name the column": "--column",
+    "Take only its first prompts": "--limit",
     "ask to overwrite": "--force",
     "skip the memory check": "--skip-memory-check",
     "takes the answers from the prompts file": "--answers-from-file",

@@ -1,9 +1,10 @@
-"""`runs list`, `show`, `export`, `compare` and `delete`."""
+"""`runs list`, `show`, `hardest`, `export`, `compare` and `delete`."""
 
 import sys
 from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -14,11 +15,17 @@ from dflash_core.formatting import format_time
 from dflash_lens.app.cli.options import Json
 from dflash_lens.app.cli.output import dict_table, say, show, show_json, show_summaries, table
 
+if TYPE_CHECKING:
+    from dflash_core.jobs.results import Results
+
+WORST_SHOWN = 5
+
 runs_app = Typer(
     help="List, show, export, compare and delete stored runs.", no_args_is_help=True, rich_markup_mode=None
 )
 
 RunId = Annotated[int, Argument(metavar="RUN", min=0, help="A run's number.")]
+Output = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write here, not to the screen.")]
 RunIds = Annotated[list[int], Argument(metavar="RUN...", min=0, help="Runs' numbers.")]
 
 
@@ -33,7 +40,8 @@ def list_runs(as_json: Json = False) -> None:
     """List every run, newest first. A sweep shows its best setting."""
     from dflash_core.describe.labels import labels
     from dflash_core.jobs.kinds.registry import job_kind
-    from dflash_core.jobs.report import NOT_MEASURED, about_run
+    from dflash_core.jobs.report import about_run
+    from dflash_core.jobs.tables import NOT_MEASURED
     from dflash_core.store.runs import recent_runs
 
     listed = [(run, job_kind(run.kind).listing(run)) for run in recent_runs()]
@@ -85,18 +93,52 @@ def show_run(run_id: RunId, as_json: Json = False) -> None:
     match kind.result(run_id):
         case Results() as results:
             show_summaries(report.summary_rows(results.summaries))
+            _show_weak_spots(results)
             settings = [row for row in report.condition_rows(results) if not row["Setting"].startswith("config: ")]
             show("\n".join([*results.remarks, dict_table(settings), results.facts.command]))
         case CalibrationRun(found=found) if found:
             show(f"{table(found.rows)}\n{found.verdict}")
 
 
+def _show_weak_spots(results: "Results") -> None:
+    from dflash_core.jobs.hard_prompts import spot_rows
+
+    if not (found := results.weak_spots):
+        return
+    groupings: dict[str, dict[Any, Any]] = {
+        "Draft position": found.by_position,
+        "Context, up to": found.by_context,
+        "Kind of token": found.by_kind,
+    }
+    tables = [
+        dict_table(spot_rows(results, found.categories[:WORST_SHOWN], are_prompts=False)),
+        dict_table(spot_rows(results, found.prompts[:WORST_SHOWN], are_prompts=True)),
+        *(
+            table([[title, *map(str, groups)], ["Rejected", *(f"{each.share:.0%}" for each in groups.values())]])
+            for title, groups in groupings.items()
+            if groups
+        ),
+    ]
+    show("\n\n".join(filter(None, [found.summary, *tables])) + "\n")
+
+
+@runs_app.command()
+def hardest(
+    run_id: RunId,
+    output: Output = None,
+    count: Annotated[int | None, Option(min=1, metavar="N", help="A quarter of the prompts if unset.")] = None,
+) -> None:
+    """Export a benchmark's hardest prompts, with the target's answers, as training data."""
+    from dflash_core.jobs.hard_prompts import hardest_as_training_data
+    from dflash_core.jobs.results import load_results
+
+    _write(hardest_as_training_data(load_results(run_id), count), None if output is None else pasted_path(output))
+
+
 @runs_app.command()
 def export(
     run_ids: RunIds,
-    output: Annotated[
-        str | None, Option("--output", "-o", metavar="FILE", help="Write here, not to the screen.")
-    ] = None,
+    output: Output = None,
     layout: Annotated[
         ExportFormat | None, Option("--format", help="If unset, by the file's suffix, or else json.")
     ] = None,
@@ -109,6 +151,10 @@ def export(
     text = EXPORTS[layout or (by_suffix if by_suffix in EXPORTS else ExportFormat.JSON)].make(
         list(dict.fromkeys(run_ids))
     )
+    _write(text, path)
+
+
+def _write(text: str, path: Path | None) -> None:
     text = text.encode(errors="replace").decode()
     if path is None:
         sys.stdout.write(text)

@@ -19,9 +19,10 @@ from dflash_core.workload.records import METHOD_LABELS
 from dflash_core.workload.request import DEFAULT_ENGINE, DEFAULT_NEW_TOKENS, BenchRequest, KvDtype, Method
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered
-from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, prompts_input, warn_if_busy
+from dflash_lens.app.widgets.job_form import answers_from_file_option, model_options, warn_if_busy
 from dflash_lens.app.widgets.job_status import start_and_watch, start_button
 from dflash_lens.app.widgets.memory_plan import checked_for_memory
+from dflash_lens.app.widgets.prompts_input import prompts_input
 from dflash_lens.app.widgets.replays import other_checkpoints
 from dflash_lens.app.widgets.text import caution
 

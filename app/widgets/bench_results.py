@@ -3,7 +3,6 @@
 import threading
 import time
 from functools import lru_cache
-from html import escape
 
 import plotly.graph_objects as go
 import streamlit as st
@@ -12,16 +11,17 @@ from cachetools import LRUCache
 from dflash_core.intervals import Estimate
 from dflash_core.jobs import report
 from dflash_core.jobs.results import Results, load_results
+from dflash_core.jobs.tables import NOT_MEASURED
 from dflash_core.measure.advice import THINKING
 from dflash_core.measure.series import by_context_length, running_figures
 from dflash_core.measure.summary import by_variant
 from dflash_core.store.runs import Run
 from dflash_lens.app.charts import benchmark as charts
-from dflash_lens.app.charts.style import DRAFTER, TARGET
 from dflash_lens.app.widgets.components import chart_grid
 from dflash_lens.app.widgets.job_status import log_panel, status_line
 from dflash_lens.app.widgets.replays import offer_diagnosis
 from dflash_lens.app.widgets.text import caption, caution, remark, text_table
+from dflash_lens.app.widgets.weak_spots import answer_panel, weak_spots_panel
 
 FRESH_S = 0.7
 KEPT_RUNS = 8
@@ -35,11 +35,6 @@ RUNNING = {
     "tokens_per_s": "Tokens/s",
     "speedup": "Speed-up over plain decoding, ×",
     "acceptance_length": "Acceptance length",
-}
-ANSWER_STYLE = "white-space:pre-wrap;overflow-wrap:anywhere"
-SPAN_STYLES = {
-    True: f"background:{DRAFTER}33;border-bottom:2px solid {DRAFTER}",
-    False: f"color:{TARGET};font-weight:600",
 }
 
 _loaded: LRUCache[tuple[int, float], tuple[float, Results]] = LRUCache(KEPT_RUNS)
@@ -70,13 +65,16 @@ def results_panel(run: Run) -> None:
             remark(text)
         offer_diagnosis(results)
     with st.container():
+        if not run.is_active:
+            weak_spots_panel(results)
+    with st.container():
+        answer_panel(results)
+    with st.container():
         chart_grid({f"chart_{key}": figure for key, figure in _charts(results).items()}, run.id)
         if results.request.urls:
             st.caption("There is no telemetry for a server that was attached by URL.")
         elif results.samples and not results.samples[-1].gpus:
             st.caption("This run has no GPU that NVML reports, so CPU and memory are shown.")
-    with st.container():
-        _answer(results)
     with st.container():
         if not run.is_active:
             _details(results)
@@ -92,7 +90,7 @@ def _metrics(results: Results, title: str) -> None:
         margin = None
         if estimate and estimate.margin is not None:
             margin = f"± {estimate.margin:{spec}}"
-        value = f"{estimate.value:{spec}}{unit}" if estimate else report.NOT_MEASURED
+        value = f"{estimate.value:{spec}}{unit}" if estimate else NOT_MEASURED
         column.metric(name, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
     same = {True: " Its output is identical to plain decoding's.", False: "", None: ""}[main.identical_outputs]
     where = ", ".join(filter(None, (results.facts.engine_version, results.facts.dtype, results.facts.hardware)))
@@ -126,32 +124,6 @@ def _charts(results: Results) -> dict[str, str]:
     if results.samples:
         figures |= {f"telemetry_{i}": figure for i, figure in enumerate(charts.telemetry(results.samples))}
     return {key: figure.to_json() for key, figure in figures.items()}
-
-
-def _answer(results: Results) -> None:
-    main = results.best.summary if results.best else None
-    records = [record for record in results.records if main and record.variant == main.variant and record.spans]
-    record = results.in_flight or (records[-1] if records else None)
-    if record is None:
-        return
-    st.subheader("Generated text")
-    if not results.run.is_active:
-        number = st.number_input("Request", 1, len(records), 1, key=f"request_{results.run.id}", width=160)
-        record = records[number - 1]
-    st.text(results.request.prompts[record.prompt].text[:600])
-    if results.engine.is_server:
-        st.code(record.text, language=None, wrap_lines=True)
-        return
-    key = _marked([("accepted drafts", True)]) + " and " + _marked([("the target's own tokens", False)])
-    st.html(f'<div class="answer" style="{ANSWER_STYLE}">{_marked(record.spans)}</div><p><small>Key: {key}</small></p>')
-
-
-def _marked(spans: list[tuple[str, bool]]) -> str:
-    tags = {True: "u", False: "b"}
-    return "".join(
-        f'<{tags[drafted]} style="text-decoration:none;{SPAN_STYLES[drafted]}">{escape(text)}</{tags[drafted]}>'
-        for text, drafted in spans
-    )
 
 
 def _details(results: Results) -> None:

@@ -24,7 +24,8 @@ from dflash_lens.app.widgets.bench_form import (
     require_ready,
     sampling_input,
 )
-from dflash_lens.app.widgets.job_form import model_options, prompts_input
+from dflash_lens.app.widgets.job_form import model_options
+from dflash_lens.app.widgets.prompts_input import prompts_input
 from dflash_lens.app.widgets.text import caption
 
 

@@ -1,6 +1,6 @@
 """The part of tracing that needs the target in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import torch
 from accelerate.utils import align_module_device
@@ -8,13 +8,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
+from dflash_core.decode.chat import Chat
 from dflash_core.decode.generate import non_finite, until_stop
-from dflash_core.decode.load_target import Chat
 from dflash_core.decode.sampling import TokenChooser
 from dflash_core.decode.target import TargetModel
 from dflash_core.errors import RunError
 from dflash_core.limits import TRACE_BATCH_TOKENS, require_context
-from dflash_core.workload.request import JobRequest, Sampling
+from dflash_core.workload.prompts import Prompt, with_own_answers
+from dflash_core.workload.request import GREEDY, JobRequest, Sampling
 
 HEAD_ROWS_AT_ONCE = 512
 
@@ -26,13 +27,22 @@ class Recorder:
         # The model's own may set a repetition penalty or the like, which our decoding does not apply.
         target.model.generation_config = GenerationConfig()
 
-    def prompt_tokens(self, index: int) -> list[int]:
-        prompt, new_tokens = self.request.prompts[index], self.request.max_new_tokens
-        if self.request.answers_from_file:
-            new_tokens = min(new_tokens, len(self.chat.encode_answer(prompt.answer or "")))
-        tokens = self.chat.encode(prompt, self.request.thinking)
-        require_context(index, len(tokens), new_tokens, self.target.positions)
-        return tokens
+    def prompt_tokens(self, indexes: Collection[int]) -> dict[int, list[int]]:
+        prompts = with_own_answers([self.request.prompts[index] for index in indexes], self._greedy_texts)
+        found = {}
+        for index, prompt in zip(indexes, prompts, strict=True):
+            new_tokens, found[index] = self.request.max_new_tokens, self.chat.encode(prompt, self.request.thinking)
+            if self.request.answers_from_file:
+                new_tokens = min(new_tokens, len(self.chat.encode_answer(prompt.answer or "")))
+            require_context(index, len(found[index]), new_tokens, self.target.positions)
+        return found
+
+    def _greedy_texts(self, prompts: list[Prompt]) -> list[str]:
+        greedy, answers = Recorder(self.target, self.chat, self.request, GREEDY), dict[int, list[int]]()
+        tokens = {place: self.chat.encode(prompt, self.request.thinking) for place, prompt in enumerate(prompts)}
+        for batch in self.batches(tokens):
+            answers |= greedy.answers({place: tokens[place] for place in batch})
+        return [self.chat.decode(answers[place]) for place in tokens]
 
     def batches(self, prompts: dict[int, list[int]]) -> Iterator[list[int]]:
         """Group prompts of similar length into batches of at most TRACE_BATCH_TOKENS tokens."""

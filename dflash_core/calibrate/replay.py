@@ -1,6 +1,7 @@
 """Acceptance without the target. It depends only on the target's tokens and states, which a trace holds."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,13 +13,24 @@ from dflash_core.calibrate.trace import TracedPrompt
 from dflash_core.decode.drafters.proposer import Proposer
 from dflash_core.decode.generate import Step, non_finite
 from dflash_core.decode.speculation import Speculation
-from dflash_core.decode.tree import Tree
+from dflash_core.decode.tree import Tree, first_child
 from dflash_core.errors import RunError
 from dflash_core.intervals import Column
 
 BATCH_SEQUENCES = 32
 BATCH_TOKENS = 8192
 PAST_THE_END = -1
+
+
+class Verified(NamedTuple):
+    accepted: int
+    drafted: int
+    rejected: int | None
+
+    def step(self, following: list[int]) -> Step:
+        """`following` are the answer's tokens after the anchor. Where they end first, no draft was refused."""
+        tokens = following[: self.accepted + 1]
+        return Step(tokens, self.drafted, self.rejected if len(tokens) > self.accepted else None)
 
 
 @torch.inference_mode()
@@ -52,9 +64,9 @@ def _replay_alone(speculation: Speculation, sequence: TracedPrompt, limit: int) 
         tree, _ = drafting.propose(
             tokens[anchor : anchor + 1], speculation, limit - anchor + sequence.prompt_length - 2
         )
-        accepted, drafted = _counts(tree, truth[anchor:])
-        steps.append(Step(tokens[anchor + 1 : anchor + accepted + 2].tolist(), drafted))
-        known, anchor = anchor, anchor + accepted + 1
+        verified = _verify(tree, truth[anchor:])
+        steps.append(verified.step(tokens[anchor + 1 : anchor + speculation.drafts + 2].tolist()))
+        known, anchor = anchor, anchor + verified.accepted + 1
     return steps
 
 
@@ -78,14 +90,14 @@ def _replay_batch(
         if proposer.takes_likeliest(speculation):
             states = proposer.states(truth[:, None, :drafts].clamp(min=0), at[:, None], active, drafts)[:, 0]
             _require_finite(states)
-            counts = _chain_counts(proposer, shortlist, states.contiguous(), truth, rooms)
+            counts = _verify_chains(proposer, shortlist, states.contiguous(), truth, rooms)
         else:
             trees, logits = proposer.propose(truth[:, 0], at, active, speculation, rooms)
             _require_finite(logits.amax())
-            counts = list(map(_counts, trees, truth))
-        for row, own, (accepted, drafted) in zip(rows, ahead, counts, strict=True):
-            steps[row].append(Step(own[1 : accepted + 2], drafted))
-            anchors[row] += accepted + 1
+            counts = list(map(_verify, trees, truth))
+        for row, own, verified in zip(rows, ahead, counts, strict=True):
+            steps[row].append(verified.step(own[1:]))
+            anchors[row] += verified.accepted + 1
     return steps
 
 
@@ -94,29 +106,30 @@ def _require_finite(values: Tensor) -> None:
         raise RunError(non_finite("drafter", values.dtype))
 
 
-def _chain_counts(
-    proposer: Proposer, shortlist: Shortlist, states: Tensor, truth: Tensor, draft_limits: list[int]
-) -> list[tuple[int, int]]:
-    """Return (accepted, drafted) for each block.
+def _verify_chains(
+    proposer: Proposer, shortlist: Shortlist, states: Tensor, truth: Tensor, rooms: list[int]
+) -> list[Verified]:
+    """A token that is not the top one in the shortlist cannot be the top one in the whole vocabulary.
 
-    A token that is not the top one in the shortlist cannot be the top one in the whole vocabulary. So the whole head
-    runs only for the first drafts, as far as they match in the shortlist.
+    So the whole head runs only for the first drafts, up to the first that misses in the shortlist.
     """
     short, wanted = shortlist.proposer, truth[:, 1:-1]
-    still_accepted = (short.likeliest(short.logits(states)) == wanted).cumprod(1).bool()
-    if still_accepted.any():
-        still_accepted[still_accepted.clone()] = (
-            proposer.likeliest(proposer.logits(states[still_accepted])) == wanted[still_accepted]
-        )
+    drafts = short.likeliest(short.logits(states))
+    is_judged = pad((drafts == wanted).cumprod(1), (1, -1), value=1).bool()
+    drafts[is_judged] = proposer.likeliest(proposer.logits(states[is_judged]))
+    matched = ((drafts == wanted) & is_judged).cumprod(1).sum(1).tolist()
     return [
-        (min(count, draft_limit), draft_limit)
-        for count, draft_limit in zip(still_accepted.cumprod(1).sum(1).tolist(), draft_limits, strict=True)
+        Verified(min(count, room), room, own[count] if count < room else None)
+        for count, room, own in zip(matched, rooms, drafts.tolist(), strict=True)
     ]
 
 
-def _counts(tree: Tree, truth: Tensor) -> tuple[int, int]:
-    """(accepted, drafted), where `truth` starts at the anchor."""
-    return int(tree.accepted(truth[1 + tree.depths]).sum()) - 1, len(tree.tokens) - 1
+def _verify(tree: Tree, truth: Tensor) -> Verified:
+    """`truth` starts at the anchor."""
+    path = tree.accepted(truth[1 + tree.depths]).nonzero()[:, 0].tolist()
+    return Verified(
+        len(path) - 1, len(tree.tokens) - 1, first_child(path[-1], tree.parents.tolist(), tree.tokens.tolist())
+    )
 
 
 def step_counts(

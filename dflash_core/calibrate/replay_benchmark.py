@@ -7,6 +7,7 @@ import torch
 from dflash_core.calibrate.replay import replay
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import Trace
+from dflash_core.decode.chat import load_chat
 from dflash_core.decode.drafters.proposer import Proposer
 from dflash_core.decode.load_drafter import load_source
 from dflash_core.decode.packed import fast_linear
@@ -27,7 +28,7 @@ def replayed_records(request: BenchRequest, contenders: Sequence[Contender], rep
     report_contenders(request, contenders, reporter)
     sequences = trace.sequences(sorted({tap for each in contenders for tap in each.taps}))
     embedding, head = trace.embedding_and_lm_head()
-    fast_head = fast_linear(head)
+    fast_head, chat = fast_linear(head), load_chat(trace.target.checkpoint, reporter.stage)
     done, total = 0, len(sequences) * sum(len(each.variants(request)) for each in contenders)
     for each in contenders:
         source, own_head = load_source(each, embedding, fast_head, reporter.stage)
@@ -37,4 +38,4 @@ def replayed_records(request: BenchRequest, contenders: Sequence[Contender], rep
             for sequence, steps in replay(speculation, shortlist, sequences, request.max_new_tokens):
                 done += 1
                 reporter.stage(f"Replaying: {variant.label}", done / total)
-                yield steps_record(variant, sequence.index, request, sequence.prompt_length, steps)
+                yield steps_record(variant, sequence.index, request, sequence.prompt_length, steps, chat)

@@ -84,7 +84,7 @@ class Trace:
     def _path(self, index: int) -> Path:
         request, prompt = self.request, self.request.prompts[index]
         key = [
-            prompt.messages,
+            prompt.content,
             request.max_new_tokens,
             request.thinking,
             prompt.answer if request.answers_from_file else None,
@@ -148,7 +148,7 @@ class Trace:
             report_kernels(recorder.target, self.reporter)
             if not self.embedding_and_lm_head_path.exists():
                 self._save(self.embedding_and_lm_head_path, recorder.embedding_and_lm_head(), {})
-            prompts = {index: recorder.prompt_tokens(index) for index in missing}
+            prompts = recorder.prompt_tokens(missing)
             done = 0
             for batch in recorder.batches(prompts):
                 stage = f"Recording the target's answers to {plural(len(missing), 'prompt')}"

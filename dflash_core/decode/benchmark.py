@@ -7,9 +7,10 @@ import torch
 import transformers
 
 from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.decode.chat import Chat
 from dflash_core.decode.generate import Decoder, Step
 from dflash_core.decode.load_drafter import load_source
-from dflash_core.decode.load_target import Chat, choose_dtype, load_target, require_loadable_target
+from dflash_core.decode.load_target import choose_dtype, load_target, require_loadable_target
 from dflash_core.decode.machine import report_kernels
 from dflash_core.decode.speculation import Speculation, speculations_of
 from dflash_core.decode.step_records import steps_record
@@ -18,9 +19,10 @@ from dflash_core.limits import require_context
 from dflash_core.store.facts import RunFacts
 from dflash_core.workload.contender import Contender, report_contenders
 from dflash_core.workload.facts import BenchProgress
+from dflash_core.workload.prompts import Prompt, with_own_answers
 from dflash_core.workload.records import Record, Variant
 from dflash_core.workload.reporter import Reporter
-from dflash_core.workload.request import BenchRequest
+from dflash_core.workload.request import GREEDY, BenchRequest
 
 WARM_UP_TOKENS = 24
 LIVE_INTERVAL_S = 0.4
@@ -37,10 +39,21 @@ class _Benchmark:
     ) -> None:
         self.request, self.reporter = request, reporter
         self.target, self.chat, self.speculations = target, chat, speculations
-        self.prompts = [chat.encode(prompt, request.thinking) for prompt in request.prompts]
+        self.prompts = [
+            chat.encode(prompt, request.thinking) for prompt in with_own_answers(request.prompts, self._greedy_texts)
+        ]
         self.variants = [*speculations, Variant()]
         for index, tokens in enumerate(self.prompts):
             require_context(index, len(tokens), request.max_new_tokens, target.positions)
+
+    def _greedy_texts(self, prompts: list[Prompt]) -> list[str]:
+        texts = []
+        for done, prompt in enumerate(prompts):
+            self.reporter.stage("Answering earlier turns", done / len(prompts))
+            tokens = self.chat.encode(prompt, self.request.thinking)
+            steps = Decoder(self.target, tokens, self.request.max_new_tokens, GREEDY, None).steps()
+            texts.append(self.chat.decode([token for step in steps for token in step.tokens]))
+        return texts
 
     def records(self) -> Iterator[Record]:
         """Each prompt runs every variant in turn, in alternating order, so that drift favours none of them."""
@@ -68,8 +81,8 @@ class _Benchmark:
 
         def record() -> Record:
             times = {"started_s": started, "ttft_s": elapsed[0], "total_s": sum(elapsed)}
-            base = steps_record(variant, index, self.request, len(self.prompts[index]), steps)
-            return base.model_copy(update=times | {"spans": self.chat.spans([step.tokens for step in steps])})
+            base = steps_record(variant, index, self.request, len(self.prompts[index]), steps, self.chat)
+            return base.model_copy(update=times)
 
         decoder = self._decoder(index, variant, self.request.max_new_tokens)
         for step in decoder.steps():

@@ -10,7 +10,7 @@ from torch import Tensor
 from dflash_core.decode.sampling import TokenChooser
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel, TargetState
-from dflash_core.decode.tree import Tree, chain
+from dflash_core.decode.tree import Tree, chain, first_child
 from dflash_core.errors import RunError
 from dflash_core.workload.request import Sampling
 
@@ -19,6 +19,8 @@ class Step(NamedTuple):
     tokens: list[int]
     """The accepted drafts, then one token of the target's own."""
     drafted: int
+    rejected: int | None = None
+    """The draft that the target refused in place of its own token. In a tree, the likeliest one there."""
 
 
 class Decoder:
@@ -66,9 +68,17 @@ class Decoder:
         choices = self.choose(logits, self.produced + tree.depths)
 
         # The step's one trip to the host.
-        *nodes, drafter_ok, target_ok = torch.cat(
-            [torch.where(tree.accepted(choices), choices, -1), drafter_is_sound, _is_sound(logits)]
+        *listed, drafter_ok, target_ok = torch.cat(
+            [
+                torch.where(tree.accepted(choices), choices, -1),
+                tree.parents,
+                tree.tokens,
+                drafter_is_sound,
+                _is_sound(logits),
+            ]
         ).tolist()
+        count = len(listed) // 3
+        nodes, parents, drafts = listed[:count], listed[count:-count], listed[-count:]
         _require(target_ok, "target", logits)
         _require(drafter_ok, "drafter", logits)
         path = [node for node, choice in enumerate(nodes) if choice >= 0]
@@ -77,7 +87,8 @@ class Decoder:
         self.anchor = choices[path[-1] : path[-1] + 1]
         if self.speculation:
             self.unseen = (None if taps is None else taps[kept], choices[kept])
-        return Step(until_stop([nodes[node] for node in path], self.target.stop_tokens), drafted=len(nodes) - 1)
+        tokens = until_stop([nodes[node] for node in path], self.target.stop_tokens)
+        return Step(tokens, count - 1, first_child(path[-1], parents, drafts) if len(tokens) == len(path) else None)
 
     def _draft(self, room: int) -> tuple[Tree, Tensor]:
         """The next drafts, at most `room` deep so that the answer cannot exceed its limit."""

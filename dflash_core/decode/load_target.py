@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers.decoders import DecodeStream
-from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.quantizers.auto import AutoHfQuantizer
 from transformers.utils import logging
@@ -19,6 +18,7 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.model_folder import link_model_folder
 from dflash_core.checkpoint.quantised import is_companion
 from dflash_core.checkpoint.table import part_of
+from dflash_core.decode.chat import Chat
 from dflash_core.decode.machine import compute_device
 from dflash_core.decode.packed import join_linears, pack_linears
 from dflash_core.decode.placement import device_map, memory_limits
@@ -33,45 +33,12 @@ from dflash_core.target.quantisation import (
     require_loadable_gguf,
 )
 from dflash_core.target.target import read_target
-from dflash_core.workload.prompts import Prompt
 
 
 def choose_dtype(name: str) -> torch.dtype:
     if name == "auto":
         return torch.bfloat16 if compute_device().type == "cuda" and torch.cuda.is_bf16_supported() else torch.float32
     return {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}[name]
-
-
-class Chat:
-    """A target's tokenizer and chat template."""
-
-    def __init__(self, folder: Path, name: str, gguf_file: str | None = None) -> None:
-        if not gguf_file and not any(
-            (folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model")
-        ):
-            raise InputError(f"{name} has no tokenizer files (tokenizer.json or the like) beside its weights.")
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(
-            folder, gguf_file=gguf_file, trust_remote_code=current_settings().trust_remote_code
-        )
-
-    def encode(self, prompt: Prompt, thinking: bool | None) -> list[int]:
-        """A base model has no template, and gets the turns as plain text."""
-        if not self.tokenizer.chat_template:
-            return list(self.tokenizer.encode("\n\n".join(message["content"] for message in prompt.messages)))
-        options = {} if thinking is None else {"enable_thinking": thinking}
-        template = self.tokenizer.apply_chat_template
-        return list(template(prompt.messages, add_generation_prompt=True, return_dict=False, **options))
-
-    def encode_answer(self, answer: str) -> list[int]:
-        return list(self.tokenizer.encode(answer, add_special_tokens=False))
-
-    def spans(self, steps: list[list[int]]) -> list[tuple[str, bool]]:
-        """The text in pieces, each marked if it is accepted drafts: all of a step's tokens but the last."""
-        stream, spans = DecodeStream(skip_special_tokens=True), []
-        for tokens in steps:
-            texts = [stream.step(self.tokenizer.backend_tokenizer, token) or "" for token in tokens]
-            spans += [("".join(texts[:-1]), True), (texts[-1], False)]
-        return [span for span in spans if span[0]]
 
 
 def load_target(

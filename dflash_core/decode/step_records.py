@@ -1,14 +1,29 @@
 """From a request's decoding steps to its record."""
 
+from collections import Counter
+
+from dflash_core.decode.chat import Chat
 from dflash_core.decode.generate import Step
-from dflash_core.workload.records import Acceptance, Record, Variant
+from dflash_core.workload.records import Acceptance, Record, Rejection, Variant
 from dflash_core.workload.request import BenchRequest
+from dflash_core.workload.token_kinds import token_kind
 
 
-def steps_record(variant: Variant, index: int, request: BenchRequest, prompt_tokens: int, steps: list[Step]) -> Record:
+def steps_record(
+    variant: Variant, index: int, request: BenchRequest, prompt_tokens: int, steps: list[Step], chat: Chat
+) -> Record:
     """The first step is the prefill, which verifies nothing."""
     tokens, verified = [token for step in steps for token in step.tokens], steps[1:]
     accepted, drafted = [len(step.tokens) - 1 for step in verified], sum(step.drafted for step in verified)
+    pieces, offset = iter(chat.pieces(tokens)), 0
+    spans, rejections = [], []
+    for number, step in enumerate(steps, start=-1):
+        *drafts, own = (next(pieces) for _ in step.tokens)
+        spans += [(text := "".join(drafts), True), (own, False)]
+        if step.rejected is not None:
+            proposed, wanted = chat.token_text(step.rejected), chat.token_text(step.tokens[-1])
+            rejections.append(Rejection(step=number, offset=offset + len(text), proposed=proposed, wanted=wanted))
+        offset += len(text) + len(own)
     return Record(
         variant=variant,
         prompt=index,
@@ -16,5 +31,8 @@ def steps_record(variant: Variant, index: int, request: BenchRequest, prompt_tok
         prompt_tokens=prompt_tokens,
         new_tokens=len(tokens),
         token_ids=tokens,
+        spans=[span for span in spans if span[0]],
         acceptance=None if variant.is_baseline else Acceptance.of_steps(accepted, drafted, variant.drafts),
+        rejections=None if variant.is_baseline else rejections,
+        accepted_kinds=Counter(token_kind(chat.token_text(token)) for step in verified for token in step.tokens[:-1]),
     )

@@ -54,3 +54,8 @@ def best_tree(anchor: Tensor, log_probs: Tensor, token_ids: Tensor | None, budge
     for _ in log_probs:
         ancestry = ancestry | ancestry[kept_parents]
     return Tree(torch.cat(tokens)[kept], kept_parents, depths[kept], ancestry)
+
+
+def first_child(node: int, parents: list[int], tokens: list[int]) -> int | None:
+    """The token of the likeliest draft under a node, or None under a leaf."""
+    return next((token for parent, token in zip(parents[1:], tokens[1:], strict=True) if parent == node), None)

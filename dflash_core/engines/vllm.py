@@ -74,6 +74,10 @@ class Vllm(ServerEngine):
     def request_fields(self, top_k: int) -> dict[str, Any]:
         return {"return_token_ids": True, "top_k": top_k}
 
+    def tool_fields(self, tools: list[dict[str, Any]]) -> dict[str, Any]:
+        """It refuses any other choice unless it was started with a tool parser. The prompt is the same."""
+        return {"tools": tools, "tool_choice": "none"}
+
     def acceptance(self, event: dict[str, Any]) -> Acceptance | None:
         found = (event.get("metrics") or {}).get("speculative_decoding")
         if not found:

@@ -1,12 +1,12 @@
 """The public `benchmark` and `calibrate`: start a job, wait for it, and return its result."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from dflash_core.checkpoint.files import Progress, no_progress
-from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError, RunError
 from dflash_core.intervals import Estimate
@@ -21,11 +21,13 @@ from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
 from dflash_core.settings import current_settings
 from dflash_core.workload.calibration import Outcome
-from dflash_core.workload.prompts import Prompt, as_prompt, load_prompts
+from dflash_core.workload.prompt_files.conversations import as_prompt
+from dflash_core.workload.prompt_files.reading import open_prompts, turns_to_run
+from dflash_core.workload.prompts import Prompt
 from dflash_core.workload.request import DEFAULT_ENGINE, DEFAULT_NEW_TOKENS, Dtype, Sampling
 
 Prompts = str | os.PathLike[str] | Sequence[str | Prompt]
-"""A prompts file, or a list of prompts. A string in a list is one user turn."""
+"""A prompts file or a data set on the Hub, or a list of prompts. A string in a list is one user turn."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def benchmark(
         pair,
         config,
         engine=engine,
-        prompts=_read(prompts),
+        prompts=given_prompts(prompts),
         max_new_tokens=max_new_tokens,
         draft_lengths=draft_lengths,
         tree_budgets=tree_budgets,
@@ -139,7 +141,7 @@ def calibrate(
     request = calibration_request(
         pair,
         start,
-        prompts=_read(prompts) or default_prompts(pair),
+        prompts=given_prompts(prompts) or default_prompts(pair),
         max_new_tokens=max_new_tokens,
         thinking=thinking,
         dtype=dtype,
@@ -155,11 +157,14 @@ def calibrate(
     return CalibrationResult(job.run_id, found.outcome, found.verdict, measured, found.before, found.after)
 
 
-def _read(prompts: Prompts | None) -> list[Prompt] | None:
+def given_prompts(prompts: Prompts | None) -> list[Prompt] | None:
     if prompts is None:
         return None
     if isinstance(prompts, str | os.PathLike):
-        return load_prompts(pasted_path(os.fspath(prompts)))
+        read = open_prompts(os.fspath(prompts))
+        for warning in (*read.warnings, *turns_to_run(read.prompts, all_turns=False)[1]):
+            logging.getLogger(__name__).warning(warning)
+        return read.prompts
     if not (found := [as_prompt(each, f"Prompt {number}") for number, each in enumerate(prompts, start=1)]):
         raise InputError("The list of prompts is empty. Leave it out to use the built-in ones.")
     return found

@@ -12,8 +12,8 @@ from dflash_core.errors import InputError
 from dflash_core.intervals import Estimate
 from dflash_core.jobs.drafters import open_contenders
 from dflash_core.jobs.kinds.benchmark import benchmark_request, require_mtp
-from dflash_core.jobs.report import NOT_MEASURED, estimate_text, measured_columns
 from dflash_core.jobs.results import BENCHMARK_KIND, Results
+from dflash_core.jobs.tables import NOT_MEASURED, estimate_text, measured_columns
 from dflash_core.limits import MAX_DRAFTS
 from dflash_core.measure.choice import Choice, Standing, lead_text
 from dflash_core.measure.summary import by_category

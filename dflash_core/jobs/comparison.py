@@ -1,6 +1,5 @@
 """One benchmark's acceptance length against another's, on the prompts that both answered."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,6 @@ from dflash_core.measure.summary import Summary, lengths, summarise
 from dflash_core.measure.sweep import best_of
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, read_json_value
 from dflash_core.parsing.values import LARGEST_NUMBER
-from dflash_core.workload.prompts import Prompt
 from dflash_core.workload.records import Acceptance, Record, Variant
 from dflash_core.workload.request import BenchRequest
 
@@ -52,11 +50,7 @@ class Measured:
     def by_prompt(self, variant: Variant) -> dict[str, Record]:
         """By the prompt's content, the records that have their own acceptance counts."""
         own = (record for record in self.records if record.variant == variant and record.acceptance)
-        return {prompt_key(self.request.prompts[record.prompt]): record for record in own}
-
-
-def prompt_key(prompt: Prompt) -> str:
-    return json.dumps(prompt.messages, sort_keys=True)
+        return {self.request.prompts[record.prompt].key: record for record in own}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 
 from dflash_core.errors import InputError
+from dflash_core.formatting import plural
 from dflash_core.jobs.fit import MemoryDemand
 from dflash_core.measure.gpus import Gpu, chosen_gpus, describe_hardware, environment_for
 from dflash_core.plan.cards import this_cpu
@@ -32,6 +33,10 @@ def claim_devices(demand: MemoryDemand, reporter: Reporter) -> tuple[JobRequest,
     demand.require_fit(plan)
     hardware = describe_hardware(gpu.name for gpu in gpus)
     reporter.add_facts(RunFacts(hardware=hardware, has_thinking_mode=demand.target.tokens.has_thinking_mode))
+    if not demand.target.tokens.takes_tools and (count := sum(bool(prompt.tools) for prompt in request.prompts)):
+        reporter.note(
+            f"The target's chat template has no place for tools, so it may drop those of {plural(count, 'prompt')}."
+        )
     if demand.engine.is_server:
         setting = plan.launch if plan else demand.runs[0][1]
         server = setting.model_dump(include=set(ServerOptions.model_fields)) | {"max_sequences": setting.request_limit}

@@ -23,6 +23,7 @@ from dflash_core.settings import server_settings
 from dflash_core.store import runs, traces
 from dflash_core.target.target import Target
 from dflash_core.workload.contender import Contender
+from dflash_core.workload.prompts import OWN_ANSWER
 from dflash_core.workload.request import BenchRequest, JobRequest
 
 TEMPLATE_TOKENS = 1024
@@ -131,7 +132,8 @@ def _sized(request: JobRequest, opened: Callable[[str], Checkpoint]) -> tuple[li
         contenders = [Contender.of(*open_requested_pair(request, opened))]
     _require_limits(request, target := contenders[0].target, Config(request.config or {}, {}))
     lengths = prompt_lengths(target.checkpoint, request.prompts)
-    return contenders, [length + request.max_new_tokens for length in lengths]
+    answers = [1 + prompt.messages.count(OWN_ANSWER) for prompt in request.prompts]
+    return contenders, [length + count * request.max_new_tokens for length, count in zip(lengths, answers, strict=True)]
 
 
 def _require_limits(request: JobRequest, target: Target, config: Config) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dflash_core.errors import InputError
 from dflash_core.intervals import Estimate
-from dflash_core.jobs.comparison import Measured, paired_change, prompt_key
+from dflash_core.jobs.comparison import Measured, paired_change
 from dflash_core.workload.request import BenchRequest
 
 
@@ -39,7 +39,7 @@ class Gates:
             raise InputError(
                 f"{reference.title} has no acceptance counts for single prompts, so nothing can be paired."
             )
-        if theirs.keys().isdisjoint(map(prompt_key, request.prompts)):
+        if theirs.keys().isdisjoint(prompt.key for prompt in request.prompts):
             raise InputError(f"{reference.title} has none of these prompts. Give both runs the same --prompts.")
 
     def judge(self, measured: Measured) -> list[GateResult]:

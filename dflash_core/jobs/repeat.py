@@ -20,7 +20,10 @@ _RENAMED = {
 
 def repeating_command(request: BenchRequest, folder: Path) -> str:
     """Writes the run's prompts and config into `folder`."""
-    rows = [{"messages": prompt.conversation, "category": prompt.category} for prompt in request.prompts]
+    rows = [
+        {"messages": prompt.conversation, "category": prompt.category, "tools": prompt.tools}
+        for prompt in request.prompts
+    ]
     (folder / "prompts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     words = ["dflash-lens", "bench", *filter(None, [request.drafter]), "--prompts", str(folder / "prompts.jsonl")]
     if request.config is not None:

@@ -6,22 +6,18 @@ from typing import Any
 
 from dflash_core.families.registry import stated_config
 from dflash_core.formatting import format_value, plural
-from dflash_core.intervals import Estimate
+from dflash_core.jobs.hard_prompts import weak_spots_as_json
 from dflash_core.jobs.results import Results
+from dflash_core.jobs.tables import NOT_MEASURED, estimate_text, measured_columns
 from dflash_core.measure.advice import THINKING
 from dflash_core.measure.summary import Latency, Summary, by_category, key_figures
 from dflash_core.store.runs import Run
 from dflash_core.workload.request import JobRequest
 
-NOT_MEASURED = "–"
 _FACTS = (
     "engine_version", "hardware", "device", "dtype", "kernels", "context_length", "max_sequences", "memory_share",
     "served_model", "drafter_sha256", "target_sha256",
 )  # fmt: skip
-
-
-def estimate_text(estimate: Estimate | None, spec: str = ".2f", unit: str = "") -> str:
-    return estimate.text(spec, unit) if estimate else NOT_MEASURED
 
 
 def _latency_text(latency: Latency | None) -> str:
@@ -47,10 +43,6 @@ def summary_rows(summaries: list[Summary]) -> list[dict[str, str]]:
         for summary in summaries
     ]
     return measured_columns(rows)
-
-
-def measured_columns(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    return [{name: cell for name, cell in row.items() if any(r[name] != NOT_MEASURED for r in rows)} for row in rows]
 
 
 def category_rows(results: Results) -> list[dict[str, str]]:
@@ -141,6 +133,7 @@ def as_json(results: Results, records: bool = True) -> dict[str, Any]:
         "variants": [asdict(summary) | {"variant": summary.variant.model_dump()} for summary in results.summaries],
         "thinking": results.request.thinking,
         "best": _best_as_json(results),
+        "weak_spots": weak_spots_as_json(results),
         "failures": [{"variant": v.model_dump()} | failed.model_dump() for v, failed in results.failures.items()],
     }
     if records:

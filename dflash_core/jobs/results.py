@@ -13,6 +13,7 @@ from dflash_core.measure.choice import Choice, choices
 from dflash_core.measure.summary import Summary, headline, key_figures, summarise
 from dflash_core.measure.sweep import BestSetting, best_of
 from dflash_core.measure.telemetry import Sample
+from dflash_core.measure.weak_spots import WeakSpots, weak_spots
 from dflash_core.store import runs
 from dflash_core.workload.facts import BenchFacts, BenchProgress, KeyFigures
 from dflash_core.workload.records import Failures, Record, Variant
@@ -70,6 +71,16 @@ class Results:
     def choices(self) -> list[Choice]:
         """Only a finished run has any: a verdict on a part of the prompts or contenders would mislead."""
         return choices(self.summaries, self.records) if self.run.status is runs.Status.FINISHED else []
+
+    @cached_property
+    def weak_spots(self) -> WeakSpots | None:
+        """The best setting's."""
+        return weak_spots(self.best.summary, self.records) if self.best else None
+
+    @cached_property
+    def best_records(self) -> dict[int, Record]:
+        """By prompt."""
+        return {each.prompt: each for each in self.records if self.best and each.variant == self.best.summary.variant}
 
     @property
     def best_figures(self) -> KeyFigures:

@@ -1,6 +1,6 @@
 """A run's figures as they stood after each request, thinned to what a chart can show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -69,8 +69,14 @@ def by_context_length(records: Sequence[Record]) -> dict[int, float]:
     """Acceptance length by the context at each step, in bins that double. The key is a bin's upper end."""
     bins: dict[int, list[int]] = {}
     for record in records:
-        context = record.prompt_tokens + 1
-        for accepted in (record.acceptance.by_step if record.acceptance else None) or ():
-            bins.setdefault(max(64, 1 << (context - 1).bit_length()), []).append(accepted)
-            context += accepted + 1
+        for end, accepted in binned_steps(record):
+            bins.setdefault(end, []).append(accepted)
     return {end: 1 + sum(counts) / len(counts) for end, counts in sorted(bins.items())}
+
+
+def binned_steps(record: Record) -> Iterator[tuple[int, int]]:
+    """For each verify step, the upper end of its context's bin, and the drafts that it accepted."""
+    context = record.prompt_tokens + 1
+    for accepted in (record.acceptance.by_step if record.acceptance else None) or ():
+        yield max(64, 1 << (context - 1).bit_length()), accepted
+        context += accepted + 1

@@ -1,5 +1,6 @@
 """Bytes to text, in the encodings that editors and shells save."""
 
+import codecs
 from dataclasses import dataclass
 
 import chardet
@@ -20,11 +21,12 @@ class Text:
     encoding: str
 
 
-def decode_text(data: bytes, name: str) -> Text:
+def decode_text(data: bytes, name: str, is_whole: bool = True) -> Text:
+    """Unless `is_whole`, the bytes may end in the middle of a character."""
     found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=ENCODINGS, compat_names=False)
     encoding = (found["encoding"] or "utf-8").replace("ascii", "utf-8")
     try:
-        content = data.decode(encoding)
+        content = codecs.getincrementaldecoder(encoding)().decode(data, final=is_whole)
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise InputError(f"{name}, line {line}: the bytes are not valid text. Save the file as UTF-8.") from None

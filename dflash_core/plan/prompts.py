@@ -1,5 +1,6 @@
 """How many tokens a job's prompts have, without loading the target or its chat template."""
 
+import json
 import math
 from contextlib import suppress
 from functools import lru_cache
@@ -17,15 +18,24 @@ GGUF_MARGIN = 1.25
 
 
 def prompt_lengths(target: Checkpoint, prompts: list[Prompt]) -> tuple[int, ...]:
-    return _lengths(target, tuple(tuple(message["content"] for message in prompt.messages) for prompt in prompts))
+    """Without the answers that the target is still to give to earlier turns."""
+    return _lengths(target, tuple(map(_texts, prompts)))
+
+
+def _texts(prompt: Prompt) -> tuple[str, ...]:
+    calls = [message["tool_calls"] for message in prompt.messages if "tool_calls" in message]
+    turns = (message["content"] or "" for message in prompt.messages)
+    return *turns, *map(json.dumps, [*calls, *(prompt.tools or ())])
 
 
 def least_lengths(target: Checkpoint, prompts: list[Prompt]) -> list[int]:
     """The tokens of the turns alone, to which a chat template only adds. Zeros without a tokenizer.json."""
     if target.is_gguf or _tokenizer(target) is None:
         return [0] * len(prompts)
-    lengths = zip(prompt_lengths(target, prompts), prompts, strict=True)
-    return [length - TOKENS_AROUND_A_TURN * len(prompt.messages) for length, prompt in lengths]
+    turns = tuple(tuple(message["content"] or "" for message in prompt.messages) for prompt in prompts)
+    return [
+        length - TOKENS_AROUND_A_TURN * len(own) for length, own in zip(_lengths(target, turns), turns, strict=True)
+    ]
 
 
 @lru_cache(4)

@@ -96,6 +96,17 @@ class Failures(BaseModel, frozen=True, defer_build=True):
     first_cause: str = ""
 
 
+class Rejection(BaseModel, frozen=True, defer_build=True):
+    """The first draft of a step that the target refused."""
+
+    step: int
+    """Its index among the verify steps."""
+    offset: int
+    """Where in the record's text the target's own token starts."""
+    proposed: str
+    wanted: str
+
+
 class Record(BaseModel, frozen=True, defer_build=True):
     variant: Variant
     prompt: int
@@ -113,6 +124,10 @@ class Record(BaseModel, frozen=True, defer_build=True):
     draft_s: float | None = None
     """What the drafter alone took for one step. Only the built-in engine can time that."""
     acceptance: Acceptance | None = None
+    rejections: list[Rejection] | None = None
+    """None where the engine does not tell its drafts, as no server does."""
+    accepted_kinds: dict[str, int] = {}
+    """The accepted drafts, counted by `token_kind`."""
 
     @property
     def text(self) -> str:

@@ -96,7 +96,9 @@ class JobRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True
 
     @model_validator(mode="after")
     def _has_answers_to_trace(self) -> Self:
-        unanswered = [number for number, prompt in enumerate(self.prompts, start=1) if not prompt.answer]
+        unanswered = [
+            number for number, prompt in enumerate(self.prompts, start=1) if not (prompt.answer and prompt.is_complete)
+        ]
         if self.answers_from_file and unanswered:
             raise ValueError(
                 "Taking answers from the file needs conversations that end in one, but prompt "
@@ -106,7 +108,7 @@ class JobRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True
 
     @property
     def prompts_digest(self) -> str:
-        return hashlib.sha256(json.dumps([prompt.messages for prompt in self.prompts]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([prompt.content for prompt in self.prompts]).encode()).hexdigest()
 
     @property
     def locations(self) -> list[str]:

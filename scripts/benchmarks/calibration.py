@@ -17,7 +17,7 @@ from dflash_core.jobs.kinds.calibration import CalibrationRun
 from dflash_core.measure.summary import summarise
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
-from dflash_core.workload.prompts import load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
 from dflash_core.workload.request import BenchRequest
 from scripts.dashboard import LENS
 from scripts.reporter import MemoryReporter

@@ -26,7 +26,7 @@ from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.measure.gpus import describe_hardware
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
-from dflash_core.workload.prompts import load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
 from dflash_core.workload.request import Sampling
 from scripts.reporter import MemoryReporter
 

@@ -22,7 +22,7 @@ from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import open_model, open_pair
 from dflash_core.target.target import read_target
 from dflash_core.workload.contender import Contender
-from dflash_core.workload.prompts import load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
 from dflash_core.workload.request import JobRequest, Method, Sampling
 from scripts.demo_prompts import TRAINED
 from scripts.mtp_targets import write_narrow_hybrid

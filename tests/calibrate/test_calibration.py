@@ -16,7 +16,8 @@ from dflash_core.measure.summary import summarise
 from dflash_core.origins import Origin
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
-from dflash_core.workload.prompts import SHIPPED_PROMPTS, load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
+from dflash_core.workload.prompts import SHIPPED_PROMPTS
 from dflash_core.workload.request import CalibrationRequest
 from dflash_core.workload.settings_found import Certainty
 from scripts.demo_prompts import TRAINED

@@ -11,7 +11,8 @@ from dflash_core.jobs import report
 from dflash_core.jobs.ranking import ranking_request
 from dflash_core.jobs.results import load_results
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
-from dflash_core.workload.prompts import Prompt, load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
+from dflash_core.workload.prompts import Prompt
 from tests.support.in_process import ran, request_for
 from tests.support.jobs import asking, start_benchmark, steps_of
 from tests.support.tiny import generated, random_weights, save_target, tiny_model, tiny_pair, tiny_spec

@@ -17,7 +17,7 @@ from dflash_core.jobs.results import load_results
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.pair.pair import open_model
 from dflash_core.store import runs
-from dflash_core.workload.prompts import load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
 from scripts.dashboard import free_port
 from scripts.demo_prompts import TRAINED
 from tests.support.ggufs import LLAMA_SERVER, exported, rewritten, stored_tensors

@@ -15,7 +15,8 @@ from dflash_core.plan.caches import target_caches
 from dflash_core.plan.prompts import prompt_lengths
 from dflash_core.target.quantisation import TRANSFORMERS_GGUF_ARCHITECTURES
 from dflash_core.target.target import read_target
-from dflash_core.workload.prompts import SHIPPED_PROMPTS, load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
+from dflash_core.workload.prompts import SHIPPED_PROMPTS
 from scripts.sparse_gguf import write_27b
 from tests.support.ggufs import END, rewritten, tiny_target
 

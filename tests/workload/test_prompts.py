@@ -3,7 +3,8 @@ import json
 import pytest
 
 from dflash_core.errors import InputError
-from dflash_core.workload.prompts import SHIPPED_PROMPTS, load_prompts, read_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts, read_prompts
+from dflash_core.workload.prompts import SHIPPED_PROMPTS
 
 TEXTS = ["Ça va, toi?", 'Say "hi"']
 LINES = "".join(json.dumps({"prompt": text}, ensure_ascii=False) + "\n" for text in TEXTS)

@@ -42,7 +42,7 @@ class NoSuchPathError(InputError):
 
 
 @contextmanager
-def _translating_errors(hub_id: HubId) -> Iterator[None]:
+def translating_errors(hub_id: HubId, noun: str = "model") -> Iterator[None]:
     """Replace the Hub library's errors with ours. Its messages can quote request headers, and so the token."""
     repo = hub_id.repo
     try:
@@ -56,8 +56,8 @@ def _translating_errors(hub_id: HubId) -> Iterator[None]:
         raise NoSuchPathError(f"{repo} has no file or folder named {hub_id.path}.") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(
-            f"{repo} is neither a path on this machine nor a model on the Hub. Check the spelling; "
-            "if the model is private, set HF_TOKEN where DFlash Lens starts."
+            f"{repo} is neither a path on this machine nor a {noun} on the Hub. Check the spelling; "
+            "if it is private, set HF_TOKEN where DFlash Lens starts."
         ) from None
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
@@ -70,7 +70,7 @@ def _translating_errors(hub_id: HubId) -> Iterator[None]:
     except (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, httpx2.HTTPError):
         raise HubUnreachableError(
             f"{repo} is not a path on this machine, and the Hub cannot be reached: this machine is offline, or "
-            "HF_HUB_OFFLINE is set. Download the model elsewhere and point at its folder."
+            f"HF_HUB_OFFLINE is set. Download the {noun} elsewhere and point at it."
         ) from None
     except OSError as error:
         raise InputError(f"{repo} cannot be saved to the Hub cache: {error.strerror}.") from None
@@ -83,7 +83,7 @@ class HubFiles:
 
     def __init__(self, hub_id: HubId, folder: PurePosixPath) -> None:
         self.hub_id, self.folder, self.revision = hub_id, folder, hub_id.revision
-        with _translating_errors(hub_id):
+        with translating_errors(hub_id):
             self._sizes = self._listing()
             if self._sizes:
                 self.revision = get_hf_file_metadata(self._url(min(self._sizes))).commit_hash or self.revision
@@ -107,7 +107,7 @@ class HubFiles:
         url = self._url(name)
         headers = {**build_hf_headers(), "Range": f"bytes={start}-{start + length - 1}"}
         with (
-            _translating_errors(self.hub_id),
+            translating_errors(self.hub_id),
             get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_S) as response,
         ):
             hf_raise_for_status(response)
@@ -144,7 +144,7 @@ class HubFiles:
 
         for name in names:
             size = self._sizes[name]
-            with _translating_errors(self.hub_id):
+            with translating_errors(self.hub_id):
                 path = hf_hub_download(
                     self.hub_id.repo, str(self.folder / name), revision=self.revision, tqdm_class=Bar
                 )
@@ -194,7 +194,7 @@ def _open_quantisation(hub_id: HubId) -> Checkpoint | None:
 
     The id's path may be a quantisation's name, as in llama.cpp's `owner/name:Q4_K_M`.
     """
-    with _translating_errors(hub_id):
+    with translating_errors(hub_id):
         entries = HfApi().list_repo_tree(hub_id.repo, recursive=True, revision=hub_id.revision)
         paths = gguf_entry_points(entry.path for entry in entries)
     if not paths:

@@ -33,3 +33,10 @@ def parse_hub_id(text: str) -> HubId | None:
     if ".." in path.split("/") or path.startswith("/"):
         return None
     return HubId(match["repo"], unquote(match["revision"] or "") or None, path)
+
+
+def parse_data_set_id(text: str) -> HubId | None:
+    """As `parse_hub_id`, for a data set. `data/prompts.jsonl` is a mistyped path, and no id."""
+    found = parse_hub_id(re.sub(r"^hf://datasets/|(?<=\.co/)datasets/", "", text))
+    is_file = found and found.repo.lower().endswith((".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".parquet", ".gz"))
+    return None if is_file else found

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from dflash_core.config.config import Config
 from dflash_core.engines.server.client import ServerClient
 from dflash_core.engines.server.counters import PassCounter
 from dflash_core.engines.server.launcher import StartError, launched
-from dflash_core.engines.server.retries import FailureCount
+from dflash_core.engines.server.retries import FailureCount, retried
 from dflash_core.engines.server.steady_load import SteadyLoad
 from dflash_core.families.common.gguf_faults import what_to_mend
 from dflash_core.families.dflash.spec import DrafterSpec
@@ -24,6 +25,7 @@ from dflash_core.pair.pair import Pair
 from dflash_core.store.facts import RunFacts
 from dflash_core.workload.contender import Contender, report_contenders
 from dflash_core.workload.facts import BenchFacts
+from dflash_core.workload.prompts import Prompt, with_own_answers
 from dflash_core.workload.records import METHOD_LABELS, Acceptance, Failures, Record, Variant
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest, Method
@@ -122,9 +124,17 @@ class ServerBenchmark:
         if not self.passes_done:
             self.reporter.add_facts(BenchFacts(is_steady=True))
             self.reporter.add_facts(RunFacts(engine_version=f"{self.engine.label} {client.version()}"))
+            prompts = with_own_answers(self.request.prompts, partial(self._greedy_texts, client))
+            self.request = self.request.model_copy(update={"prompts": prompts})
+        client.request = self.request  # Every server gets the same earlier answers.
         for concurrency in self.request.concurrencies:
             yield from self._pass(client, variant.model_copy(update={"concurrency": concurrency}))
             self.passes_done += 1
+
+    def _greedy_texts(self, client: ServerClient, prompts: list[Prompt]) -> list[str]:
+        self.reporter.stage("Answering earlier turns")
+        with ThreadPoolExecutor(max(self.request.concurrencies)) as pool:
+            return list(pool.map(lambda prompt: retried(partial(client.greedy_text, prompt), self.reporter), prompts))
 
     def _pass(self, client: ServerClient, variant: Variant) -> Iterator[Record]:
         """Every prompt once, with `variant.concurrency` requests open throughout."""

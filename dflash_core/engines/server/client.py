@@ -19,9 +19,10 @@ from dflash_core.engines.server.waiting import SilenceNotice
 from dflash_core.errors import RunError
 from dflash_core.formatting import format_value, human_bytes
 from dflash_core.hosts import is_loopback
+from dflash_core.workload.prompts import Prompt
 from dflash_core.workload.records import Acceptance, Record, Variant
 from dflash_core.workload.reporter import Reporter
-from dflash_core.workload.request import BenchRequest
+from dflash_core.workload.request import GREEDY, BenchRequest, Sampling
 
 if TYPE_CHECKING:
     from dflash_core.engines.server.engine import ServerEngine
@@ -39,6 +40,8 @@ class _Stream:
     last_token_at: float
     """When the last token arrived, or at first when the request was sent."""
     text: str = ""
+    content: str = ""
+    """The text without reasoning and tool calls."""
     token_ids: list[int] = field(default_factory=list)
     chunks: int = 0
     first_token: float | None = None
@@ -89,21 +92,31 @@ class ServerClient:
             return totals
         return None
 
+    def greedy_text(self, prompt: Prompt) -> str:
+        """An answer for the history of a later turn, which leaves any reasoning out."""
+        body = self._body(prompt, GREEDY, self.request.max_new_tokens)
+        answer = _Stream(time.perf_counter())
+        with self._translating_errors(), self.silence.waiting():
+            self._stream(body, answer)
+        return answer.content
+
+    def _stream(self, body: dict[str, Any], answer: _Stream) -> None:
+        with self.http.stream("POST", "/v1/chat/completions", json=body) as response:
+            for event in self._events(self._checked(response), answer):
+                self._add_event(event, answer)
+                if max(answer.chunks, len(answer.token_ids)) > _most_tokens(limit := body["max_tokens"]):
+                    raise RunError(f"{self.url} ignores max_tokens: it went on far past the {limit:,} asked for.")
+
     def complete(self, index: int, variant: Variant, limit: int) -> Record:
         """Stream one answer. Tokens are counted by the server's usage, since a chunk can hold several."""
         started = time.perf_counter()
-        answer, most = _Stream(started), limit + limit // 4 + SPARE_TOKENS
-        with (
-            self._translating_errors(),
-            self.silence.waiting(),
-            self.http.stream("POST", "/v1/chat/completions", json=self._body(index, limit)) as response,
-        ):
-            for event in self._events(self._checked(response), answer):
-                self._add_event(event, answer)
-                if max(answer.chunks, len(answer.token_ids)) > most:
-                    raise RunError(f"{self.url} ignores max_tokens: it went on far past the {limit:,} asked for.")
+        answer = _Stream(started)
+        with self._translating_errors(), self.silence.waiting():
+            self._stream(
+                self._body(self.request.prompts[index], self.request.sampling.for_prompt(index), limit), answer
+            )
             ended = time.perf_counter()
-            usage = self._usage(answer, most)
+            usage = self._usage(answer, _most_tokens(limit))
             return Record(
                 variant=variant,
                 prompt=index,
@@ -128,6 +141,9 @@ class ServerClient:
         for choice in event.get("choices") or ():
             delta, token_ids = choice.get("delta") or {}, choice.get("token_ids") or []
             text = (delta.get("reasoning") or delta.get("reasoning_content") or "") + (delta.get("content") or "")
+            calls = (call.get("function") or {} for call in delta.get("tool_calls") or ())
+            text += "".join((call.get("name") or "") + (call.get("arguments") or "") for call in calls)
+            answer.content += delta.get("content") or ""
             answer.finish_reason = choice.get("finish_reason") or answer.finish_reason
             if text or token_ids:
                 answer.text += text
@@ -151,12 +167,13 @@ class ServerClient:
             raise UselessAnswerError(f"{self.url} reported an impossible usage: {format_value(answer.usage)}.")
         return answer.usage
 
-    def _body(self, index: int, limit: int) -> dict[str, Any]:
+    def _body(self, prompt: Prompt, sampling: Sampling, limit: int) -> dict[str, Any]:
         """Every sampling setting is sent, because the server takes missing ones from the model's generation config."""
-        sampling, thinking = self.request.sampling.for_prompt(index), self.request.thinking
+        thinking = self.request.thinking
         return {
             "model": self.model,
-            "messages": self.request.prompts[index].messages,
+            "messages": prompt.messages,
+            **(self.engine.tool_fields(prompt.tools) if prompt.tools else {}),
             "max_tokens": limit,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
@@ -236,6 +253,10 @@ class ServerClient:
             raise RunError(f"{self.url} dropped the connection in the middle of an answer. Has it died?") from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise RunError(f"{self.url} does not answer as {self.engine.label} does. Check the URL.") from None
+
+
+def _most_tokens(limit: int) -> int:
+    return limit + limit // 4 + SPARE_TOKENS
 
 
 def _connection_failure(url: str, error: str) -> str:

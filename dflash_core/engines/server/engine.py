@@ -78,6 +78,10 @@ class ServerEngine(BenchmarkEngine):
     def request_fields(self, top_k: int) -> dict[str, Any]:
         """What a chat request needs beyond OpenAI's own fields."""
 
+    def tool_fields(self, tools: list[dict[str, Any]]) -> dict[str, Any]:
+        """What makes it put these tools into the prompt."""
+        return {"tools": tools}
+
     @abstractmethod
     def acceptance(self, event: dict[str, Any]) -> Acceptance | None:
         """One request's counts, if this streamed event carries them."""

@@ -27,7 +27,8 @@ from dflash_core.settings import current_settings
 from dflash_core.store.runs import Run
 from dflash_core.target.target import Target
 from dflash_core.workload.facts import BenchFacts, KeyFigures
-from dflash_core.workload.prompts import SHIPPED_PROMPTS, Prompt, load_prompts
+from dflash_core.workload.prompt_files.reading import load_prompts
+from dflash_core.workload.prompts import SHIPPED_PROMPTS, Prompt
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import BenchRequest, Method, given_options, server_root, validated
 
