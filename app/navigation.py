@@ -14,6 +14,7 @@ ICONS = {
     "Calibrate": "straighten",
     "Benchmark": "speed",
     "Choose": "balance",
+    "Training": "trending_up",
     "Runs": "history",
 }
 

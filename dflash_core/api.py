@@ -6,7 +6,15 @@ from dflash_core.errors import InputError, LensError, RunError
 from dflash_core.families.common.releases import Release
 from dflash_core.finding import Finding, Severity
 from dflash_core.intervals import Estimate
-from dflash_core.jobs.blocking import BenchmarkResult, CalibrationResult, Figures, Prompts, benchmark, calibrate
+from dflash_core.jobs.blocking import (
+    BenchmarkResult,
+    CalibrationResult,
+    Figures,
+    Prompts,
+    benchmark,
+    calibrate,
+    evaluate,
+)
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.export.export import export_drafter
 from dflash_core.pair.export.layouts import Format
@@ -43,6 +51,7 @@ __all__ = [
     "Severity",
     "benchmark",
     "calibrate",
+    "evaluate",
     "export_drafter",
     "generate_config",
     "open_pair",

@@ -11,3 +11,7 @@ class InputError(LensError):
 
 class RunError(LensError):
     """A run failed on input that was usable."""
+
+
+class ActivationError(RunError):
+    """A model's activations are not finite. Its weights may be the cause."""

@@ -67,3 +67,11 @@ class Finding:
             "suggested": self.suggested,
             "engines": list(self.engines),
         }
+
+
+def errors(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity is ERROR]
+
+
+def worst_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

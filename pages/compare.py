@@ -9,12 +9,14 @@ from dflash_core.families.reading import read_drafter
 from dflash_core.formatting import format_value, join_truncated
 from dflash_core.pair.pair import Pair
 from dflash_core.store import library
+from dflash_core.target.target import read_target
 from dflash_lens.app import session
 from dflash_lens.app.charts.models import layer_stack, side_by_side
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import remembered, set_widget
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.text import caption, problem, progress_bar, remark, showing_errors, text_table
+from dflash_lens.app.widgets.weights_panel import values_section
 
 
 def mark(row: Comparison) -> str:
@@ -103,7 +105,17 @@ def beside_another(location: str) -> None:
         for each in (own, other):
             checkpoint_digest(each, progress_bar())
         st.rerun()
+    if own.headers and other.headers:
+        values_section(own, other)
     show_figures(rows, "Reference")
+
+
+def target_beside_another(pair: Pair) -> None:
+    why = "A fine-tune or a later release has the same shapes. The more the tapped layers moved, the less is accepted."
+    if location := st.text_input("Another target", help=why, **remembered("other_target")).strip():
+        taps = (config["target_layer_ids"] if config else None) or []
+        caption(f"The weights of the tapped layers, {format_value(taps)}." if taps else "All their weights.")
+        values_section(pair.target.checkpoint, read_target(session.checkpoint_at(location)).checkpoint, taps)
 
 
 st.title("Compare")
@@ -113,9 +125,9 @@ own, pair = session.checkpoint_at(location or ""), session.current_pair()
 files = pair.drafter if pair else read_drafter(own, bare=session.selection().bare)
 config = session.current_config(pair) if pair and files.kind.has_config else None
 drafter = drafter_profile(files, config)
-titles = ["With its target", "With another drafter or config"]
+titles = ["With its target", "With another drafter or config", *["Its target with another"] * bool(pair)]
 key = remembered(f"compare_tab_{bool(pair)}")["key"]
-with_target, with_other = st.tabs(titles, default=titles[not pair], key=key, on_change="rerun")
+with_target, with_other, *of_targets = st.tabs(titles, default=titles[not pair], key=key, on_change="rerun")
 with with_target:
     if pair:
         beside_its_target(pair)
@@ -124,4 +136,7 @@ with with_target:
 with with_other, showing_errors():
     if reference := chosen_reference():
         beside_another(reference)
+if pair:
+    with of_targets[0], showing_errors():
+        target_beside_another(pair)
 link_to("Config", "Next: review the config")

@@ -1,5 +1,6 @@
 """Every stored run: name them, overlay them, see what differed, and export them."""
 
+from collections.abc import Callable
 from functools import partial
 
 import streamlit as st
@@ -8,6 +9,9 @@ from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
 from dflash_core.jobs import report
 from dflash_core.jobs.kinds.benchmark import BENCHMARK
+from dflash_core.jobs.kinds.calibration import CALIBRATION
+from dflash_core.jobs.kinds.training import TRAINING
+from dflash_core.jobs.kinds.weights import WEIGHTS
 from dflash_core.jobs.results import Results
 from dflash_core.review.markdown import literal
 from dflash_core.store import runs
@@ -23,7 +27,14 @@ from dflash_lens.app.widgets.components import chart_grid, download
 from dflash_lens.app.widgets.job_status import live_panel
 from dflash_lens.app.widgets.run_list import run_table
 from dflash_lens.app.widgets.text import caution, text_table
+from dflash_lens.app.widgets.training_results import training_panel
+from dflash_lens.app.widgets.weights_panel import weights_panel
 
+PANELS: dict[str, Callable[..., None]] = {
+    CALIBRATION.name: calibration_panel,
+    TRAINING.name: training_panel,
+    WEIGHTS.name: weights_panel,
+}
 MAX_OVERLAID = 8
 PLACE, CHOSEN, HAS_CHOSEN = "runs", "shown_runs", "has_chosen_runs"
 
@@ -87,7 +98,9 @@ def chosen_runs() -> list[runs.Run]:
     run_ids = st.multiselect(
         "Show one run, or overlay several benchmarks",
         stored,
-        format_func=lambda run_id: stored[run_id].title + ", calibration" * (stored[run_id].kind != BENCHMARK.name),
+        format_func=lambda run_id: (
+            stored[run_id].title + f", {stored[run_id].kind}" * (stored[run_id].kind != BENCHMARK.name)
+        ),
         max_selections=MAX_OVERLAID,
         on_change=tab.choices.update,
         kwargs={HAS_CHOSEN: True},
@@ -124,5 +137,5 @@ elif benchmarks:
     overlay([shared_results(run) for run in benchmarks])
 for run in chosen:
     if run.kind != BENCHMARK.name:
-        st.subheader(literal(f"{run.title}: calibration of {session.label(run.drafter or '')}"))
-        live_panel(run, partial(calibration_panel, key=f"_{run.id}"))
+        st.subheader(literal(f"{run.title}: {run.kind} of {session.label(run.drafter or '')}"))
+        live_panel(run, partial(PANELS[run.kind], key=f"_{run.id}"))

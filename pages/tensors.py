@@ -14,6 +14,7 @@ from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import remembered
 from dflash_lens.app.widgets.components import chart, download_csv
 from dflash_lens.app.widgets.text import caption, caution
+from dflash_lens.app.widgets.weights_panel import values_section
 
 MAX_SHOWN_ROWS = 5000
 
@@ -98,4 +99,7 @@ if metadata := checkpoint.metadata:
         st.code(
             "\n".join(f"{key}: {value}" for key, value in metadata.items())[:100_000], language=None, wrap_lines=True
         )
+if checkpoint.tensors:
+    st.subheader("Values")
+    values_section(checkpoint)
 link_to("Compare", "Next: compare the drafter with its target")

@@ -1,6 +1,7 @@
 """Full-size checkpoints that take no disk space."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,3 +22,8 @@ def write_listing(path: Path, tensors: Iterable[TensorInfo], metadata: dict[str,
         start = file.write(len(header).to_bytes(8, "little") + header)
         file.truncate(start + end)
     return start
+
+
+def finite_bytes(count: int) -> bytes:
+    """Random, but with no NaN or infinity in any floating-point type."""
+    return os.urandom(count).translate(bytes(value & 0xBF for value in range(256)))

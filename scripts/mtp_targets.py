@@ -13,7 +13,7 @@ from dflash_core.target.layer_types import FULL
 from scripts.qwen27b import TEXT_CONFIG
 
 SPOKEN = [64, 65, 66]
-NARROW = {
+NARROW: dict[str, Any] = {
     "hidden_size": 256,
     "intermediate_size": 512,
     "num_attention_heads": 2,

@@ -50,8 +50,11 @@ def running(points: Mapping[str, list[Point]], plain: set[str], field: str, titl
 
 
 def by_position(summaries: Named) -> go.Figure:
+    return shares_by_position([(name, summary.by_position) for name, summary in summaries if summary.by_position])
+
+
+def shares_by_position(shown: Sequence[tuple[str, list[float]]]) -> go.Figure:
     chart = figure("Acceptance by draft position", x="Draft position")
-    shown = [(name, summary.by_position) for name, summary in summaries if summary.by_position]
     for series, (name, shares) in enumerate(shown):
         trace = {"x": list(range(1, len(shares) + 1)), "y": shares, "name": wrapped(name), "hovertemplate": "%{y:.1%}"}
         if len(shown) == 1:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dflash_core.errors import InputError, LensError
-from dflash_lens.app.cli import bench, calibrate, choose, configs, models, plan, runs, serve
+from dflash_lens.app.cli import bench, calibrate, choose, configs, models, plan, prompts, runs, serve, track, weights
 from dflash_lens.app.cli.output import say, show, with_flags
 
 app = typer.Typer(
@@ -30,6 +30,9 @@ for command in (
     calibrate.traces,
     bench.bench,
     choose.choose,
+    weights.weights,
+    track.track,
+    prompts.prompts,
 ):
     app.command()(command)
 app.add_typer(runs.runs_app, name="runs")

@@ -44,6 +44,7 @@ def choose(
 ) -> None:
     """Set drafters, the target's MTP head and n-gram lookup side by side, and say which to ship."""
     from dflash_core.jobs import choosing, report
+    from dflash_core.jobs.drafters import why_no_mtp
     from dflash_core.jobs.job import require_finished
     from dflash_core.jobs.kinds.benchmark import BENCHMARK
     from dflash_core.jobs.launch import start_job
@@ -55,7 +56,7 @@ def choose(
     first = ConfiguredPair(pair, options.load_config(pair, None)) if pair else None
     opened = pair.target if pair else read_target(open_model(target))
     if mtp is None:
-        cause = choosing.why_no_mtp(opened, benchmark_engine(engine))
+        cause = why_no_mtp(opened, benchmark_engine(engine))
         mtp = cause is None
         if cause:
             say(f"note: MTP is left out. {cause}")

@@ -9,14 +9,14 @@ from typer import Exit, Option
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
 from dflash_core.engines.registry import reviewed_engines
-from dflash_core.finding import ERROR, NOTE, Finding
+from dflash_core.finding import ERROR, NOTE, Finding, errors
 from dflash_core.formatting import format_value, plural
 from dflash_core.pair.export.export import destination_for, write_export
 from dflash_core.pair.export.layouts import Format, format_warnings, formatted, gguf_type_for
 from dflash_core.pair.pair import Pair
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
-from dflash_core.review.verdict import errors, for_engine, verdicts
+from dflash_core.review.verdict import for_engine, verdicts
 from dflash_lens.app.cli.options import (
     Bare,
     Concurrency,

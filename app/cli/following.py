@@ -1,5 +1,6 @@
 """Waiting for a job from the command line."""
 
+from collections.abc import Callable
 from typing import Any
 
 from dflash_core.engines.registry import benchmark_engine
@@ -10,10 +11,10 @@ from dflash_core.workload.request import BenchRequest
 from dflash_lens.app.cli.output import StagePrinter, say
 
 
-def follow(job: Job[Any]) -> Run:
+def follow(job: Job[Any], each_poll: Callable[[], None] = lambda: None) -> Run:
     """Print the job's progress and notes until it ends. Ctrl-C stops it, and the command then shows what it has."""
     try:
-        return job.wait(StagePrinter(), lambda text: say(f"note: {text}"))
+        return job.wait(StagePrinter(), lambda text: say(f"note: {text}"), each_poll)
     except KeyboardInterrupt:
         return load_run(job.run_id)
 

@@ -9,6 +9,8 @@ from typing import Any
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 SECOND_TABLE = ("First token, ms p50 / p95", "Per token, ms p50 / p95", "Same output")
 _FLAGS = {
+    "watch the folder": "--watch",
+    "Give their config": "--config",
     "ask for all turns": "--all-turns",
     "Name the column": "--column",
     "Take only its first prompts": "--limit",

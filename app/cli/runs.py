@@ -14,6 +14,8 @@ from dflash_core.errors import InputError
 from dflash_core.formatting import format_time
 from dflash_lens.app.cli.options import Json
 from dflash_lens.app.cli.output import dict_table, say, show, show_json, show_summaries, table
+from dflash_lens.app.cli.track import show_training
+from dflash_lens.app.cli.weights import show_report
 
 if TYPE_CHECKING:
     from dflash_core.jobs.results import Results
@@ -81,7 +83,9 @@ def show_run(run_id: RunId, as_json: Json = False) -> None:
     from dflash_core.jobs import report
     from dflash_core.jobs.kinds.calibration import CalibrationRun
     from dflash_core.jobs.kinds.registry import job_kind
+    from dflash_core.jobs.kinds.weights import WeightsRun
     from dflash_core.jobs.results import Results
+    from dflash_core.jobs.training.results import TrainingRun
     from dflash_core.store.runs import load_run
 
     run = load_run(run_id)
@@ -96,6 +100,10 @@ def show_run(run_id: RunId, as_json: Json = False) -> None:
             _show_weak_spots(results)
             settings = [row for row in report.condition_rows(results) if not row["Setting"].startswith("config: ")]
             show("\n".join([*results.remarks, dict_table(settings), results.facts.command]))
+        case TrainingRun() as stored:
+            show_training(stored)
+        case WeightsRun(report=values) if values:
+            show_report(values)
         case CalibrationRun(found=found) if found:
             show(f"{table(found.rows)}\n{found.verdict}")
 

@@ -7,8 +7,8 @@ import streamlit as st
 from dflash_core.describe.labels import labels
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.families.kind import Kind
-from dflash_core.jobs.choosing import choice_request, why_no_mtp
-from dflash_core.jobs.drafters import open_other_drafter
+from dflash_core.jobs.choosing import choice_request
+from dflash_core.jobs.drafters import open_other_drafter, why_no_mtp
 from dflash_core.limits import MAX_NEW_TOKENS
 from dflash_core.pair.pair import ConfiguredPair, Pair
 from dflash_core.parsing.values import parse_whole_numbers

@@ -14,7 +14,7 @@ from dflash_core.config.config import Config
 from dflash_core.engines.llamacpp import CONVERT, CONVERTED_TARGET
 from dflash_core.engines.serving import EXPORTED
 from dflash_core.errors import InputError
-from dflash_core.finding import Finding
+from dflash_core.finding import Finding, errors
 from dflash_core.formatting import join_truncated, plural
 from dflash_core.pair.export.destination import GGUF_WEIGHTS, Destination, Mark, loaded_stamps, read_mark
 from dflash_core.pair.export.export import Exported, destination_for, write_export
@@ -24,7 +24,6 @@ from dflash_core.parsing.jsonfile import to_text
 from dflash_core.review.markdown import literal, review_markdown
 from dflash_core.review.runnable import require_no_errors, require_weights
 from dflash_core.review.servable import servable_name
-from dflash_core.review.verdict import errors
 from dflash_core.store.home import data_folder
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered, this_tab, write_address

@@ -5,13 +5,13 @@ import streamlit as st
 from dflash_core.config.config import Config, config_of_file
 from dflash_core.engines.registry import benchmark_engines, reviewed_engines
 from dflash_core.families.engine_names import LLAMACPP
-from dflash_core.finding import ERROR, NOTE, WARNING, Finding
+from dflash_core.finding import ERROR, NOTE, WARNING, Finding, errors
 from dflash_core.formatting import format_value, join_truncated, plural
 from dflash_core.origins import Origin
 from dflash_core.pair.pair import Pair
 from dflash_core.review.markdown import literal
 from dflash_core.review.review import UNPROVABLE, fixed, review_config
-from dflash_core.review.verdict import State, errors, verdicts
+from dflash_core.review.verdict import State, verdicts
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import TOP, remembered

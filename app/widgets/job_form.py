@@ -1,4 +1,4 @@
-"""Inputs that benchmarks and calibrations share."""
+"""Inputs that the forms of all jobs share."""
 
 from typing import Any, get_args
 
@@ -13,8 +13,8 @@ from dflash_lens.app.widgets.text import caution
 THINKING = {"As the chat template has it": None, "On": True, "Off": False}
 
 
-def model_options(key: str, local: bool = True) -> dict[str, Any]:
-    """`local` is for jobs that load the model on this machine."""
+def model_options(key: str, local: bool = True, without_gpus: str = "The fewest that fit") -> dict[str, Any]:
+    """`local` is for jobs that load the model on this machine. `without_gpus` says what choosing none means."""
     first, second, third = st.columns(3)
     why = "A drafter trained on answers without thinking drafts thinking poorly."
     options: dict[str, Any] = {
@@ -24,7 +24,7 @@ def model_options(key: str, local: bool = True) -> dict[str, Any]:
         why = "auto is bfloat16 on a GPU and float32 on a CPU; a server chooses for itself."
         options["dtype"] = second.selectbox("Dtype", get_args(Dtype), help=why, **remembered(f"{key}_dtype"))
         names = {gpu.index: f"{gpu.index}: {gpu.name}" for gpu in visible_gpus()}
-        placeholder = "The fewest that fit" if names else "None found: it runs on the CPU"
+        placeholder = without_gpus if names else "None found: it runs on the CPU"
         options["gpus"] = third.multiselect(
             "GPUs",
             names,

@@ -91,6 +91,8 @@ def _most_requests(plan: Plan) -> dict[str, str]:
 def checked_for_memory(kind: JobKind[Request, Any], request: Request) -> Request | None:
     """The request to start, or None while it does not fit and the user has not overruled that."""
     demand = kind.memory_demand(request, session.checkpoint_at)
+    if demand is None:
+        return request
     plan = demand.plan_when_idle()
     if refusal := demand.refusal(plan):
         problem(f"{refusal} {ARITHMETIC}")

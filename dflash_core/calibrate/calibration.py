@@ -22,6 +22,7 @@ from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.intervals import MIN_TERMS, Column, Estimate, difference_of_ratios, ratio
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
+from dflash_core.target.fingerprint import fingerprint_of
 from dflash_core.target.layer_types import SLIDING
 from dflash_core.workload.calibration import HELD_OUT_SHARE, USEFUL_LENGTH, Calibration, surplus_over_useful
 from dflash_core.workload.reporter import Reporter
@@ -63,6 +64,7 @@ def calibrate(request: CalibrationRequest, pair: Pair, config: Config, reporter:
             useful_surplus=surplus_over_useful(*after),
             held_out_prompts=sorted(each.index for each in held_out),
             answers_from_file=request.answers_from_file,
+            target_fingerprint=fingerprint_of(pair.target),
             **found,
         )
 

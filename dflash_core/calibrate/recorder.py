@@ -12,7 +12,7 @@ from dflash_core.decode.chat import Chat
 from dflash_core.decode.generate import non_finite, until_stop
 from dflash_core.decode.sampling import TokenChooser
 from dflash_core.decode.target import TargetModel
-from dflash_core.errors import RunError
+from dflash_core.errors import ActivationError
 from dflash_core.limits import TRACE_BATCH_TOKENS, require_context
 from dflash_core.workload.prompts import Prompt, with_own_answers
 from dflash_core.workload.request import GREEDY, JobRequest, Sampling
@@ -93,7 +93,7 @@ class Recorder:
         for row, (tokens, own) in enumerate(zip(sequences, layers, strict=True)):
             outputs = {layer: tapped[layer][row, : len(tokens)].to("cpu", copy=True) for layer in own}
             if not all(output.isfinite().all() for output in outputs.values()):
-                raise RunError(non_finite("target", self.target.embedding.dtype))
+                raise ActivationError(non_finite("target", self.target.embedding.dtype))
             yield outputs
 
     @torch.inference_mode()

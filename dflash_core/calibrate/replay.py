@@ -10,11 +10,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dflash_core.calibrate.shortlist import Shortlist
 from dflash_core.calibrate.trace import TracedPrompt
+from dflash_core.decode.drafters.layers import Context
 from dflash_core.decode.drafters.proposer import Proposer
 from dflash_core.decode.generate import Step, non_finite
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.tree import Tree, first_child
-from dflash_core.errors import RunError
+from dflash_core.errors import ActivationError
 from dflash_core.intervals import Column
 
 BATCH_SEQUENCES = 32
@@ -42,15 +43,27 @@ def replay(
     if shortlist is None or not isinstance(proposer, Proposer):
         yield from ((each, _replay_alone(speculation, each, limit)) for each in sequences)
         return
+    for batch in batches(sequences):
+        context = context_of(proposer, batch)
+        yield from zip(batch, replay_batch(proposer, speculation, shortlist, batch, context, limit), strict=True)
+
+
+def batches(sequences: Sequence[TracedPrompt]) -> Iterator[list[TracedPrompt]]:
     batch: list[TracedPrompt] = []
     for sequence in sequences:
         longest = max(len(each.tokens) for each in (*batch, sequence))
         if batch and (len(batch) == BATCH_SEQUENCES or (len(batch) + 1) * longest > BATCH_TOKENS):
-            yield from zip(batch, _replay_batch(proposer, speculation, shortlist, batch, limit), strict=True)
+            yield batch
             batch = []
         batch.append(sequence)
     if batch:
-        yield from zip(batch, _replay_batch(proposer, speculation, shortlist, batch, limit), strict=True)
+        yield batch
+
+
+def context_of(proposer: Proposer, batch: list[TracedPrompt]) -> Context:
+    mixed = [proposer.drafter.mix(each.outputs(proposer.taps)) for each in batch]  # One at a time: taps are the bulk.
+    following = pad_sequence([each.following for each in batch], batch_first=True)
+    return proposer.context(pad_sequence(mixed, batch_first=True), following)
 
 
 def _replay_alone(speculation: Speculation, sequence: TracedPrompt, limit: int) -> list[Step]:
@@ -70,14 +83,20 @@ def _replay_alone(speculation: Speculation, sequence: TracedPrompt, limit: int) 
     return steps
 
 
-def _replay_batch(
-    proposer: Proposer, speculation: Speculation, shortlist: Shortlist, batch: list[TracedPrompt], limit: int
+def replay_batch(
+    proposer: Proposer,
+    speculation: Speculation,
+    shortlist: Shortlist,
+    batch: list[TracedPrompt],
+    context: Context,
+    limit: int,
+    names_rejections: bool = True,
 ) -> list[list[Step]]:
-    """All sequences take a step together, so that the drafter and the head run once for all of them."""
+    """All sequences take a step together, so that the drafter and the head run once for all of them.
+
+    Without `names_rejections`, a chain's steps lack their rejected drafts, which spares the head a third of its work.
+    """
     drafts, device = speculation.drafts, batch[0].device
-    mixed = [proposer.drafter.mix(each.outputs(proposer.taps)) for each in batch]  # One at a time: taps are the bulk.
-    following = pad_sequence([each.following for each in batch], batch_first=True)
-    context = proposer.context(pad_sequence(mixed, batch_first=True), following)
     tokens = [each.tokens.tolist() for each in batch]
     anchors = [each.prompt_length for each in batch]
     steps = [[Step(own[anchor : anchor + 1], drafted=0)] for own, anchor in zip(tokens, anchors, strict=True)]
@@ -90,7 +109,7 @@ def _replay_batch(
         if proposer.takes_likeliest(speculation):
             states = proposer.states(truth[:, None, :drafts].clamp(min=0), at[:, None], active, drafts)[:, 0]
             _require_finite(states)
-            counts = _verify_chains(proposer, shortlist, states.contiguous(), truth, rooms)
+            counts = _verify_chains(proposer, shortlist, states.contiguous(), truth, rooms, names_rejections)
         else:
             trees, logits = proposer.propose(truth[:, 0], at, active, speculation, rooms)
             _require_finite(logits.amax())
@@ -103,11 +122,11 @@ def _replay_batch(
 
 def _require_finite(values: Tensor) -> None:
     if not values.isfinite().all():
-        raise RunError(non_finite("drafter", values.dtype))
+        raise ActivationError(non_finite("drafter", values.dtype))
 
 
 def _verify_chains(
-    proposer: Proposer, shortlist: Shortlist, states: Tensor, truth: Tensor, rooms: list[int]
+    proposer: Proposer, shortlist: Shortlist, states: Tensor, truth: Tensor, rooms: list[int], names_rejections: bool
 ) -> list[Verified]:
     """A token that is not the top one in the shortlist cannot be the top one in the whole vocabulary.
 
@@ -115,11 +134,13 @@ def _verify_chains(
     """
     short, wanted = shortlist.proposer, truth[:, 1:-1]
     drafts = short.likeliest(short.logits(states))
-    is_judged = pad((drafts == wanted).cumprod(1), (1, -1), value=1).bool()
-    drafts[is_judged] = proposer.likeliest(proposer.logits(states[is_judged]))
+    still_matching = (drafts == wanted).cumprod(1)
+    is_judged = (pad(still_matching, (1, -1), value=1) if names_rejections else still_matching).bool()
+    if is_judged.any():
+        drafts[is_judged] = proposer.likeliest(proposer.logits(states[is_judged]))
     matched = ((drafts == wanted) & is_judged).cumprod(1).sum(1).tolist()
     return [
-        Verified(min(count, room), room, own[count] if count < room else None)
+        Verified(min(count, room), room, own[count] if count < room and names_rejections else None)
         for count, room, own in zip(matched, rooms, drafts.tolist(), strict=True)
     ]
 

@@ -18,7 +18,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from dflash_core.calibrate.recorder import Recorder
-from dflash_core.checkpoint.digest import checkpoint_digest
+from dflash_core.checkpoint.digest import checkpoint_digest, fingerprint_with_settings
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.decode.load_target import choose_dtype, load_target, require_loadable_target
 from dflash_core.decode.machine import compute_device, report_kernels
@@ -34,13 +34,6 @@ FORMAT = 1
 SHORT_PROMPT_TOKENS = 256
 MAX_ALL_LAYER_PROMPTS = MOST_PROMPTS
 """Only short prompts among this many keep every layer's output, which at 27B costs 655 kB a token."""
-SMALL_FILES = (
-    "config.json",
-    "generation_config.json",
-    "tokenizer_config.json",
-    "tokenizer.json",
-    "chat_template.jinja",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +65,8 @@ class Trace:
         self.device = compute_device()
         require_loadable_target(target.checkpoint, rolls_back=False)
         self.stamps = weight_stamps([target.checkpoint])
-        files, digest = target.checkpoint.files, checkpoint_digest(target.checkpoint, reporter.stage)
-        fingerprint = hashlib.sha256(f"{FORMAT} {digest} {self.dtype}".encode())
-        for name in (name for name in SMALL_FILES if name in files.sizes):
-            fingerprint.update(files.read(name, 0, files.sizes[name]))
-        self.folder = trace_folder(fingerprint.hexdigest()[:24])
+        digest = checkpoint_digest(target.checkpoint, reporter.stage)
+        self.folder = trace_folder(fingerprint_with_settings(target.checkpoint, f"{FORMAT} {digest} {self.dtype}"))
         self.embedding_and_lm_head_path = self.folder / "borrowed.safetensors"
         self.paths = [self._path(index) for index in range(len(request.prompts))]
         reporter.add_facts(RunFacts(target_sha256=digest, dtype=str(self.dtype).removeprefix("torch.")))

@@ -7,12 +7,28 @@ from dflash_core.checkpoint.files import Progress, reading
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.store.digests import file_digest, known_digest
 
+SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "chat_template.jinja",
+)
+
 
 def checkpoint_digest(checkpoint: Checkpoint, progress: Progress) -> str:
     folder = checkpoint.fetch(progress)
     with reading(folder):
         names = checkpoint.weight_files
         return _combined([file_digest(folder / name, partial(progress, f"Hashing {name}")) for name in names])
+
+
+def fingerprint_with_settings(checkpoint: Checkpoint, prefix: str) -> str:
+    """A short hash of `prefix`, which has the weights' digest, and of the files that shape a target's answers."""
+    fingerprint, files = hashlib.sha256(prefix.encode()), checkpoint.files
+    for name in (name for name in SMALL_FILES if name in files.sizes):
+        fingerprint.update(files.read(name, 0, files.sizes[name]))
+    return fingerprint.hexdigest()[:24]
 
 
 def known_checkpoint_digest(checkpoint: Checkpoint) -> str | None:

@@ -23,6 +23,11 @@ class Files(Protocol):
         """Where the files already are on this machine, if they are."""
 
     @property
+    def revision(self) -> str | None:
+        """The commit, for files that have one."""
+        return None
+
+    @property
     def sizes(self) -> Mapping[str, int]:
         """The size of each file, by name."""
 
@@ -47,6 +52,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class LocalFiles:
+    revision = None
+
     def __init__(self, folder: Path) -> None:
         self.folder = self.local_folder = folder
 

@@ -89,8 +89,12 @@ class Checkpoint:
 
     def place_of(self, tensor: TensorInfo) -> tuple[str, int]:
         """The file that holds a tensor, and the byte at which its data starts."""
-        header = next(header for header in self.headers if tensor in header.tensors)
+        header = self._header_of[tensor.name]
         return header.file, header.data_start + tensor.offset
+
+    @cached_property
+    def _header_of(self) -> dict[str, Header]:
+        return {tensor.name: header for header in self.headers for tensor in header.tensors}
 
     @property
     def damage(self) -> str | None:

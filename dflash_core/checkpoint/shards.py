@@ -12,7 +12,7 @@ from dflash_core.checkpoint.listing import read_json_file
 from dflash_core.checkpoint.tensors import Header
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value, join_truncated
-from dflash_core.parsing.foreign import PICKLE, PICKLE_SUFFIXES
+from dflash_core.parsing.foreign import DISTRIBUTED, DISTRIBUTED_SUFFIX, PICKLE, PICKLE_SUFFIXES
 
 INDEX_SUFFIX = ".safetensors.index.json"
 _SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,5})-of-(?P<count>\d{1,5})(?P<suffix>\.safetensors|\.gguf)")
@@ -70,6 +70,8 @@ def gguf_entry_points(paths: Iterable[str]) -> list[str]:
 
 def read_headers(files: Files, entry: str) -> tuple[Header, ...]:
     """The headers of the checkpoint that the file `entry` belongs to."""
+    if entry.endswith(DISTRIBUTED_SUFFIX):
+        raise InputError(f"{entry} {DISTRIBUTED}")
     if entry.endswith(".index.json"):
         return _indexed(files, entry)
     if (shard := _SHARD.fullmatch(entry)) and not is_gguf_name(entry):
@@ -94,6 +96,8 @@ def unnumbered_shards(files: Files, entries: list[str]) -> tuple[Header, ...] | 
 def why_no_weights(names: Iterable[str]) -> str | None:
     """Name a file that holds the weights in a form that we do not read."""
     for name in sorted(names):
+        if name.endswith(DISTRIBUTED_SUFFIX):
+            return f"{name} {DISTRIBUTED}"
         if name.endswith(PICKLE_SUFFIXES) and not _NOT_WEIGHTS.match(name):
             return f"{name} {PICKLE}"
     return None

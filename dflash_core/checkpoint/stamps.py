@@ -1,5 +1,6 @@
 """Telling whether weights were rewritten while they were in use, as a trainer does when it saves."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -39,3 +40,9 @@ def first_change(stamps: Stamps) -> str | None:
 def require_unchanged(stamps: Stamps) -> None:
     if change := first_change(stamps):
         raise RunError(change)
+
+
+def version_of(checkpoint: Checkpoint) -> str:
+    """Differs whenever its weights or its config may have changed. On the Hub, that is at every commit."""
+    stamps, config = weight_stamps([checkpoint]), checkpoint.config and checkpoint.config.content
+    return hashlib.sha256(repr([stamps or checkpoint.files.revision, config]).encode()).hexdigest()[:16]

@@ -7,7 +7,7 @@ from typing import Any
 
 from dflash_core.errors import InputError
 from dflash_core.families.common.family import Family
-from dflash_core.families.common.fields import ORIGINS_KEY, Field
+from dflash_core.families.common.fields import ORIGINS_KEY, TARGET_KEY, Field
 from dflash_core.families.common.layout import StatedConfig, recorded_origins
 from dflash_core.families.common.spec import Spec
 from dflash_core.families.registry import family_of_config, stated_config
@@ -69,6 +69,10 @@ class Config:
         if "layer_types" in given and "use_sliding_window" not in given:
             given["use_sliding_window"] = Provenance(given["layer_types"].origin, "follows layer_types")
         return Config(edited.document, edited.origins | given)
+
+    def for_target(self, fingerprint: dict[str, Any] | None) -> "Config":
+        """With the result of `fingerprint_of`, which the review checks against any later target."""
+        return Config(self.settings | {TARGET_KEY: fingerprint}, self.origins) if fingerprint else self
 
     def with_document(self, document: dict[str, Any]) -> "Config":
         """Take a whole edited file. Where only one spelling of a field was changed, the others follow it."""

@@ -11,7 +11,7 @@ from dflash_core.decode.sampling import TokenChooser
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel, TargetState
 from dflash_core.decode.tree import Tree, chain, first_child
-from dflash_core.errors import RunError
+from dflash_core.errors import ActivationError
 from dflash_core.workload.request import Sampling
 
 
@@ -129,9 +129,9 @@ def _is_sound(logits: Tensor) -> Tensor:
 
 def _require(sound: int, model: str, logits: Tensor) -> None:
     if not sound:
-        raise RunError(non_finite(model, logits.dtype))
+        raise ActivationError(non_finite(model, logits.dtype))
 
 
 def non_finite(model: str, dtype: torch.dtype) -> str:
-    advice = "Run it in bfloat16 or float32." if dtype == torch.float16 else "Check its weights for NaN or infinity."
+    advice = "Run it in bfloat16 or float32." if dtype == torch.float16 else "Check its config and its scales."
     return f"The {model}'s activations are not finite in {str(dtype).removeprefix('torch.')}. {advice}"

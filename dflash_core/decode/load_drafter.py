@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.tensors import TensorInfo
-from dflash_core.checkpoint.values import as_float32
+from dflash_core.checkpoint.values import as_float32, non_finite_weights, stored_pieces
 from dflash_core.decode.drafters.chained import ChainedProposer
 from dflash_core.decode.drafters.mtp import MtpDrafter, with_experts_stacked
 from dflash_core.decode.drafters.ngram import NgramLookup
@@ -27,6 +26,11 @@ from dflash_core.families.common.token_map import gguf_offsets
 from dflash_core.families.mtp.head import mtp_tensors
 from dflash_core.workload.contender import Contender
 
+TORCH_TYPES = {
+    "BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32, "F64": torch.float64, "BOOL": torch.bool,
+    "I64": torch.int64, "I32": torch.int32, "I16": torch.int16, "I8": torch.int8, "U8": torch.uint8,
+}  # fmt: skip
+
 
 def read_weights(files: DrafterFiles, like: Tensor, progress: Progress) -> dict[str, Tensor]:
     """Every tensor under its plain name, on the device of `like` and, if it is a float, in its dtype."""
@@ -34,7 +38,7 @@ def read_weights(files: DrafterFiles, like: Tensor, progress: Progress) -> dict[
     stored = (
         _gguf_tensors(files, folder) if checkpoint.is_gguf else _safetensors(checkpoint, folder, checkpoint.tensors)
     )
-    return {files.family.plain_name(name): _placed(tensor, like) for name, tensor in stored}
+    return {files.family.plain_name(name): _placed(tensor, like) for name, tensor in _finite(checkpoint, stored)}
 
 
 def _placed(tensor: Tensor, like: Tensor) -> Tensor:
@@ -42,9 +46,19 @@ def _placed(tensor: Tensor, like: Tensor) -> Tensor:
 
 
 def _safetensors(checkpoint: Checkpoint, folder: Path, tensors: Iterable[TensorInfo]) -> Iterator[tuple[str, Tensor]]:
+    """Copies, not a memory map: a trainer that rewrites a mapped file kills the process that reads it."""
     for tensor in tensors:
-        with safe_open(folder / checkpoint.place_of(tensor)[0], "pt") as file:
-            yield tensor.name, file.get_tensor(tensor.name)
+        data, done = np.empty(tensor.size_bytes, np.uint8), 0
+        for piece in stored_pieces(checkpoint, folder, tensor):
+            data[done : (done := done + len(piece))] = np.frombuffer(piece, np.uint8)
+        yield tensor.name, torch.from_numpy(data).view(TORCH_TYPES[tensor.dtype]).view(tensor.shape)
+
+
+def _finite(checkpoint: Checkpoint, tensors: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in tensors:
+        if tensor.is_floating_point() and tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():
+            raise non_finite_weights(checkpoint, name)
+        yield name, tensor
 
 
 def _gguf_tensors(files: DrafterFiles, folder: Path) -> Iterator[tuple[str, Tensor]]:
@@ -97,7 +111,8 @@ def load_source(
     if not contender.method.is_in_target:
         return Loaded(NgramLookup())
     target, tensors = contender.target, mtp_tensors(contender.target)
-    stored = dict(_safetensors(target.checkpoint, target.checkpoint.fetch(progress), tensors.values()))
+    read = _safetensors(target.checkpoint, target.checkpoint.fetch(progress), tensors.values())
+    stored = dict(_finite(target.checkpoint, read))
     weights = {name: _placed(stored[tensor.name], embedding) for name, tensor in tensors.items()}
     with torch.device("meta"):
         proposer = ChainedProposer(MtpDrafter(target), embedding, head)

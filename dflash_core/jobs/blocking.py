@@ -1,4 +1,4 @@
-"""The public `benchmark` and `calibrate`: start a job, wait for it, and return its result."""
+"""The public `benchmark`, `calibrate` and `evaluate`: start a job, wait for it, and return its result."""
 
 import logging
 import os
@@ -13,18 +13,22 @@ from dflash_core.intervals import Estimate
 from dflash_core.jobs.job import require_finished
 from dflash_core.jobs.kinds.benchmark import BENCHMARK, benchmark_request, default_prompts
 from dflash_core.jobs.kinds.calibration import CALIBRATION, calibration_request, starting_point
+from dflash_core.jobs.kinds.training import TRAINING, training_request
 from dflash_core.jobs.launch import start_job
+from dflash_core.jobs.training.results import flat_figures
 from dflash_core.measure.summary import Summary
 from dflash_core.pair.generate import generate_config
-from dflash_core.pair.pair import Pair
+from dflash_core.pair.pair import Pair, open_model
 from dflash_core.review.review import review_config
 from dflash_core.review.runnable import require_no_errors
 from dflash_core.settings import current_settings
+from dflash_core.target.target import read_target
 from dflash_core.workload.calibration import Outcome
 from dflash_core.workload.prompt_files.conversations import as_prompt
 from dflash_core.workload.prompt_files.reading import open_prompts, turns_to_run
 from dflash_core.workload.prompts import Prompt
 from dflash_core.workload.request import DEFAULT_ENGINE, DEFAULT_NEW_TOKENS, Dtype, Sampling
+from dflash_core.workload.training import StepStatus
 
 Prompts = str | os.PathLike[str] | Sequence[str | Prompt]
 """A prompts file or a data set on the Hub, or a list of prompts. A string in a list is one user turn."""
@@ -173,3 +177,41 @@ def given_prompts(prompts: Prompts | None) -> list[Prompt] | None:
 def _figures(summary: Summary) -> dict[str, Any]:
     sources = (summary, summary.variant)
     return {f.name: next(getattr(s, f.name) for s in sources if hasattr(s, f.name)) for f in fields(Figures)}
+
+
+def evaluate(
+    checkpoint: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    config: Config | None = None,
+    *,
+    prompts: Prompts | None = None,
+    max_new_tokens: int = DEFAULT_NEW_TOKENS,
+    drafts: int | None = None,
+    against: str | None = None,
+    thinking: bool | None = None,
+    dtype: Dtype = "auto",
+    gpus: Sequence[int] = (),
+    skip_memory_check: bool = False,
+    progress: Progress = no_progress,
+) -> dict[str, float]:
+    """Score one checkpoint as `track` does, and return numbers for a log. Without `gpus` it uses the CPU."""
+    request = training_request(
+        [open_model(os.fspath(checkpoint)).location],
+        read_target(open_model(os.fspath(target))),
+        against,
+        config=config and config.document,
+        prompts=given_prompts(prompts) or default_prompts(None),
+        max_new_tokens=max_new_tokens,
+        drafts=drafts,
+        thinking=thinking,
+        dtype=dtype,
+        gpus=gpus,
+        skip_memory_check=skip_memory_check,
+    )
+    job = start_job(TRAINING, request)
+    require_finished(job.wait(progress))
+    curve = job.result().curve
+    row = next((row for row in curve.rows if row.location == request.drafter), curve.rows[-1])
+    if row.status is not StepStatus.SCORED:
+        raise RunError(f"{row.name} is {row.status}. {row.reason}")
+    return flat_figures(row, curve) | ({} if row.step is None else {"step": row.step})

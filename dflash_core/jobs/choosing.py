@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.registry import benchmark_engine
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
 from dflash_core.intervals import Estimate
 from dflash_core.jobs.drafters import open_contenders
-from dflash_core.jobs.kinds.benchmark import benchmark_request, require_mtp
+from dflash_core.jobs.kinds.benchmark import benchmark_request
 from dflash_core.jobs.results import BENCHMARK_KIND, Results
 from dflash_core.jobs.tables import NOT_MEASURED, estimate_text, measured_columns
 from dflash_core.limits import MAX_DRAFTS
@@ -56,15 +55,6 @@ def latest_choice(target: str) -> runs.Run | None:
     return next(
         (run for run in own if BenchRequest.model_validate_json(runs.load_request(run.id)).contender_count > 1), None
     )
-
-
-def why_no_mtp(target: Target, engine: BenchmarkEngine) -> str | None:
-    """None if this engine can be asked to run the target's MTP head."""
-    try:
-        require_mtp(target, engine)
-    except InputError as error:
-        return str(error)
-    return None
 
 
 def standing_rows(choice: Choice) -> list[dict[str, str]]:

@@ -9,6 +9,7 @@ from dflash_core.describe.labels import labels
 from dflash_core.engines.engine import BenchmarkEngine
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
+from dflash_core.families.mtp.head import require_mtp_head, why_mtp_is_not_modelled
 from dflash_core.families.reading import read_drafter
 from dflash_core.limits import require_block_size
 from dflash_core.pair.export.layouts import require_expressible
@@ -92,3 +93,20 @@ def checkpoints_at(location: str) -> tuple[str, ...]:
     """A trainer's output folder stands for all of its checkpoints."""
     checkpoint = open_model(location)
     return checkpoint.siblings or (checkpoint.location,)
+
+
+def require_mtp(target: Target, engine: BenchmarkEngine) -> None:
+    require_mtp_head(target)
+    if not engine.is_server and (cause := why_mtp_is_not_modelled(target)):
+        raise InputError(
+            f"The built-in engine cannot run the MTP head of {target.checkpoint.name}: {cause}. Use a server."
+        )
+
+
+def why_no_mtp(target: Target, engine: BenchmarkEngine) -> str | None:
+    """None if this engine can be asked to run the target's MTP head."""
+    try:
+        require_mtp(target, engine)
+    except InputError as error:
+        return str(error)
+    return None

@@ -49,6 +49,9 @@ class MemoryDemand:
     runs: list[tuple[SpeculatorMemory, Setting]]
     """One for each way of speculating. They are loaded one after another, with the same limits."""
 
+    def offered_gpus(self) -> list[Gpu]:
+        return [] if self.request.keeps_off_gpus else chosen_gpus(self.request.gpus)
+
     def cards(self, gpus: list[Gpu], as_if_idle: bool = False) -> list[Card]:
         """Empty where the memory is unknown, or the operator's flags place a server in ways that are not modelled."""
         if not self.engine.is_server:
@@ -80,12 +83,16 @@ class MemoryDemand:
 
     def plan_when_idle(self) -> Plan | None:
         """Plan as if the cards were idle, because earlier jobs in the queue may be using them now."""
-        return self.plan(self.cards(chosen_gpus(self.request.gpus), as_if_idle=True))
+        return self.plan(self.cards(self.offered_gpus(), as_if_idle=True))
 
 
 def tracing_demand(request: JobRequest, engine: BenchmarkEngine, opened: Callable[[str], Checkpoint]) -> MemoryDemand:
     """For a job that records a trace. Raises InputError for one beyond the limits of every job."""
-    contenders, lengths = _sized(request, opened)
+    return tracing_demand_of(_contenders(request, opened), request, engine)
+
+
+def tracing_demand_of(contenders: list[Contender], request: JobRequest, engine: BenchmarkEngine) -> MemoryDemand:
+    lengths = _lengths(request, contenders[0].target)
     setting = Setting(
         context_length=max(*lengths, min(TRACE_BATCH_TOKENS, len(lengths) * max(lengths))),
         concurrency=max(1, min(len(lengths), TRACE_BATCH_TOKENS // min(lengths))),
@@ -102,7 +109,8 @@ def decoding_demand(
     request: BenchRequest, engine: BenchmarkEngine, opened: Callable[[str], Checkpoint]
 ) -> MemoryDemand:
     """For a live benchmark. Raises InputError for one beyond the limits of every job."""
-    contenders, lengths = _sized(request, opened)
+    contenders = _contenders(request, opened)
+    lengths = _lengths(request, contenders[0].target)
     target, memories = contenders[0].target, [contender_memory(each) for each in contenders]
     if not engine.is_server:  # It takes turns among them for each prompt.
         memories = [replace(own, beside=tuple(each for each in memories if each is not own)) for own in memories]
@@ -124,16 +132,18 @@ def decoding_demand(
     return MemoryDemand(request, engine, target, each)
 
 
-def _sized(request: JobRequest, opened: Callable[[str], Checkpoint]) -> tuple[list[Contender], list[int]]:
-    """What speculates, and the tokens of each prompt with its answer."""
+def _contenders(request: JobRequest, opened: Callable[[str], Checkpoint]) -> list[Contender]:
     if isinstance(request, BenchRequest):
-        contenders = open_contenders(request, opened)
-    else:
-        contenders = [Contender.of(*open_requested_pair(request, opened))]
-    _require_limits(request, target := contenders[0].target, Config(request.config or {}, {}))
+        return open_contenders(request, opened)
+    return [Contender.of(*open_requested_pair(request, opened))]
+
+
+def _lengths(request: JobRequest, target: Target) -> list[int]:
+    """The tokens of each prompt with its answers."""
+    _require_limits(request, target, Config(request.config or {}, {}))
     lengths = prompt_lengths(target.checkpoint, request.prompts)
     answers = [1 + prompt.messages.count(OWN_ANSWER) for prompt in request.prompts]
-    return contenders, [length + count * request.max_new_tokens for length, count in zip(lengths, answers, strict=True)]
+    return [length + count * request.max_new_tokens for length, count in zip(lengths, answers, strict=True)]
 
 
 def _require_limits(request: JobRequest, target: Target, config: Config) -> None:
@@ -151,6 +161,9 @@ def _served_context(needed: int, *position_limits: int | None) -> int:
 
 def _was_traced(target: str | None) -> bool:
     return any(
-        run.target == target and traces.TRACES_RESOURCE in run.holds and run.status is runs.Status.FINISHED
+        run.target == target
+        and traces.TRACES_RESOURCE in run.holds
+        and run.status in (runs.Status.FINISHED, runs.Status.STOPPED)
+        and run.facts.target_sha256
         for run in runs.recent_runs()
     )

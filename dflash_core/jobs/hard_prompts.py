@@ -84,7 +84,8 @@ def hardest_as_training_data(results: Results, count: int | None = None) -> str:
         prompt = request.prompts[index]
         with suppress(KeyError):
             (prompt,) = with_own_answers([prompt], lambda earlier: [answers[each.key] for each in earlier])
-            answers |= {} if request.sampling.temperature else {prompt.key: record.text}
+            if not request.sampling.temperature:
+                answers[prompt.key] = record.text
             lines[index] = {
                 "id": f"run-{results.run.id}-prompt-{index + 1}",
                 "conversations": prompt.with_messages(prompt.messages, record.text).conversation,

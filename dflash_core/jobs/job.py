@@ -23,7 +23,12 @@ class Job(Generic[Result]):
     kind: JobKind[Any, Result]
     run_id: int
 
-    def wait(self, progress: Progress, note: Callable[[str], None] = lambda _text: None) -> Run:
+    def wait(
+        self,
+        progress: Progress,
+        note: Callable[[str], None] = lambda _text: None,
+        each_poll: Callable[[], None] = lambda: None,
+    ) -> Run:
         """Wait until the job ends. Ctrl-C, or an error in a callback, stops the job and is then raised again."""
         reported, notes_said = None, 0
         try:
@@ -32,6 +37,7 @@ class Job(Generic[Result]):
                 for text in run.facts.notes[notes_said:]:
                     note(text)
                 notes_said = len(run.facts.notes)
+                each_poll()
                 if not run.is_active:
                     return run
                 if run.progress.stage and run.progress != reported:

@@ -11,9 +11,9 @@ from dflash_core.jobs.store_reporter import StoreReporter
 from dflash_core.pair.pair import open_model
 from dflash_core.store.runs import Run
 from dflash_core.workload.facts import KeyFigures
-from dflash_core.workload.request import JobRequest
+from dflash_core.workload.request import BaseRequest
 
-Request = TypeVar("Request", bound=JobRequest)
+Request = TypeVar("Request", bound=BaseRequest)
 Result = TypeVar("Result")
 
 
@@ -24,7 +24,11 @@ class Needs:
     checkpoints: list[str]
     uses_traces: bool = False
     urls: Sequence[str] = ()
-    """The running servers that it measures. Without any, it takes this machine's devices."""
+    """The running servers that it measures."""
+    gpus: Sequence[int] = ()
+    """The GPUs that it may use. Empty means any."""
+    waits_for_devices: bool = True
+    """False for a job that needs none, or takes them itself for a while."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,9 @@ class JobKind(ABC, Generic[Request, Result]):
     @abstractmethod
     def needs(self, request: Request) -> Needs: ...
 
-    @abstractmethod
-    def memory_demand(self, request: Request, opened: Callable[[str], Checkpoint] = open_model) -> MemoryDemand:
-        """The memory that it needs on this machine. `opened` opens a checkpoint, possibly from a cache."""
+    def memory_demand(self, request: Request, opened: Callable[[str], Checkpoint] = open_model) -> MemoryDemand | None:
+        """The memory to plan before it starts, if any. `opened` opens a checkpoint, possibly from a cache."""
+        return None
 
     @abstractmethod
     def check(self, request: Request) -> None:

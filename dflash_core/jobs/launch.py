@@ -7,18 +7,15 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from dflash_core.checkpoint.stamps import Stamps, first_change, weight_stamps
 from dflash_core.errors import InputError
-from dflash_core.hosts import is_loopback
+from dflash_core.jobs.devices import device_holds
 from dflash_core.jobs.job import Job
 from dflash_core.jobs.kind import JobKind, Request, Result
-from dflash_core.measure.gpus import visible_gpus
 from dflash_core.pair.pair import open_model
 from dflash_core.settings import current_settings, variable
 from dflash_core.store import runs, traces
@@ -45,10 +42,9 @@ def start_job(kind: JobKind[Request, Result], request: Request, api_key: str = "
     needs, api_key = kind.needs(request), api_key.strip()
     if needs.urls and not re.fullmatch(r"[!-~]*", api_key):
         raise InputError("The API key has spaces or other characters that a key cannot have. Paste it again.")
-    if not needs.urls:
-        demand = kind.memory_demand(request)
+    if not needs.urls and (demand := kind.memory_demand(request)):
         demand.require_fit(demand.plan_when_idle())
-    holds = [runs.DEVICE + device for device in _devices(needs.urls, request.gpus)]
+    holds = device_holds(needs.urls, needs.gpus) if needs.waits_for_devices else []
     holds += [*needs.checkpoints, *[traces.TRACES_RESOURCE] * needs.uses_traces]
     handover = Handover(
         settings=current_settings().model_dump(mode="json"),
@@ -89,17 +85,6 @@ def log_tail(run_id: int) -> str:
             return log.read().decode(errors="replace").strip()
     except OSError:
         return ""
-
-
-def _devices(urls: Sequence[str], chosen: list[int]) -> list[str]:
-    """A server on loopback may be using this machine's devices, so a job that measures it holds those too."""
-    if urls and not any(is_loopback(urlsplit(url).hostname or "") for url in urls):
-        return list(urls)
-    gpus = visible_gpus()
-    if missing := sorted(set(chosen) - {gpu.index for gpu in gpus}):
-        numbers = ", ".join(str(gpu.index) for gpu in gpus) or "none"
-        raise InputError(f"There is no GPU {missing[0]} that NVML can read: this machine shows {numbers}.")
-    return list(urls) + ([gpu.uuid for gpu in gpus if gpu.index in chosen or not chosen] or ["cpu"])
 
 
 def _supervise(run_id: int, worker: "subprocess.Popen[bytes]", handover: Handover) -> None:

@@ -12,7 +12,7 @@ from dflash_core.jobs.tables import NOT_MEASURED, estimate_text, measured_column
 from dflash_core.measure.advice import THINKING
 from dflash_core.measure.summary import Latency, Summary, by_category, key_figures
 from dflash_core.store.runs import Run
-from dflash_core.workload.request import JobRequest
+from dflash_core.workload.request import BaseRequest
 
 _FACTS = (
     "engine_version", "hardware", "device", "dtype", "kernels", "context_length", "max_sequences", "memory_share",
@@ -114,7 +114,7 @@ def _best_as_json(results: Results) -> dict[str, Any] | None:
     }
 
 
-def about_run(run: Run, request: JobRequest | None) -> dict[str, Any]:
+def about_run(run: Run, request: BaseRequest | None) -> dict[str, Any]:
     """The keys that every kind of run has. With its `request`, also what is needed to repeat it."""
     about = {"run": run.id, "kind": run.kind, "name": run.name, "status": run.status, "error": run.error}
     if request is None:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,7 @@ from dflash_core.workload.facts import BenchProgress
 from dflash_core.workload.records import Record
 
 PROGRESS_INTERVAL_S = 0.2
+QUEUE_POLL_S = 0.3
 
 
 class StoreReporter:
@@ -40,7 +41,24 @@ class StoreReporter:
             runs.join_run(self.run_id)
             yield runs.load_run(self.run_id).kind, runs.load_request(self.run_id)
 
-    def runs_ahead(self) -> list[int]:
+    def wait_in_queue(self) -> None:
+        self._wait_behind(self._runs_ahead)
+
+    @contextmanager
+    def holding(self, devices: list[str]) -> Iterator[None]:
+        """For a job that needs its devices only now and then. Every other job goes first."""
+        self._wait_behind(lambda: runs.take_devices(self.run_id, devices))
+        try:
+            yield
+        finally:
+            runs.release_devices(self.run_id)
+
+    def _wait_behind(self, runs_ahead: Callable[[], list[int]]) -> None:
+        while ahead := runs_ahead():
+            self.stage(f"Queued behind run {', '.join(map(str, ahead))}, on the same device")
+            time.sleep(QUEUE_POLL_S)
+
+    def _runs_ahead(self) -> list[int]:
         """The earlier runs that still hold one of this run's devices."""
         devices = {name for name in runs.load_run(self.run_id).holds if name.startswith(runs.DEVICE)}
         return [run.id for run in runs.active_runs() if run.id < self.run_id and devices & set(run.holds)]
@@ -50,6 +68,18 @@ class StoreReporter:
 
     def benchmark_results(self, run_id: int) -> Results:
         return load_results(run_id)
+
+    def earlier_runs(self) -> list[runs.Run]:
+        """Of this run's kind and target, oldest first."""
+        own = runs.load_run(self.run_id)
+        return [run for run in runs.runs_of(own.kind, own.target) if run.id != own.id]
+
+    def results_of(self, run_id: int) -> list[str]:
+        return runs.entries(run_id, runs.RESULT)
+
+    def add_result(self, result: BaseModel) -> None:
+        require_unchanged(self.stamps)
+        runs.add_entry(self.run_id, runs.RESULT, result.model_dump_json())
 
     def begin(self) -> None:
         runs.begin_run(self.run_id)

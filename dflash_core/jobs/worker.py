@@ -12,8 +12,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 from dflash_core.checkpoint.stamps import require_unchanged
+from dflash_core.checkpoint.values import require_finite
 from dflash_core.engines.server.launcher import MEMORY_FAILURE
-from dflash_core.errors import LensError
+from dflash_core.errors import ActivationError, LensError
 from dflash_core.jobs.devices import claim_devices, report_used_devices
 from dflash_core.jobs.kind import JobKind
 from dflash_core.jobs.kinds.registry import job_kind
@@ -22,7 +23,7 @@ from dflash_core.jobs.store_reporter import StoreReporter
 from dflash_core.measure.gpus import Gpu
 from dflash_core.measure.telemetry import samples
 from dflash_core.settings import use_settings
-from dflash_core.workload.request import JobRequest
+from dflash_core.workload.request import BaseRequest
 
 POLL_S = 0.3
 OUT_OF_MEMORY = "It ran out of memory. Use shorter prompts or answers, a smaller tree, or more GPUs."
@@ -37,9 +38,7 @@ def main(run_id: int) -> NoReturn:
     with _ending_on_failure(reporter), reporter.joined() as (kind_name, request_json):
         _in_background(reporter, _watch_for_stop, reporter)
         _in_background(reporter, _watch_starter, reporter)
-        while ahead := reporter.runs_ahead():
-            reporter.stage(f"Queued behind run {', '.join(map(str, ahead))}, on the same device")
-            time.sleep(POLL_S)
+        reporter.wait_in_queue()
         reporter.begin()
         kind = job_kind(kind_name)
         _work(kind, kind.request_type.model_validate_json(request_json), reporter)
@@ -47,16 +46,20 @@ def main(run_id: int) -> NoReturn:
         _exit(reporter.finish)
 
 
-def _work(kind: JobKind[Any, Any], request: JobRequest, reporter: StoreReporter) -> None:
+def _work(kind: JobKind[Any, Any], request: BaseRequest, reporter: StoreReporter) -> None:
     reporter.stage("Starting")
     kind.describe(request, reporter)
-    if kind.needs(request).urls:  # Even a loopback URL may be a tunnel, so this machine's hardware is not recorded.
+    # Even a loopback URL may be a tunnel, so for an attached server this machine's hardware is not recorded.
+    if kind.needs(request).urls or (demand := kind.memory_demand(request)) is None:
         kind.run(request, reporter)
         return
-    demand = kind.memory_demand(request)
     planned, gpus = claim_devices(demand, reporter)
     _in_background(reporter, _record_telemetry, reporter, gpus)
-    kind.run(planned, reporter)
+    try:
+        kind.run(planned, reporter)
+    except ActivationError:
+        require_finite(demand.target.checkpoint, reporter.stage)  # A drafter's weights were checked as they loaded.
+        raise
     report_used_devices(demand, reporter)
 
 

@@ -42,6 +42,7 @@ LAYER_TYPES = [LINEAR if (i + 1) % 4 else FULL for i in range(LAYERS)]
 
 @dataclass(frozen=True)
 class _NoFiles:
+    revision = None
     local_folder = None
 
     @property

@@ -1,10 +1,25 @@
 """Recognise common wrong files, given in place of a checkpoint, by their first bytes."""
 
-PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+CONVERSION = (
+    'python -c "import argparse, sys, torch, safetensors.torch as st; '
+    "torch.serialization.add_safe_globals([argparse.Namespace]); "
+    "find = lambda d: d if any(torch.is_tensor(v) and str(k).endswith('.weight') for k, v in d.items()) "
+    "else next(filter(None, (find(v) for v in d.values() if isinstance(v, dict))), None); "
+    "weights = find(torch.load(sys.argv[1], map_location='cpu', weights_only=True)); "
+    'st.save_file({k: v.clone().contiguous() for k, v in weights.items() if torch.is_tensor(v)}, sys.argv[2])" '
+    "FILE.pt model.safetensors"
+)
+"""It takes the first dictionary of weights at any depth, since trainers nest them beside an optimiser's state."""
 PICKLE = (
     "is a pickle checkpoint, which can run code when loaded, so it is never opened here. If you trust it, convert it: "
-    "safetensors.torch.save_file(torch.load(FILE, weights_only=True), 'model.safetensors')"
+    + CONVERSION
 )
+DISTRIBUTED = (
+    "is a part of a PyTorch distributed checkpoint, which holds pickles, so it is never opened here. If you trust it, "
+    f"convert it: python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER FILE.pt && {CONVERSION}"
+)
+DISTRIBUTED_SUFFIX = ".distcp"
+PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
 def wrong_file_cause(start: bytes) -> str | None:

@@ -9,13 +9,12 @@ from dflash_core.errors import InputError
 from dflash_core.families.common.fields import AUX_LAYER_IDS
 from dflash_core.families.common.rule_input import RuleInput
 from dflash_core.families.reading import read_drafter
-from dflash_core.finding import ERROR, NOTE, WARNING, Finding
+from dflash_core.finding import ERROR, NOTE, WARNING, Finding, errors, worst_first
 from dflash_core.formatting import join_truncated
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import JsonFile
-from dflash_core.review.verdict import errors, worst_first
 
 UNPROVABLE = (
     "No file proves which layers the drafter reads, its RoPE base, or any mask token, window or causality. "

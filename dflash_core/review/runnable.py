@@ -3,10 +3,9 @@
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError, LensError
-from dflash_core.finding import Finding
+from dflash_core.finding import Finding, errors
 from dflash_core.formatting import join_truncated
 from dflash_core.pair.pair import Pair
-from dflash_core.review.verdict import errors
 
 
 class FaultyConfigError(LensError):

@@ -3,11 +3,11 @@
 from dflash_core.checkpoint.sources.hub_id import parse_hub_id
 from dflash_core.config.config import Config
 from dflash_core.families.common.gguf_faults import what_to_mend
+from dflash_core.finding import errors
 from dflash_core.pair.export.layouts import Format
 from dflash_core.pair.generate import corrections
 from dflash_core.pair.pair import Pair
 from dflash_core.review.review import review_config
-from dflash_core.review.verdict import errors
 
 
 def servable_name(pair: Pair, config: Config, layout: Format = Format.DFLASH) -> str | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from dflash_core.engines.registry import reviewed_engines
-from dflash_core.finding import ERROR, WARNING, Finding, Severity
+from dflash_core.finding import ERROR, WARNING, Finding, Severity, errors, worst_first
 from dflash_core.formatting import join_truncated, plural
 
 
@@ -27,14 +27,6 @@ class Verdict:
     @property
     def label(self) -> str:
         return reviewed_engines()[self.engine].review_label
-
-
-def worst_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))
-
-
-def errors(findings: list[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity is ERROR]
 
 
 def for_engine(findings: list[Finding], engine: str) -> list[Finding]:

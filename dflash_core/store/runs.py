@@ -24,8 +24,8 @@ _COLUMNS = (
     "facts AS facts_json, error, is_bad_input, name"
 )
 MAX_NAME_LENGTH = 80
-RECORD, SAMPLE = "record", "sample"
-"""The kinds of entry: one request's record, and one reading of the telemetry."""
+RECORD, SAMPLE, RESULT = "record", "sample", "result"
+"""The kinds of entry: one request's record, one reading of the telemetry, and any other job's own."""
 DEVICE = "device:"
 """The prefix of a device's name in `Run.holds`."""
 
@@ -139,6 +139,16 @@ def latest_run(kind: str, drafter: str | None, target: str | None, finished: boo
     return found[0] if found else None
 
 
+def latest_with_request(kind: str, request: str) -> Run | None:
+    found = _select("WHERE kind = ? AND request = ? ORDER BY id DESC LIMIT 1", kind, request)
+    return found[0] if found else None
+
+
+def runs_of(kind: str, target: str | None) -> list[Run]:
+    """Oldest first."""
+    return _select("WHERE kind = ? AND target IS ? ORDER BY id", kind, target)
+
+
 def active_runs() -> list[Run]:
     """Oldest first."""
     return [run for run in _select(f"WHERE {_UNFINISHED} ORDER BY id") if run.is_active]
@@ -151,6 +161,22 @@ def join_run(run_id: int) -> None:
 
 def begin_run(run_id: int) -> None:
     _update(run_id, "status = ?", Status.RUNNING)
+
+
+def take_devices(run_id: int, devices: list[str]) -> list[int]:
+    """Hold these, unless other runs hold one or wait for one. Returns those runs."""
+    own = load_run(run_id).holds
+    active_runs()  # Ends any whose processes are gone.
+    with database() as db:
+        db.execute("BEGIN IMMEDIATE")
+        others = db.execute(f"SELECT id, holds FROM runs WHERE {_UNFINISHED} AND id != ?", (run_id,))
+        if not (ahead := [other for other, holds in others if set(devices) & set(json.loads(holds))]):
+            db.execute("UPDATE runs SET holds = ? WHERE id = ?", (json.dumps([*own, *devices]), run_id))
+    return ahead
+
+
+def release_devices(run_id: int) -> None:
+    _update(run_id, "holds = ?", json.dumps([name for name in load_run(run_id).holds if not name.startswith(DEVICE)]))
 
 
 def end_run(run_id: int, ending: Ending) -> bool:

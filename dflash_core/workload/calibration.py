@@ -54,6 +54,7 @@ class Calibration(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
     by_block_size: dict[int, Estimate]
     held_out_prompts: list[int]
     answers_from_file: Annotated[bool, stored_as("is_estimate")]
+    target_fingerprint: dict[str, Any] | None = None
 
     @property
     def gain(self) -> Estimate:
@@ -132,4 +133,5 @@ class Calibration(BaseModel, frozen=True, validate_by_name=True, serialize_by_al
         return [[result.name, format_value(result.value), result.certainty, result.evidence] for result in self.results]
 
     def applied_to(self, config: Config) -> Config:
-        return applied(self.results, config, "on answers from a file; " * self.answers_from_file)
+        label = "on answers from a file; " * self.answers_from_file
+        return applied(self.results, config, label).for_target(self.target_fingerprint)

@@ -76,9 +76,22 @@ class Sampling(BaseModel, frozen=True, defer_build=True):
 GREEDY = Sampling.model_construct()
 
 
-class JobRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True):
+class BaseRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True):
     drafter: str | None = None
     target: str | None = None
+
+
+class WeightsRequest(BaseRequest, frozen=True):
+    """For the values of `drafter`, which here may be any checkpoint."""
+
+    against: str | None = None
+    layers: list[Annotated[int, Field(ge=0)]] = []
+    """Empty means every tensor."""
+
+
+class JobRequest(BaseRequest, frozen=True):
+    """For a job that runs a target on prompts."""
+
     config: dict[str, Any] | None = None
     """The drafter's config.json, as edited."""
     prompts: list[Prompt] = Field(min_length=1)
@@ -105,6 +118,10 @@ class JobRequest(BaseModel, frozen=True, defer_build=True, validate_by_name=True
                 f"{unanswered[0]} has none."
             )
         return self
+
+    @property
+    def keeps_off_gpus(self) -> bool:
+        return False
 
     @property
     def prompts_digest(self) -> str:
@@ -188,6 +205,32 @@ class BenchRequest(JobRequest, frozen=True):
     def contender_count(self) -> int:
         drafters = {*self.other_drafters, *[self.drafter] * bool(self.own_method)}
         return len(drafters) + sum(not method.has_file for method in self.methods)
+
+
+class TrainingRequest(JobRequest, frozen=True):
+    """`config` is for every checkpoint. Without one, each runs under its own."""
+
+    sources: list[str] = Field(min_length=1)
+    """Trainers' folders, or single checkpoints. `drafter` is the first."""
+    reference: str | None = None
+    """What the checkpoints are set against: a method without a file, or a drafter."""
+    drafts: int | None = Field(default=None, ge=1, le=MAX_DRAFTS)
+    """None means the first checkpoint's own."""
+    watch: bool = False
+
+    @property
+    def keeps_off_gpus(self) -> bool:
+        """Training has them, unless the user names some."""
+        return not self.gpus
+
+    @property
+    def reference_method(self) -> Method | None:
+        return next((each for each in Method if each == self.reference and not each.has_file), None)
+
+    @property
+    def locations(self) -> list[str]:
+        """Not the checkpoints, which may change and vanish while it runs."""
+        return [each for each in (self.target, None if self.reference_method else self.reference) if each]
 
 
 def server_root(url: str) -> str:

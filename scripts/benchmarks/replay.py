@@ -60,7 +60,7 @@ def compare(contenders: dict[str, Contender]) -> None:
                 f"{name}, {speculation.drafts} drafts, tree of {budget}: live {live_s:.1f} s, replay {replay_s:.2f} s, "
                 f"ratio {live_s / replay_s:.1f}; acceptance length "
                 f"{sum(len(step.tokens) for step in verified) / len(verified):.2f}; "
-                f"{sum(a == b for a, b in zip(live, replayed, strict=True))} of {len(live)} prompts agree step for step",
+                f"{sum(a == b for a, b in zip(live, replayed, strict=True))} of {len(live)} agree step for step",
                 flush=True,
             )
 

@@ -6,7 +6,6 @@ It has the shapes of Qwen3.6-27B's drafter and random bytes, and needs 7 GB in t
 """
 
 import filecmp
-import os
 import tempfile
 import time
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.pair.examples import SHAPES_DRAFTER, open_example
 from scripts.browser import PLAIN_HOST, chromium, laptop, settle, upload, visit
 from scripts.dashboard import Dashboard, eventually
-from scripts.listings import write_listing
+from scripts.listings import finite_bytes, write_listing
 
 PIECE_BYTES = 2**24
 
@@ -41,7 +40,7 @@ def write_random(path: Path, tensors: Sequence[TensorInfo]) -> Path:
     with path.open("r+b") as file:
         file.seek(start)
         while left := path.stat().st_size - file.tell():
-            file.write(os.urandom(min(left, PIECE_BYTES)))
+            file.write(finite_bytes(min(left, PIECE_BYTES)))
     return path
 
 

@@ -12,14 +12,17 @@ from safetensors.torch import load_file, save_file
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.calibrate import calibration, trace
+from dflash_core.families.common.fields import TARGET_KEY
+from dflash_core.jobs.results import load_results
 from dflash_core.measure.summary import summarise
 from dflash_core.origins import Origin
-from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
+from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
 from dflash_core.workload.prompt_files.reading import load_prompts
 from dflash_core.workload.prompts import SHIPPED_PROMPTS
 from dflash_core.workload.request import CalibrationRequest
 from dflash_core.workload.settings_found import Certainty
+from dflash_core.workload.token_kinds import token_kind
 from scripts.demo_prompts import TRAINED
 from scripts.reporter import MemoryReporter
 from tests.support.in_process import ran
@@ -64,6 +67,7 @@ def test_hidden_settings_are_recovered(lens, request, tmp_path, name):
     is_measured = all(results[field].certainty is Certainty.MEASURED for field in wanted)
     assert config.origins["target_layer_ids"].origin is (Origin.MEASURED if is_measured else Origin.TIED)
     assert json.loads(output.read_text()) == config.document
+    assert config.document[TARGET_KEY]["name"] == DEMO_TARGET
     assert (config["rope_theta"], config.spec.masks) == (truth["rope_theta"], truth.spec.masks)
     if name == "sliding":
         assert all(abs(window - 24) <= 3 for window in results["sliding_window"].equals)
@@ -102,6 +106,31 @@ def test_the_demo_drafts_well_and_a_tree_does_better():
     config = generate_config(open_pair(str(DEMO_FOLDER), DEMO_TARGET))
     chain, tree = replayed(DEMO_FOLDER, config, load_prompts(DEMO_PROMPTS), tree_budgets=[16])
     assert 2.5 <= chain < tree
+
+
+def test_a_replay_says_what_was_proposed_and_exports_its_hardest_prompts(lens, tmp_path):
+    outcome = lens(
+        "bench", DEMO_DRAFTER, "--target", DEMO_TARGET, "--engine", "replay", "--max-new-tokens", 88, "--json"
+    )
+    found, results = outcome.json["weak_spots"], load_results(1)
+    lengths = [each["acceptance_length"]["value"] for each in found["prompts"]]
+    assert lengths == sorted(lengths) and len(lengths) == 24 and found["prompts"][0]["is_slower_than_plain"] is None
+    worst = found["prompts"][0]
+    for each in worst["rejections"]:
+        assert each["proposed"] != each["wanted"]
+        assert worst["text"][each["offset"] :].startswith(each["wanted"]) or token_kind(each["wanted"]) == "special"
+    totals = {
+        (sum(each["rejected"] for each in found[key]), sum(each["judged"] for each in found[key]))
+        for key in ("by_position", "by_context", "by_kind")
+    }
+    assert len(totals) == 1 and totals.pop()[0] == sum(len(each.rejections) for each in results.records) > 100
+
+    assert lens("runs", "hardest", 1, "--count", 3, "-o", path := tmp_path / "hard.jsonl").status == 0
+    exported = load_prompts(path)
+    assert [each.text for each in exported] == [
+        results.request.prompts[each["prompt"]].text for each in found["prompts"][:3]
+    ]
+    assert exported[0].answer == worst["text"] and "Kind of token" in lens("runs", "show", 1).out
 
 
 def refused(outcome, found, output):

@@ -1,11 +1,10 @@
 """Small checkpoints with real headers. Their weights are holes in a sparse file."""
 
 import json
-import os
 
 from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.pair.examples import open_example
-from scripts.listings import write_listing
+from scripts.listings import finite_bytes, write_listing
 
 HIDDEN, MLP, VOCABULARY, TARGET_LAYERS = 64, 96, 1000, 12
 EOS, TURN, THINK, SPARE, PADDING_ROW = 980, 981, 982, 983, 984
@@ -117,5 +116,5 @@ def trained_drafter(path):
     """With random weights, so that it differs from any other."""
     blank = write_tensors(path, drafter_shapes()).read_bytes()
     start = 8 + int.from_bytes(blank[:8], "little")
-    path.write_bytes(blank[:start] + os.urandom(len(blank) - start))
+    path.write_bytes(blank[:start] + finite_bytes(len(blank) - start))
     return path

@@ -81,4 +81,4 @@ def after(flag, words):
 
 
 def steps_of(results):
-    return {(r.variant, r.prompt): (r.token_ids, r.acceptance) for r in results.records if r.acceptance}
+    return {(r.variant, r.prompt): (r.token_ids, r.acceptance, r.rejections) for r in results.records if r.acceptance}

@@ -41,9 +41,9 @@ def test_a_conversation_keeps_its_answer_apart():
     ("name", "text", "cause"),
     [
         ("p.jsonl", LINES + '{"prompt": "cut', "line 3"),
-        ("p.jsonl", LINES + '\n{"title": "x"}', 'line 4: no prompt.*"title"'),
-        ("p.jsonl", LINES + '{"prompt": 5}', "line 3: 5 is not text"),
-        ("p.csv", TABLE + "3,a,b", "line 4: 3 cells"),
+        ("p.jsonl", '{"title": "x"}', 'holds no prompts.*line 1: no prompt.*"title"'),
+        ("p.jsonl.gz", "\x1f\x8b", "damaged gzip"),
+        ("p.parquet", "PAR1 and no more", "damaged Parquet"),
         ("p.csv", "a,b\n1,2", "no header"),
         ("p.txt", " \n", "holds no prompts"),
         ("p.xlsx", "PK\x03\x04", "Save it as CSV"),
@@ -51,7 +51,7 @@ def test_a_conversation_keeps_its_answer_apart():
 )
 def test_a_bad_row_is_named_by_its_line(name, text, cause):
     with pytest.raises(InputError, match=cause):
-        read_prompts(text.encode(), name)
+        read_prompts(text.encode("latin-1" if "gz" in name else "utf-8"), name)
 
 
 def test_the_shipped_set_has_every_category():
@@ -76,7 +76,7 @@ def test_a_single_column_keeps_its_commas_as_typed():
 def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, texts):
     found, clean = (read_prompts("\r\n".join(texts).encode(name), "p.txt") for name in (encoding, "utf-8"))
     assert [prompt.text for prompt in found.prompts] == [prompt.text for prompt in clean.prompts] == texts
-    assert "is a guess" in found.warning and clean.warning is None
+    assert "is a guess" in found.warnings[0] and not clean.warnings
 
 
 @pytest.mark.parametrize(
@@ -84,4 +84,4 @@ def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, texts):
 )
 def test_utf_8_is_never_taken_for_another_encoding(text):
     found = read_prompts(text.encode(), "p.txt")
-    assert ([prompt.text for prompt in found.prompts], found.warning) == ([text], None)
+    assert ([prompt.text for prompt in found.prompts], found.warnings) == ([text], [])

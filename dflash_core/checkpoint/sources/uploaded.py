@@ -12,6 +12,8 @@ from dflash_core.store.uploads import Upload, load_upload
 
 
 class UploadFiles:
+    revision = None
+
     def __init__(self, upload: Upload) -> None:
         self.upload, self.local_folder = upload, upload.folder / "files"
         self._numbers = {file.name: number for number, file in enumerate(upload.files)}

@@ -14,6 +14,8 @@ from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.tree import Tree, chain
 from dflash_core.families.common.spec import Spec
 
+BLOCK_ROWS = 128
+
 
 class Proposals(NamedTuple):
     trees: list[Tree]
@@ -59,7 +61,7 @@ class Proposer(ABC):
 
     def likeliest(self, logits: Tensor) -> Tensor:
         """The top token of each row, as an id of the target's vocabulary."""
-        rows = logits.argmax(-1)
+        rows = top_rows(logits)
         return rows if self.token_ids is None else self.token_ids[rows]
 
     def with_spec(self, spec: Spec) -> Self:
@@ -108,3 +110,12 @@ class DraftState:
         position = torch.full_like(anchor, self.length)
         trees, logits = self.proposer.propose(anchor, position, self.context, speculation, [room])
         return trees[0], logits[0]
+
+
+def top_rows(logits: Tensor) -> Tensor:
+    """`argmax` over the last axis. On a CPU that is eight times as slow as `amax`, so the best block is found first."""
+    if logits.device.type != "cpu" or logits.shape[-1] % BLOCK_ROWS:
+        return logits.argmax(-1)
+    blocks = logits.unflatten(-1, (-1, BLOCK_ROWS))
+    best = blocks.amax(-1).argmax(-1)
+    return best * BLOCK_ROWS + blocks.take_along_dim(best[..., None, None], dim=-2)[..., 0, :].argmax(-1)

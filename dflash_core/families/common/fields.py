@@ -20,6 +20,8 @@ from dflash_core.parsing.values import (
 
 ORIGINS_KEY = "dflash_lens_origins"
 """The key under which DFlash Lens records origins. No engine reads it."""
+TARGET_KEY = "dflash_lens_target"
+"""The same for the fingerprint of the target that a drafter was exported or calibrated for."""
 # vLLM's key for the same layers, counted one higher. Where a file has it, it wins there.
 AUX_LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.families.common.fields import ORIGINS_KEY
+from dflash_core.families.common.fields import ORIGINS_KEY, TARGET_KEY
 from dflash_core.families.common.layout import Layout, StatedConfig
 from dflash_core.formatting import format_value
 from dflash_core.target.target import Target
@@ -44,7 +44,7 @@ def speculators_faults(document: dict[str, Any], layout: Layout) -> list[str]:
 def enveloped(
     kind: str, config: StatedConfig, target: Target, outer: dict[str, Any], layer: dict[str, Any]
 ) -> dict[str, Any]:
-    origins = {key: value for key, value in config.document.items() if key == ORIGINS_KEY}
+    ours = {key: value for key, value in config.document.items() if key in (ORIGINS_KEY, TARGET_KEY)}
     return {
         **outer,
         "speculators_model_type": kind,
@@ -56,7 +56,7 @@ def enveloped(
             "verifier": {"name_or_path": target.checkpoint.location, "architectures": target.architectures},
         },
         LAYER_CONFIG: {
-            key: value for key, value in layer.items() if key not in (ORIGINS_KEY, "draft_vocab_size", "auto_map")
+            key: value for key, value in layer.items() if key not in (*ours, "draft_vocab_size", "auto_map")
         },
-        **origins,
+        **ours,
     }

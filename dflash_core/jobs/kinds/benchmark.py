@@ -11,10 +11,9 @@ from dflash_core.engines.registry import benchmark_engine
 from dflash_core.engines.server.engine import ServerEngine
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, kind_of
-from dflash_core.families.mtp.head import require_mtp_head, why_mtp_is_not_modelled
 from dflash_core.jobs import report
 from dflash_core.jobs.diagnosis import diagnosis
-from dflash_core.jobs.drafters import open_contenders, require_other_runnable, require_runnable
+from dflash_core.jobs.drafters import open_contenders, require_mtp, require_other_runnable, require_runnable
 from dflash_core.jobs.fit import MemoryDemand, decoding_demand, tracing_demand
 from dflash_core.jobs.kind import JobKind, Needs, RunListing
 from dflash_core.jobs.repeat import repeating_command
@@ -25,7 +24,6 @@ from dflash_core.pair.pair import Pair, open_model
 from dflash_core.review.runnable import require_weights
 from dflash_core.settings import current_settings
 from dflash_core.store.runs import Run
-from dflash_core.target.target import Target
 from dflash_core.workload.facts import BenchFacts, KeyFigures
 from dflash_core.workload.prompt_files.reading import load_prompts
 from dflash_core.workload.prompts import SHIPPED_PROMPTS, Prompt
@@ -60,7 +58,7 @@ class Benchmark(JobKind[BenchRequest, Results]):
     request_type = BenchRequest
 
     def needs(self, request: BenchRequest) -> Needs:
-        return Needs(request.locations, benchmark_engine(request.engine).uses_traces, request.urls)
+        return Needs(request.locations, benchmark_engine(request.engine).uses_traces, request.urls, request.gpus)
 
     def memory_demand(self, request: BenchRequest, opened: Callable[[str], Checkpoint] = open_model) -> MemoryDemand:
         engine = benchmark_engine(request.engine)
@@ -146,11 +144,3 @@ def _check_contenders(request: BenchRequest, engine: BenchmarkEngine) -> None:
         raise InputError("A tree needs drafts that do not depend on each other, which only a DFlash drafter gives.")
     if request.min_confidence and not any(each.rates_drafts for each in contenders):
         raise InputError("A least confidence needs a drafter with a confidence head, as DSpark's may have.")
-
-
-def require_mtp(target: Target, engine: BenchmarkEngine) -> None:
-    require_mtp_head(target)
-    if not engine.is_server and (cause := why_mtp_is_not_modelled(target)):
-        raise InputError(
-            f"The built-in engine cannot run the MTP head of {target.checkpoint.name}: {cause}. Use a server."
-        )

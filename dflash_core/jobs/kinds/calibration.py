@@ -8,6 +8,7 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.config.config import Config, config_of_document
 from dflash_core.engines.registry import REPLAY
+from dflash_core.finding import errors
 from dflash_core.jobs.drafters import open_requested_pair
 from dflash_core.jobs.fit import MemoryDemand, tracing_demand
 from dflash_core.jobs.kind import JobKind, Needs, RunListing
@@ -18,7 +19,6 @@ from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair, open_model
 from dflash_core.review.review import fixed, review_config
 from dflash_core.review.runnable import require_modelled, require_no_errors, require_weights
-from dflash_core.review.verdict import errors
 from dflash_core.store.runs import Run, load_request, load_run
 from dflash_core.workload.calibration import Calibration
 from dflash_core.workload.facts import CalibrationFacts, CalibrationProgress, KeyFigures
@@ -96,7 +96,7 @@ class CalibrationKind(JobKind[CalibrationRequest, CalibrationRun]):
     request_type = CalibrationRequest
 
     def needs(self, request: CalibrationRequest) -> Needs:
-        return Needs(request.locations, uses_traces=True)
+        return Needs(request.locations, uses_traces=True, gpus=request.gpus)
 
     def memory_demand(
         self, request: CalibrationRequest, opened: Callable[[str], Checkpoint] = open_model

@@ -15,6 +15,7 @@ from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, requir
 from dflash_core.checkpoint.stamps import require_unchanged, weight_stamps
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError
+from dflash_core.families.common.fields import TARGET_KEY
 from dflash_core.formatting import join_truncated
 from dflash_core.pair.export.destination import (
     CONFIG,
@@ -31,6 +32,7 @@ from dflash_core.pair.export.layouts import Format, GgufType, formatted, gguf_ty
 from dflash_core.pair.export.merged_weights import write_weights
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import to_text
+from dflash_core.target.fingerprint import fingerprint_of
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,17 @@ def write_export(
 
     `link` allows hard links, which is safe only in a job's scratch folder.
     """
-    checkpoint, folder, text = pair.drafter.checkpoint, destination.folder, to_text(formatted(pair, config, format))
+    from dflash_core.checkpoint.values import require_finite  # Loads numpy.
+
+    checkpoint, folder, given = pair.drafter.checkpoint, destination.folder, config.document
+    formatted(pair, config, format)  # It may refuse, which must come before any weight is read.
     if format is not Format.GGUF and (destination.file or gguf_type):
         raise InputError(f"A name that ends in .gguf and a GGUF type need the format gguf, but the format is {format}.")
     require_expressible(pair, config, format)
     source, stamps = checkpoint.fetch(progress), weight_stamps([checkpoint])
+    require_finite(checkpoint, progress)
+    config = config if TARGET_KEY in config.document else config.for_target(fingerprint_of(pair.target))
+    text = to_text(formatted(pair, config, format))
     served = folder / (destination.file or GGUF_WEIGHTS) if format is Format.GGUF else folder
     with _exporting_to(folder), _scratch_in(folder) as scratch:
         if format is Format.GGUF:
@@ -110,7 +118,7 @@ def write_export(
         require_unchanged(stamps)
         if not destination.file:
             target = pair.target.checkpoint.location
-            Mark(checkpoint.location, target, format, config.document, loaded_stamps(scratch)).write(scratch)
+            Mark(checkpoint.location, target, format, given, loaded_stamps(scratch)).write(scratch)
         if inspect_destination(destination.path, pair).stamps != destination.stamps:
             raise InputError(f"What {folder} holds has changed meanwhile, so it was left as it is. Export again.")
         return Exported(destination, _swap(destination, scratch), served)

@@ -4,9 +4,12 @@ import json
 from collections.abc import Iterator
 
 from dflash_core.checkpoint.table import part_of
+from dflash_core.families.common.fields import TARGET_KEY
 from dflash_core.families.common.rule_input import RuleInput, rule
 from dflash_core.families.engine_names import FOUR_ENGINES, PYTORCH_ENGINES
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding
+from dflash_core.formatting import format_value
+from dflash_core.target.fingerprint import fingerprint_of
 
 PADDING_ROWS = 4096
 ROTATIONS = ("quarot", "spinquant", "hadamard", "is_rot_used")
@@ -78,3 +81,23 @@ def mtp_head(given: RuleInput) -> Iterator[Finding]:
     if message := given.target.missing_mtp:
         consequence = "The drafter does not need it, but this target cannot run its MTP head for a comparison."
         yield Finding(NOTE, "mtp_num_hidden_layers", message, consequence)
+
+
+@rule(knows=FOUR_ENGINES)
+def meets_the_target_that_it_was_made_for(given: RuleInput) -> Iterator[Finding]:
+    recorded = given.file.content.get(TARGET_KEY)
+    if not isinstance(recorded, dict) or not isinstance(before := recorded.get("samples"), dict):
+        return
+    now, name = fingerprint_of(given.target) or {"samples": {}}, format_value(recorded.get("name"), 100)
+    shared = [tensor for tensor in now["samples"] if tensor in before]
+    made_for = f"This drafter was exported or calibrated for {name}"
+    if not shared:
+        message = f"{made_for}. Whether this target is that one is unknown: it has no weights here that compare."
+        yield Finding(NOTE, "target", message, "A target of the same shapes may have other weights.")
+    elif differing := [tensor for tensor in shared if now["samples"][tensor] != before[tensor]]:
+        message = (
+            f"{made_for}, and this target has other weights: {len(differing)} of {len(shared)} sampled tensors differ, "
+            f"such as {differing[0]}. It is a fine-tune, another release or a requantised copy."
+        )
+        consequence = "Acceptance can fall to almost nothing. Measure it on this target; the fix then records this one."
+        yield Finding(WARNING, "target", message, consequence, fix={TARGET_KEY: now}, gist="another target")

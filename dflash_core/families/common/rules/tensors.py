@@ -47,7 +47,7 @@ def every_tensor_is_accounted_for(given: RuleInput) -> Iterator[Finding]:
         yield Finding(severity, "weights", message, consequence, gist=gist, unknown_to=FOUR_ENGINES, tensors=tensors)
     elif not given.proof.missing:
         message = f"All {plural(len(given.drafter.checkpoint.tensors), 'tensor')} are accounted for."
-        consequence = "That is by names and shapes. No value was read."
+        consequence = "That is by names and shapes. No value was read: `dflash-lens weights` does that."
         yield Finding(NOTE, "weights", message, consequence, accounts_for_weights=True)
 
 
