@@ -176,12 +176,27 @@ def browser():
         yield launched
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    """Of laptop size. A file's tests share it, so that the browser keeps the pages' scripts compiled."""
+    with laptop(browser) as opened:
+        yield opened
+
+
 @pytest.fixture
-def tab(browser):
-    """In a window of laptop size. It fails its test on a script error, or on a request to anywhere else."""
+def tab(window):
+    """It fails its test on a script error, or on a request to anywhere else."""
     faults = []
-    with laptop(browser) as window:
-        window.on("weberror", lambda error: faults.append(error.error.message))
-        window.on("request", lambda r: re.match(OWN_URL, r.url) or faults.append(r.url))
-        yield window.new_page()
+    listeners = {
+        "weberror": lambda error: faults.append(error.error.message),
+        "request": lambda request: re.match(OWN_URL, request.url) or faults.append(request.url),
+    }
+    for event, listener in listeners.items():
+        window.on(event, listener)
+    yield window.new_page()
+    for page in window.pages:
+        page.close()
+    window.clear_cookies()
+    for event, listener in listeners.items():
+        window.remove_listener(event, listener)
     assert not faults

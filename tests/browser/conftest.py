@@ -1,10 +1,47 @@
+"""One dashboard serves all of a process's browser tests. Its data folder is emptied for each."""
+
+import os
+import shutil
+from contextlib import ExitStack
+from functools import cache
+
+import psutil
 import pytest
 
 from scripts.dashboard import Dashboard
 
 
+@pytest.fixture(scope="session")
+def dashboards_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("dashboard") / "home"
+
+
+@pytest.fixture(autouse=True)
+def home(home, dashboards_home):
+    shutil.rmtree(dashboards_home, ignore_errors=True)
+    dashboards_home.mkdir()
+    os.environ["DFLASH_LENS_HOME"] = str(dashboards_home)
+    return dashboards_home
+
+
+@pytest.fixture(scope="session")
+def servers():
+    with ExitStack() as stack:
+        yield cache(lambda: stack.enter_context(Dashboard()))
+
+
 @pytest.fixture
-def dashboard(browser):
-    with Dashboard() as started:
-        yield started
-        assert "Traceback" not in started.log.read_text()
+def dashboard(window, servers):
+    shared = servers()
+    if shared.process.poll() is not None:
+        shared.start()
+    shared.log.write_text("")
+    yield shared
+    for page in window.pages:
+        page.close()
+    if workers := psutil.Process(
+        shared.process.pid
+    ).children():  # They would go on writing into the next test's folder.
+        shared.kill()
+        psutil.wait_procs(workers, timeout=10)
+    assert "Traceback" not in shared.log.read_text()
