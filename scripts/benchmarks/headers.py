@@ -34,9 +34,9 @@ def cost(command: list[str]) -> tuple[float, float]:
     return time.perf_counter() - started, int(done.stderr.split()[-1]) * 1024 / 1e6
 
 
-def compare(commands: dict[str, list[str]]) -> None:
+def compare(commands: dict[str, list[str]], repeats: int = ROUNDS) -> None:
     """Medians, with the two taking turns."""
-    rounds = [[cost(command) for command in commands.values()] for _ in range(ROUNDS)]
+    rounds = [[cost(command) for command in commands.values()] for _ in range(repeats)]
     first, second = ([median(each[place][part] for each in rounds) for part in (0, 1)] for place in (0, 1))
     for name, (seconds, megabytes) in zip(commands, (first, second), strict=True):
         print(f"{name}: {seconds:.2f} s, {megabytes:.0f} MB")
