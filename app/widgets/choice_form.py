@@ -47,7 +47,7 @@ def choice_form(target: Target, pair: Pair | None) -> BenchRequest:
     }
     why = "Each contender is measured at all of them, and judged at its best."
     drafts = third.text_input(
-        "Draft lengths", placeholder="1, 3, 7 and each one's own", help=why, **remembered("choice_drafts")
+        "Draft lengths", placeholder="1, 3, 7 and each one's own", help=why, **remembered("choice_draft_lengths")
     )
     options["draft_lengths"] = parse_whole_numbers(drafts, "Draft lengths")
     if engine.is_server:

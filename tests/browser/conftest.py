@@ -44,4 +44,4 @@ def dashboard(window, servers):
     ).children():  # They would go on writing into the next test's folder.
         shared.kill()
         psutil.wait_procs(workers, timeout=10)
-    assert "Traceback" not in shared.log.read_text()
+    assert "Traceback" not in (log := shared.log.read_text()), log

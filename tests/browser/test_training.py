@@ -9,7 +9,7 @@ from dflash_core.jobs.training.results import load_training
 from dflash_core.store import runs
 from scripts.browser import button, go_to, settle, visit
 from scripts.dashboard import eventually
-from tests.support.browsing import enter
+from tests.support.browsing import enter, pick
 from tests.support.values import DOWN, changed_copy, with_nan
 
 
@@ -31,6 +31,7 @@ def test_a_watched_folder_is_followed_and_survives_a_killed_server(tab, dashboar
     tab.get_by_text("Skipped 3 unusable rows").wait_for()
     expect(tab.get_by_test_id("stTable").first).to_contain_text("**x**")
     enter(tab, "New tokens, at most", "16")
+    pick(tab, "Against", "N-gram lookup")
     settle(tab)
     button(tab, "Start").dblclick()
     tab.get_by_text("Healthy: the weights of step 100").wait_for()

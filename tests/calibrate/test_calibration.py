@@ -125,7 +125,8 @@ def test_a_replay_says_what_was_proposed_and_exports_its_hardest_prompts(lens, t
     }
     assert len(totals) == 1 and totals.pop()[0] == sum(len(each.rejections) for each in results.records) > 100
 
-    assert lens("runs", "hardest", 1, "--count", 3, "-o", path := tmp_path / "hard.jsonl").status == 0
+    path = tmp_path / "hard.jsonl"
+    assert lens("runs", "hardest", 1, "--count", 3, "-o", path).status == 0
     exported = load_prompts(path)
     assert [each.text for each in exported] == [
         results.request.prompts[each["prompt"]].text for each in found["prompts"][:3]

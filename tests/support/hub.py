@@ -19,7 +19,7 @@ def hub_handler(repositories, sent, pushed=None):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             path = unquote(self.path.partition("?")[0])
-            route = re.fullmatch(r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+)/(tree|resolve)/([^/]+)/?(.*)", path)
+            route = re.fullmatch(r"(?:/api/\w+|/datasets)?/([^/]+/[^/]+)/(tree|resolve)/([^/]+)/?(.*)", path)
             repository, verb, revision, name = route.groups() if route else (None,) * 4
             if repository not in repositories:
                 return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})

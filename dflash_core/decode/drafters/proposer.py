@@ -116,6 +116,6 @@ def top_rows(logits: Tensor) -> Tensor:
     """`argmax` over the last axis. On a CPU that is eight times as slow as `amax`, so the best block is found first."""
     if logits.device.type != "cpu" or logits.shape[-1] % BLOCK_ROWS:
         return logits.argmax(-1)
-    blocks = logits.unflatten(-1, (-1, BLOCK_ROWS))
+    blocks: Tensor = logits.unflatten(-1, (-1, BLOCK_ROWS))
     best = blocks.amax(-1).argmax(-1)
     return best * BLOCK_ROWS + blocks.take_along_dim(best[..., None, None], dim=-2)[..., 0, :].argmax(-1)
