@@ -1,5 +1,6 @@
 """`bench`."""
 
+import textwrap
 from dataclasses import asdict
 from typing import Annotated
 
@@ -158,7 +159,8 @@ def bench(
         show_summaries(report.summary_rows(results.summaries))
         show(f"Thinking {THINKING[request.thinking]}. ± is a 95% interval over prompts.")
         if results.weak_spots and results.weak_spots.summary:
-            show(f"{results.weak_spots.summary} `dflash-lens runs show {run.id}` has more.")
+            show(textwrap.fill(results.weak_spots.summary, 120))
+            show(f"`dflash-lens runs show {run.id}` has more.")
     require_finished(run)
     for each in judged:
         say(f"gate {'passed' if each.passed else 'failed'}: {each.message}")

@@ -14,7 +14,8 @@ from dflash_core.decode.packed import fast_linear
 from dflash_core.decode.speculation import speculations_of
 from dflash_core.decode.step_records import steps_record
 from dflash_core.store.facts import RunFacts
-from dflash_core.workload.contender import Contender, report_contenders
+from dflash_core.workload.contender import Contender
+from dflash_core.workload.contender_report import report_contenders
 from dflash_core.workload.records import Record
 from dflash_core.workload.reporter import Reporter
 from dflash_core.workload.request import ANSWERS_FROM_FILE_NOTE, BenchRequest

@@ -17,7 +17,8 @@ from dflash_core.decode.step_records import steps_record
 from dflash_core.decode.target import TargetModel
 from dflash_core.limits import require_context
 from dflash_core.store.facts import RunFacts
-from dflash_core.workload.contender import Contender, report_contenders
+from dflash_core.workload.contender import Contender
+from dflash_core.workload.contender_report import report_contenders
 from dflash_core.workload.facts import BenchProgress
 from dflash_core.workload.prompts import Prompt, with_own_answers
 from dflash_core.workload.records import Record, Variant

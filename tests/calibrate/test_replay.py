@@ -75,7 +75,7 @@ def test_a_live_tree_on_a_hybrid_takes_replays_steps(family, tmp_path):
     replayed = steps_of(ran(hybrid, engine="replay", tree_budgets=[60], **TINY))
     assert replayed == steps_of(ran(hybrid, engine="torch", tree_budgets=[60], **TINY))
     chains = {key: steps for key, steps in replayed.items() if not key[0].tree_budget}
-    accepted = [sum(a.accepted for _, a in each.values()) for each in (chains, replayed)]
+    accepted = [sum(a.accepted for _, a, _ in each.values()) for each in (chains, replayed)]
     assert accepted[1] - accepted[0] > accepted[0]
 
 
@@ -135,9 +135,9 @@ def test_each_rival_runs_under_its_own_config_and_a_bare_one_says_that_it_borrow
         return [(r.variant.drafts, r.acceptance) for r in reporter.records if r.variant.checkpoint == name]
 
     assert steps(ranked, "own") == steps(alone, "") != steps(ranked, first.name) == steps(ranked, "bare.safetensors")
-    assert ranked.notes == [
-        "Having no config, these borrowed that of drafter.safetensors: bare.safetensors. Any other ran under its own."
-    ]
+    borrowed, *guessed = ranked.notes
+    assert "these borrowed that of drafter.safetensors: bare.safetensors. Any other ran under its own" in borrowed
+    assert [note.partition(" ran on guesses")[0] for note in guessed] == [first.name, "bare.safetensors"]
 
 
 def test_a_sweep_in_a_terminal_is_rows_names_its_best_and_suggests_the_other_thinking_mode(lens, tmp_path):

@@ -23,7 +23,8 @@ from dflash_core.pair.export.export import destination_for, write_export
 from dflash_core.pair.export.layouts import Format, format_warnings, gguf_type_for
 from dflash_core.pair.pair import Pair
 from dflash_core.store.facts import RunFacts
-from dflash_core.workload.contender import Contender, report_contenders
+from dflash_core.workload.contender import Contender
+from dflash_core.workload.contender_report import report_contenders
 from dflash_core.workload.facts import BenchFacts
 from dflash_core.workload.prompts import Prompt, with_own_answers
 from dflash_core.workload.records import METHOD_LABELS, Acceptance, Failures, Record, Variant
