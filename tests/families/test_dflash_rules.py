@@ -144,15 +144,19 @@ def without(name):
         ({f"module.{name}": shape for name, shape in PLAIN.items()}, "module.fc.weight", "error"),
         (without("fc.weight") | {"encoder.fc.weight": [64, 192]}, "encoder.fc.weight", "warning"),
         (PLAIN | {"fc.weight": ("F8_E4M3", [64, 192]), "fc.weight_scale": [1]}, "quantization_config", "error"),
-        (PLAIN | {"lm_head.weight": [100, 64]}, "d2t", "error"),
         (PLAIN | {"lm_head.weight": [100, 64], "d2t": ("I64", [100])}, "lm_head.weight", "warning"),
         (drafter_shapes(hidden=32), "hidden_size", "error"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_faults_of_the_weights(tmp_path, target, tensors, field, severity):
     pair = open_pair(str(make_drafter(tmp_path, tensors)), str(target))
     assert [(finding.field, finding.severity) for finding in faults(pair)] == [(field, severity)]
+
+
+def test_a_reduced_head_without_its_map_is_an_error(tmp_path, target):
+    pair = open_pair(str(make_drafter(tmp_path, PLAIN | {"lm_head.weight": [100, 64]})), str(target))
+    assert {each.field: each.severity for each in faults(pair)} == {"d2t": "error", "lm_head.weight": "warning"}
 
 
 @pytest.mark.parametrize(

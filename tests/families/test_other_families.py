@@ -62,7 +62,12 @@ def test_a_gguf_holds_the_settings_without_our_record_and_gives_the_weights_back
 
 
 @pytest.mark.parametrize(
-    ("case", "cause"), [("dspark rnn", "only the vanilla Markov head"), ("eagle3 3.1", "norm_output")]
+    ("case", "cause"),
+    [
+        ("dspark rnn", "only the vanilla Markov head"),
+        ("dspark plain confidence", "only a confidence head that"),
+        ("eagle3 3.1", "norm_output"),
+    ],
 )
 def test_what_a_gguf_cannot_hold_is_refused(pair_of_case, tmp_path, case, cause):
     pair = pair_of_case(case)

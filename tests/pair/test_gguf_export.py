@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from dflash_core.api import generate_config, open_pair
 from dflash_core.checkpoint import values
 from dflash_core.decode.load_drafter import read_weights
+from dflash_core.families.common.fields import TARGET_KEY
 from dflash_core.jobs.ranking import alike_in_library
 from dflash_core.measure.summary import summarise
 from dflash_core.store import library
@@ -51,11 +52,13 @@ def test_there_and_back_gives_the_same_tensors_and_config(lens, tiny_ggufs, tmp_
     before, back = (
         generate_config(open_pair(str(tmp_path / name), str(tiny_ggufs.target))) for name in ("source", "back")
     )
-    assert (back.settings, back.guessed) == (before.settings, before.guessed) and before.guessed
+    recorded = before.for_target(back.document[TARGET_KEY])
+    assert (back.settings, back.guessed) == (recorded.settings, before.guessed) and before.guessed
 
 
 def test_a_file_without_our_record_gives_the_same_drafter(tiny_ggufs, tmp_path):
-    source = tiny_drafter(tmp_path / "source", tiny_ggufs.target, **DFLASH2 | MIXED, is_causal=False, rope_scaling=YARN)
+    changes = DFLASH2 | MIXED | {"is_causal": False, "rope_scaling": YARN, "mask_token_id": 0}
+    source = tiny_drafter(tmp_path / "source", tiny_ggufs.target, **changes)
     foreign = rewritten(exported(source, tiny_ggufs.target, tmp_path / "ours.gguf"), tmp_path / "foreign.gguf")
     ours, theirs = (generate_config(open_pair(str(each), str(tiny_ggufs.target))) for each in (source, foreign))
     assert theirs.spec == ours.spec and not theirs.guessed

@@ -50,11 +50,16 @@ def test_the_saved_config_opens_with_its_origins_and_by_its_link(demo_target):
     assert any('"block_size": 4' in code.value for code in rendered("Config", config=CONFIG_ID).code)
 
 
+def without_new_keys(now, then):
+    if isinstance(then, dict):
+        return {key: without_new_keys(now[key], value) for key, value in then.items()}
+    return [without_new_keys(*each) for each in zip(now, then, strict=True)] if isinstance(then, list) else now
+
+
 def test_the_benchmark_has_all_that_the_release_exported(lens):
     (now,) = lens("runs", "export", 1).json
-    for key in EXPORTED.keys() - {"variants", "request"}:
-        assert now[key] == EXPORTED[key], key
-    assert EXPORTED["request"].items() <= now["request"].items()
+    for key in EXPORTED.keys() - {"variants"}:
+        assert without_new_keys(now[key], EXPORTED[key]) == EXPORTED[key], key
     assert lens("runs", "list", "--json").json["runs"][1]["speedup"] == EXPORTED["speedup"]
 
 

@@ -46,8 +46,8 @@ def test_bench_keeps_its_json_keys(lens):
     [
         (["--estimate"], "needs conversations that end in one"),
         (["--answers-from-file"], "needs conversations that end in one"),
-        (["--rival", "example:demo"], "Only replay ranks"),
-        (["--rank-with", "example:demo"], "Only replay ranks"),
+        (["--rival", "example:demo"], "vocabulary is 49,152"),
+        (["--rank-with", "example:demo"], "vocabulary is 49,152"),
         (["--beside", 7], "There is no run 7"),
         (["--replay-run", 7], "There is no run 7"),
     ],

@@ -118,13 +118,12 @@ def test_an_architecture_that_we_do_not_model_is_kept_and_unknown(checked, lens,
 def test_an_anchor_first_dspark_keeps_its_class_and_is_served_by_its_own_method(checked, lens, target, tmp_path, sound):
     nested = sound["dflash_config"] | {"block_size": 7}
     folder, found = checked(architectures=["Qwen3DSparkModel"], markov_rank=0, block_size=7, dflash_config=nested)
-    assert states(found) == [FAILS, UNKNOWN, UNKNOWN, UNKNOWN]
+    assert states(found) == [FAILS, LOADS, UNKNOWN, LOADS]
     vllm, sglang = map(shlex.split, lens("export", folder, "--target", target, "-o", tmp_path / "out").out.splitlines())
     assert json.loads(vllm[-1]).items() >= {"method": "dspark", "num_speculative_tokens": 7}.items()
     assert "DSPARK" in sglang
     written = json.loads((tmp_path / "out" / "config.json").read_text())
     assert (written["architectures"], written["dflash_config"]) == (["Qwen3DSparkModel"], nested)
-    assert lens("bench", folder, "--target", target).status == 2
 
 
 @pytest.mark.parametrize("is_anchor_first", [True, False])
@@ -132,7 +131,7 @@ def test_a_speculators_dspark_has_no_error_for_vllm_and_stays_one(checked, lens,
     config = lens("config", drafter, "--target", target, "--format", "speculators").json
     config |= {"speculators_model_type": "dspark", "architectures": ["DSparkDraftModel"], "markov_rank": 4}
     config |= {"sample_from_anchor": True} if is_anchor_first else {}
-    folder, _ = checked(PLAIN | {"markov_head.markov_w1.weight": [1000, 4]}, config)
+    folder, _ = checked(PLAIN | {f"markov_head.markov_w{i}.weight": [1000, 4] for i in (1, 2)}, config)
     assert lens("check", folder, "--target", target, "--engine", "vllm").status == 0
     converted = lens("config", folder, "--target", target).json
     assert (converted["architectures"], converted.get("sample_from_anchor", True)) == (

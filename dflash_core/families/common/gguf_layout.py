@@ -151,7 +151,8 @@ class GgufLayout(ABC):
     def fields_in(self, metadata: dict[str, Any]) -> dict[str, Any]:
         """The config's fields as llama.cpp runs this metadata, with its defaults."""
         fields = {name: metadata.get(key) for name, key in self._plain.items()}
-        fields |= {name: None for name in fields if self.layout.fields[name].optional and not fields[name]}  # 0 is off.
+        reals = [name for name, key in self._plain.items() if self.keys[key].type == REAL]
+        fields |= {name: None for name in reals if self.layout.fields[name].optional and not fields[name]}  # 0 is off.
         if heads := fields["num_attention_heads"]:
             fields["num_key_value_heads"] = fields["num_key_value_heads"] or heads
             fields["head_dim"] = fields["head_dim"] or (fields["hidden_size"] or 0) // heads

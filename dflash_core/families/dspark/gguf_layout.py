@@ -45,3 +45,6 @@ class DSparkGguf(DFlashGguf):
         if config["markov_rank"] and (kind := config["markov_head_type"]) != "vanilla":
             message = f"llama.cpp has only the vanilla Markov head, and this one is {kind}."
             yield Loss("markov_head_type", message, is_fatal=True)
+        if config["enable_confidence_head"] and not (config["markov_rank"] and config["confidence_head_with_markov"]):
+            message = "llama.cpp loads only a confidence head that also reads the Markov head's embedding."
+            yield Loss("confidence_head_with_markov", message, is_fatal=True)
