@@ -85,12 +85,12 @@ def by_draft_length(summaries: Sequence[Summary], field: str, title: str) -> go.
     """A line for each contender."""
     chart = figure(title, x="Drafts a step")
     lines: dict[str, dict[int, Estimate]] = defaultdict(dict)
-    for summary in sorted(summaries, key=lambda summary: summary.variant.drafts):
+    for summary in summaries:
         if summary.variant.drafts and (estimate := getattr(summary, field)):
             lines[summary.variant.contender][summary.variant.drafts] = estimate
     for series, (name, points) in enumerate(lines.items()):
         trace = {"mode": "lines+markers", "marker": marker(series), "line": line(series)}
-        chart.add_scatter(**estimates(points), name=wrapped(name), **trace)
+        chart.add_scatter(**estimates(dict(sorted(points.items()))), name=wrapped(name), **trace)
     return with_legend(chart).update_xaxes(dtick=1)
 
 

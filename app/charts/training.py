@@ -15,7 +15,7 @@ from dflash_core.measure.training import (
 )
 from dflash_core.workload.training import Score, StepStatus
 from dflash_lens.app.charts.benchmark import by_category, shares_by_position
-from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET, figure, label, with_legend
+from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, figure, label, line, with_legend
 
 PASSED_OVER = {StepStatus.BROKEN: ("x", "#c00000"), StepStatus.INCOMPLETE: ("circle-open", NEUTRAL)}
 MOST_ERROR_BARS = 40
@@ -56,7 +56,8 @@ def by_step(
         )
     theirs = curve.reference and value(curve.reference)
     if theirs:
-        ends, dashed = [min(places.values()), max(places.values())], {"color": TARGET, "dash": "dash"}
+        ends = [min(places.values()), max(places.values())]
+        dashed = line(len(compared_scores(curve)) - 1) | {"dash": "dash"}
         chart.add_scatter(
             x=ends, y=[theirs.value] * 2, name=label(curve.reference_name or ""), mode="lines", line=dashed
         )

@@ -70,7 +70,7 @@ def list_runs(as_json: Json = False) -> None:
             "Job": listing.job,
             "Acceptance length": figure(listing.figures.acceptance_length),
             "Speed-up": figure(listing.figures.speedup),
-            "Drafter": names.get(run.drafter or "", listing.served_model or ""),
+            "Drafter": listing.contender or names.get(run.drafter or "", listing.served_model or ""),
         }
         for run, listing in listed
     ]

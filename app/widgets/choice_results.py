@@ -42,7 +42,12 @@ def _standings(results: Results) -> None:
         )
         choice = loads[load]
     judged = [(each.summary.variant.label, each.summary) for each in choice.standings]
-    tried = [summary for summary in results.summaries if summary.variant.concurrency == choice.concurrency]
+    tried = [  # In the order of the standings, so that a contender has one colour in every chart.
+        each
+        for _, own in judged
+        for each in results.summaries
+        if (each.variant.contender, each.variant.concurrency) == (own.variant.contender, choice.concurrency)
+    ]
     title = FIGURES[choice.by].capitalize()
     figures = {
         "judged": charts.with_intervals(judged, choice.by, title),

@@ -32,6 +32,6 @@ def _row(run: Run) -> dict[str, object]:
         "Acceptance length": listing.figures.acceptance_length,
         "Speed-up": listing.figures.speedup,
         "Tokens/s": listing.figures.tokens_per_s,
-        "Drafter": run.drafter and session.label(run.drafter),
+        "Drafter": listing.contender or (run.drafter and session.label(run.drafter)),
         "Target": session.label(run.target) if run.target else listing.served_model,
     }

@@ -21,8 +21,9 @@ HARDEST_SHARE = 0.25
 def spot_rows(results: Results, spots: list[Spot], are_prompts: bool) -> list[dict[str, str]]:
     rows = [
         {
-            "Prompt" if are_prompts else "Prompts": str(spot.prompts[0] + 1 if are_prompts else len(spot.prompts)),
+            "Prompt": str(spot.prompts[0] + 1) if are_prompts else NOT_MEASURED,
             "Category": spot.category,
+            "Prompts": NOT_MEASURED if are_prompts else str(len(spot.prompts)),
             "Acceptance length": estimate_text(spot.acceptance_length),
             "Speed-up": estimate_text(spot.speedup, unit="×") + ", slower than plain" * bool(spot.is_slower_than_plain),
             "Text": format_value(results.request.prompts[spot.prompts[0]].text, 70) if are_prompts else NOT_MEASURED,

@@ -36,6 +36,8 @@ class RunListing:
     job: str
     figures: KeyFigures
     served_model: str | None = None
+    contender: str | None = None
+    """Whose figures these are, where that need not be the run's drafter."""
 
 
 class JobKind(ABC, Generic[Request, Result]):

@@ -86,6 +86,12 @@ class Results:
     def best_figures(self) -> KeyFigures:
         return key_figures(self.best.summary if self.best else None)
 
+    @property
+    def best_contender(self) -> str | None:
+        """None unless the run compares several."""
+        count = len({each.variant.contender for each in self.summaries if each.variant.drafts})
+        return f"{self.best.summary.variant.contender}, the best of {count}" if self.best and count > 1 else None
+
     @cached_property
     def advice(self) -> list[str]:
         """Sentences that explain the figures."""

@@ -37,6 +37,8 @@ class BenchFacts(RunFacts, frozen=True):
     """The figures at the top level of `bench --json`."""
     best_figures: KeyFigures | None = None
     """The best setting's, so that runs can be listed without reading their records."""
+    best_contender: str | None = None
+    """Whose those are, in a run that compares several."""
 
 
 class BenchProgress(RunProgress, frozen=True):

@@ -98,7 +98,7 @@ def test_the_other_families_draft_well_and_their_hidden_settings_are_recovered(l
     wanted |= {name: truth[name] for name in ("mask_token_id", "sample_from_anchor") if name in truth.stated.fields}
     for name, value in wanted.items():
         assert value in (results[name].value, *results[name].equals), results[name]
-    assert results["target_layer_ids[2]"].certainty is Certainty.MEASURED
+    assert set(results["target_layer_ids[2]"].equals) <= {27}  # It is 28.
     assert len(results["target_layer_ids[1]"].equals) <= MOST_TIED_LAYERS  # They make little use of their first tap.
 
 

@@ -138,6 +138,7 @@ def test_one_command_sets_every_family_side_by_side(lens, folder):
         own = [s.speedup.value for s in load_results(1).summaries if s.variant.method == method]
         assert len(own) == 2 and each["speedup"]["value"] == max(own)
         assert each["draft_s"]["value"] > 0 and each["by_position"] and each["by_category"]
+    assert f"{load_results(1).best.summary.variant.contender}, the best of 4" in lens("runs", "list").out
 
 
 def test_by_replay_the_target_loads_once_for_all_of_them(folder, monkeypatch):

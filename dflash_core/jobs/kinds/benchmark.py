@@ -83,7 +83,8 @@ class Benchmark(JobKind[BenchRequest, Results]):
     def run(self, request: BenchRequest, reporter: StoreReporter) -> None:
         run_benchmark(request, reporter)
         results = reporter.benchmark_results(reporter.run_id)
-        reporter.add_facts(BenchFacts(figures=results.figures, best_figures=results.best_figures))
+        best, contender = results.best_figures, results.best_contender
+        reporter.add_facts(BenchFacts(figures=results.figures, best_figures=best, best_contender=contender))
         if request.replay_run is None:
             return
         try:
@@ -99,8 +100,10 @@ class Benchmark(JobKind[BenchRequest, Results]):
     def listing(self, run: Run) -> RunListing:
         """A sweep's figures are its best setting's. A run that ended early has those of what it recorded."""
         facts = BenchFacts.model_validate_json(run.facts_json)
-        figures = facts.best_figures or (KeyFigures() if run.is_active else _figures_from_records(run.id, run.created))
-        return RunListing(facts.engine or "Benchmark", figures, facts.served_model)
+        figures, contender = facts.best_figures or KeyFigures(), facts.best_contender
+        if not (facts.best_figures or run.is_active):
+            figures, contender = _best_from_records(run.id, run.created)
+        return RunListing(facts.engine or "Benchmark", figures, facts.served_model, contender)
 
     def as_json(self, run_id: int, details: bool) -> dict[str, Any]:
         return report.as_json(load_results(run_id), records=details)
@@ -115,8 +118,9 @@ def run_benchmark(request: BenchRequest, reporter: Reporter) -> None:
 
 
 @lru_cache(10_000)
-def _figures_from_records(run_id: int, _created: float) -> KeyFigures:
-    return load_results(run_id).best_figures
+def _best_from_records(run_id: int, _created: float) -> tuple[KeyFigures, str | None]:
+    results = load_results(run_id)
+    return results.best_figures, results.best_contender
 
 
 def _require_allowed(urls: list[str]) -> None:
