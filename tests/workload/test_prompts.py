@@ -85,3 +85,9 @@ def test_a_code_page_is_read_and_said_to_be_a_guess(encoding, texts):
 def test_utf_8_is_never_taken_for_another_encoding(text):
     found = read_prompts(text.encode(), "p.txt")
     assert ([prompt.text for prompt in found.prompts], found.warnings) == ([text], [])
+
+
+@pytest.mark.parametrize(("name", "rows"), [("p.csv", "prompt\na\nb"), ("p.jsonl", '{"prompt": "a"}\n{"prompt": "b"}')])
+def test_a_code_fence_around_the_rows_is_no_prompt(tmp_path, name, rows):
+    (path := tmp_path / name).write_text(f"```{path.suffix[1:]}\n{rows}\n```\n")
+    assert [prompt.text for prompt in load_prompts(path)] == ["a", "b"]

@@ -20,6 +20,7 @@ HEADER_SEARCH_LINES = 10
 JSON_SUFFIXES, TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 _DELIMITERS = (",", ";", "\t", "|")
 _LOOKS_LIKE_JSON = re.compile(r"""\s*(\{\s*["']|\[\s*[{"'])""")
+_CODE_FENCE = re.compile(r"\s*```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 
 Rows = Iterator[tuple[str, Any]]
 """Each row with where it stands, such as `line 3`. A row that cannot be read is the InputError that says why."""
@@ -32,6 +33,8 @@ def too_large(name: str) -> InputError:
 def text_rows(text: str, name: str, column: str | None, is_whole: bool, notes: list[str]) -> Rows:
     """Unless `is_whole`, the text is only the file's start. What the user should know is added to `notes`."""
     suffix, keys = Path(name).suffix.lower(), [column] if column else list(PROMPT_KEYS)
+    if suffix in JSON_SUFFIXES + TABLE_SUFFIXES and (fenced := _CODE_FENCE.fullmatch(text)):  # Copied from a chat.
+        text = fenced[1]
     if suffix in JSON_SUFFIXES or (_LOOKS_LIKE_JSON.match(text) and _starts_as_json(text)):
         return _json_rows(text, name, keys, is_whole)
     if suffix != ".txt" and (table := _table_rows(text, name, keys, notes)) is not None:
