@@ -135,8 +135,12 @@ def tiny_ggufs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def recorded(tmp_path_factory):
-    return tmp_path_factory.mktemp("traces")
+def recorded(tmp_path_factory, worker_id):
+    """One folder for all of pytest's processes. With TEST_TRACES, also for several of its runs."""
+    base = tmp_path_factory.getbasetemp()
+    folder = Path(os.environ.get("TEST_TRACES", (base if worker_id == "master" else base.parent) / "traces"))
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 @pytest.fixture

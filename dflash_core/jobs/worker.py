@@ -1,5 +1,6 @@
 """The process that runs one job: `python -m dflash_core.jobs.worker RUN_ID`. No other process loads torch."""
 
+import gc
 import os
 import re
 import sys
@@ -32,6 +33,7 @@ _ending = threading.Lock()
 
 
 def main(run_id: int) -> NoReturn:
+    gc.set_threshold(50_000)  # At Python's 700, a sixth of the time to import torch goes to collecting nothing.
     handover = Handover.model_validate_json(sys.stdin.readline() or "{}")
     use_settings(**handover.settings)
     reporter = StoreReporter(run_id, handover.api_key, handover.stamps)

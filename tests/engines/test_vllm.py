@@ -39,12 +39,12 @@ def agrees(served, builtin):
     return length >= 2.5 and length == pytest.approx(builtin["acceptance_length"], rel=0.03)
 
 
-def attached(lens, programs, folder, *options):
+def attached(lens, programs, folder, *options, work=WORK):
     """Gives a shell the very line that `export` prints. Acceptance then comes from the server's counters."""
     port, log = free_port(), folder.with_name("log")
     line = lens("export", *DEMO, "-o", folder, "--dtype", "float32", "--port", port, *options).out.splitlines()[0]
     with served_by(line, port, log, PATH=f"{programs}{os.pathsep}{os.environ['PATH']}", **UNCOMPILED) as url:
-        done = run_lens("bench", *DEMO, *WORK, "--engine", "vllm", "--url", url)
+        done = run_lens("bench", *DEMO, *work, "--engine", "vllm", "--url", url)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -69,8 +69,9 @@ def test_an_export_is_served_by_the_command_that_we_print(lens, programs, builti
 
 
 def test_an_export_with_wrong_layer_ids_fails_the_comparison(lens, programs, builtin, tmp_path):
-    served = attached(lens, programs, tmp_path / "export", "--set", "target_layer_ids=[0,1,2,3]")
-    assert not agrees(served, builtin)
+    short = [*WORK, "--max-new-tokens", 32]  # Without accepted drafts it is slow.
+    served = attached(lens, programs, tmp_path / "export", "--set", "target_layer_ids=[0,1,2,3]", work=short)
+    assert served["acceptance_length"] < 1.3 and not agrees(served, builtin)
     assert "it is the engine" in lens("bench", *DEMO, "--beside", 1).err
 
 
