@@ -80,3 +80,10 @@ def test_runs_are_overlaid_and_exported_with_their_text_kept_as_text():
     page = html_report(compared)
     assert "&lt;img src=x&gt;" in page and "<img src=x>" not in page and "<script src" not in page
     assert ",'=1+1," in to_csv(request_rows(compared[0]))
+
+
+@pytest.mark.parametrize("title", ICONS)
+def test_a_shared_dashboard_may_read_what_ships_with_it(title, demo_target, monkeypatch):
+    monkeypatch.setenv("DFLASH_LENS_SHARED", "1")
+    app = rendered(title, drafter=examples.DEMO_DRAFTER, target=examples.DEMO_TARGET)
+    assert not app.exception and not text_of(app.error)

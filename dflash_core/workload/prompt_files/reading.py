@@ -45,7 +45,9 @@ class PromptsFile:
 
 
 def load_prompts(path: Path) -> list[Prompt]:
-    return open_prompts(str(path)).prompts
+    """For the program's own files, which need not be in a folder that users may read. Users' go to `open_prompts`."""
+    with reading(path), path.open("rb") as file:
+        return _read(file, path.name, None, None).prompts
 
 
 def open_prompts(location: str, column: str | None = None, limit: int | None = None) -> PromptsFile:
