@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from dflash_core.calibrate import dimensions
+from dflash_core.calibrate.block_dimensions import attention_dimensions, mask_token_dimension
 from dflash_core.calibrate.scorer import Scorer, ScoringWeights
 from dflash_core.calibrate.search import Search
 from dflash_core.calibrate.shortlist import Shortlist
@@ -83,10 +84,10 @@ def test_calibration_searches_every_dimension(models, tmp_path, record_property)
     shortlist = Shortlist(models.proposer, target.model.get_output_embeddings().weight, sequences)
     search = Search(Scorer(lambda: ScoringWeights(models.proposer, models.fc, shortlist)), spec, (), MemoryReporter())
     searched = [
-        *([dimensions.mask_token_dimension(PAIR.target, spec, lambda: target.embedding)] if models.plan else []),
+        *([mask_token_dimension(PAIR.target, spec, lambda: target.embedding)] if models.plan else []),
         *dimensions.layer_dimensions(len(spec.target_layer_ids), layers),
         *dimensions.rope_dimensions(PAIR.target, spec),
-        *dimensions.attention_dimensions(spec, len(sequences[0].tokens)),
+        *attention_dimensions(spec, len(sequences[0].tokens)),
     ]
     started = time.perf_counter()
     for dimension in searched:
