@@ -15,6 +15,7 @@ from dflash_core.families.common.layout import StatedConfig, recorded_origins
 from dflash_core.families.common.tensors import Shape
 from dflash_core.families.dflash.gguf_layout import causal_layers
 from dflash_core.origins import Origin
+from dflash_core.target.layer_types import FULL_OR_SLIDING
 from dflash_core.target.target import Target
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj")
@@ -77,7 +78,7 @@ def target_profile(target: Target) -> Profile:
         "hidden_size": target.hidden_size,
         "intermediate_size": mlp,
         "num_hidden_layers": target.num_hidden_layers,
-        "layer_types": _counted(target.layer_types),
+        "layer_types": None if FULL_OR_SLIDING in target.layer_types else _counted(target.layer_types),
         "num_attention_heads": target.num_attention_heads,
         "num_key_value_heads": target.num_key_value_heads,
         "head_dim": target.head_dim,

@@ -6,7 +6,7 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import layer_of, part_of
 from dflash_core.errors import InputError
-from dflash_core.target.layer_types import FULL, LINEAR, MAMBA, SLIDING
+from dflash_core.target.layer_types import FULL, FULL_OR_SLIDING, LINEAR, MAMBA, SLIDING
 
 TOKENS = "tokenizer.ggml.tokens"
 MODEL_TYPES = {
@@ -97,6 +97,8 @@ def target_config(checkpoint: Checkpoint) -> dict[str, Any]:
         kinds = [SLIDING if slides and kind == FULL else kind for kind, slides in zip(kinds, pattern, strict=False)]
     elif window and set(kinds) == {FULL} and (type(pattern) is int or architecture in _KNOWN_WINDOWS):
         return config | {"sliding_window": window, "sliding_window_pattern": pattern}
+    elif window:
+        kinds = [FULL_OR_SLIDING if kind == FULL else kind for kind in kinds]
     return config | {"sliding_window": window, "layer_types": kinds}
 
 

@@ -12,7 +12,7 @@ from dflash_core.parsing.dotted import find
 from dflash_core.parsing.values import Reader, depth, flag, list_of, positive, size, whole, word
 from dflash_core.target.gguf_config import target_config
 from dflash_core.target.gguf_tokenizer import read_gguf_tokens
-from dflash_core.target.layer_types import FULL, LINEAR, MAMBA, SLIDING
+from dflash_core.target.layer_types import FULL, FULL_OR_SLIDING, LINEAR, MAMBA, SLIDING
 from dflash_core.target.rope import scaling_of
 from dflash_core.target.tokens import Tokens, read_tokens
 
@@ -147,7 +147,7 @@ def read_target(checkpoint: Checkpoint) -> Target:
         num_attention_heads=heads,
         num_key_value_heads=get(size, "num_key_value_heads") or heads,
         head_dim=latent_head or get(size, "head_dim") or (hidden // heads if heads else None),
-        sliding_window=get(whole, "sliding_window") if SLIDING in layer_types else None,
+        sliding_window=get(whole, "sliding_window") if {SLIDING, FULL_OR_SLIDING} & set(layer_types) else None,
         max_position_embeddings=get(size, "max_position_embeddings", "n_positions"),
         rms_norm_eps=get(positive, "rms_norm_eps", "layer_norm_epsilon", "layer_norm_eps"),
         tie_word_embeddings=get(flag, "tie_word_embeddings"),

@@ -69,6 +69,21 @@ def test_only_llama_cpp_keeps_it_quantised(lens, large):
     assert "safetensors targets only" in plans["vllm"]["verdict"]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "layers", "fits"),
+    [(2, "2 full, 2 sliding", True), ([True, True, True, False], "1 full, 3 sliding", True), (None, None, None)],
+)
+def test_which_layers_have_the_window_is_unknown_unless_the_file_says(
+    lens, tiny_ggufs, tmp_path, pattern, layers, fits
+):
+    values = {"llama.attention.sliding_window": 8, "llama.attention.sliding_window_pattern": pattern}
+    target = rewritten(tiny_ggufs.target, tmp_path / "windowed.gguf", values)
+    figures = profile_of(open_model(str(target))).figures
+    assert (figures["sliding_window"], figures.get("layer_types")) == (8, layers)
+    plan = lens("plan", tiny_ggufs.drafter, "--target", target, "--card", "RTX 4090", "--json").json
+    assert plan["engines"]["llamacpp"]["fits"] is fits
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_builtin_engine_gets_the_model_that_was_converted(tmp_path, family):
     checkpoint = open_model(str(tiny_target(tmp_path / "target", family)))
