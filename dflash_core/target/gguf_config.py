@@ -6,7 +6,7 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import layer_of, part_of
 from dflash_core.errors import InputError
-from dflash_core.target.layer_types import FULL, FULL_OR_SLIDING, LINEAR, MAMBA, SLIDING
+from dflash_core.target.layer_types import FULL, FULL_LAYER_EVERY, FULL_OR_SLIDING, LINEAR, MAMBA, SLIDING
 
 TOKENS = "tokenizer.ggml.tokens"
 MODEL_TYPES = {
@@ -48,8 +48,6 @@ SCALING_KEYS = {
     "beta_fast": "rope.scaling.yarn_beta_fast",
     "beta_slow": "rope.scaling.yarn_beta_slow",
 }
-# llama.cpp knows by their architecture which of these models' layers slide.
-_KNOWN_WINDOWS = ("gemma2", "gemma3", "gpt-oss", "cohere2")
 
 
 def model_value(checkpoint: Checkpoint, key: str) -> Any:
@@ -95,7 +93,7 @@ def target_config(checkpoint: Checkpoint) -> dict[str, Any]:
     window, pattern = (model_value(checkpoint, f"attention.sliding_window{end}") for end in ("", "_pattern"))
     if window and isinstance(pattern, list) and len(pattern) >= len(kinds):
         kinds = [SLIDING if slides and kind == FULL else kind for kind, slides in zip(kinds, pattern, strict=False)]
-    elif window and set(kinds) == {FULL} and (type(pattern) is int or architecture in _KNOWN_WINDOWS):
+    elif window and set(kinds) == {FULL} and (type(pattern) is int or config["model_type"] in FULL_LAYER_EVERY):
         return config | {"sliding_window": window, "sliding_window_pattern": pattern}
     elif window:
         kinds = [FULL_OR_SLIDING if kind == FULL else kind for kind in kinds]

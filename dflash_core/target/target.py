@@ -12,13 +12,11 @@ from dflash_core.parsing.dotted import find
 from dflash_core.parsing.values import Reader, depth, flag, list_of, positive, size, whole, word
 from dflash_core.target.gguf_config import target_config
 from dflash_core.target.gguf_tokenizer import read_gguf_tokens
-from dflash_core.target.layer_types import FULL, FULL_OR_SLIDING, LINEAR, MAMBA, SLIDING
+from dflash_core.target.layer_types import FULL, FULL_LAYER_EVERY, FULL_OR_SLIDING, LINEAR, MAMBA, SLIDING
 from dflash_core.target.rope import scaling_of
 from dflash_core.target.tokens import Tokens, read_tokens
 
 _TEXT_CONFIGS = ("text_config", "thinker_config.text_config", "llm_config", "language_config")
-# Where older configs leave out layer_types, transformers makes every n-th layer a full one.
-_FULL_LAYER_EVERY = {"gemma2": 2, "gemma3_text": 6, "gpt_oss": 2, "cohere2": 4}
 _PATTERN_LETTERS = {"M": MAMBA, "*": FULL, "-": "mlp", "E": "moe"}  # Nemotron-H's.
 
 
@@ -183,7 +181,7 @@ def _layer_types(get: _Settings, stated: list[str], layers: int) -> tuple[str, .
         return (LINEAR,) * layers
     if not get(whole, "sliding_window") or get(flag, "use_sliding_window") is False:
         return (FULL,) * layers
-    if every := get(size, "sliding_window_pattern") or _FULL_LAYER_EVERY.get(get(word, "model_type")):
+    if every := get(size, "sliding_window_pattern") or FULL_LAYER_EVERY.get(get(word, "model_type")):
         return tuple(SLIDING if (i + 1) % every else FULL for i in range(layers))
     first = get(whole, "max_window_layers") or 0
     return tuple(SLIDING if i >= first else FULL for i in range(layers))

@@ -84,6 +84,14 @@ def test_which_layers_have_the_window_is_unknown_unless_the_file_says(
     assert plan["engines"]["llamacpp"]["fits"] is fits
 
 
+@pytest.mark.parametrize(("architecture", "full"), [("gemma2", 2), ("gemma3", 0), ("gpt-oss", 2), ("cohere2", 1)])
+def test_some_architectures_have_their_own_pattern(tiny_ggufs, tmp_path, architecture, full):
+    values = {f"{architecture}.embedding_length": 64, f"{architecture}.attention.sliding_window": 8}
+    path = rewritten(tiny_ggufs.target, tmp_path / "windowed.gguf", values | {"general.architecture": architecture})
+    kinds = read_target(open_model(str(path))).layer_types
+    assert (kinds.count("full_attention"), kinds.count("sliding_attention")) == (full, 4 - full)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_builtin_engine_gets_the_model_that_was_converted(tmp_path, family):
     checkpoint = open_model(str(tiny_target(tmp_path / "target", family)))
