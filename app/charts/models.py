@@ -83,8 +83,7 @@ def layer_stack(layer_types: Sequence[str], taps: Sequence[int], taps_label: str
             marker={"color": DRAFTER, "symbol": "triangle-down", "size": 14},
             hovertemplate="the drafter reads the output of layer %{x}<extra></extra>",
         )
-    if len(layer_types) <= 12:  # Plotly would label half layers.
-        stack.update_xaxes(dtick=1)
+    stack.update_xaxes(dtick=1 if len(layer_types) <= 12 else None)  # Plotly would label half layers.
     return stack.update_layout(barmode="overlay", showlegend=True).update_yaxes(visible=False, range=[0, 1.7])
 
 
