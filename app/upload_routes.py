@@ -16,7 +16,7 @@ from dflash_core.checkpoint.formats.safetensors import MAX_HEADER_BYTES
 from dflash_core.checkpoint.sources.offers import Offer, checkpoints_in
 from dflash_core.errors import LensError
 from dflash_core.pair import arrivals
-from dflash_core.store import uploads
+from dflash_core.store import receiving, uploads
 from dflash_core.store.home import data_folder
 from dflash_core.store.uploads import Upload
 
@@ -40,16 +40,16 @@ def upload_token() -> str:
 def _begin(body: bytes) -> dict[str, Any]:
     """Start the uploads. The answer describes the checkpoint to open, with any further ones under `others`."""
     offered, left_out = checkpoints_in(OFFERS.validate_json(body))
-    uploads.expire_parts()
+    receiving.expire_parts()
     plans = [
         {
-            "id": uploads.begin_upload(each.name, tuple(each.files.values())).id,
+            "id": receiving.begin_upload(each.name, tuple(each.files.values())).id,
             "name": each.name,
             "files": [{"place": place, "weights": file.is_weights} for place, file in each.files.items()],
         }
         for each in offered
     ]
-    return plans[-1] | {"chunkBytes": uploads.CHUNK_BYTES, "others": plans[:-1], "leftOut": left_out}
+    return plans[-1] | {"chunkBytes": receiving.CHUNK_BYTES, "others": plans[:-1], "leftOut": left_out}
 
 
 def _register(upload: Upload, body: bytes) -> dict[str, Any]:
@@ -59,16 +59,16 @@ def _register(upload: Upload, body: bytes) -> dict[str, Any]:
 
 
 def _reserve(upload: Upload, _body: bytes) -> dict[str, Any]:
-    uploads.reserve(upload, upload.weights)
+    receiving.reserve(upload, upload.weights)
     return {"whole": upload.is_whole, "received": {number: upload.received_bytes(number) for number in upload.weights}}
 
 
 def _cancel(upload: Upload, _body: bytes) -> None:
-    uploads.discard_parts(upload)
+    receiving.discard_parts(upload)
 
 
 def _finish(upload: Upload, body: bytes) -> dict[str, Any]:
-    uploads.finish(upload, CHECKSUMS.validate_json(body))
+    receiving.finish(upload, CHECKSUMS.validate_json(body))
     return {"known": upload.is_whole and arrivals.keep_once(upload) != upload}
 
 
@@ -76,16 +76,16 @@ def _put_head(upload: Upload, body: bytes, number: int) -> dict[str, Any]:
     """Answers `more`, and stores nothing, if the header goes on past these bytes."""
     if number in upload.weights and ends_inside_header(body, upload.files[number].size_bytes):
         return {"more": True}
-    uploads.write_head(upload, number, body)
+    receiving.write_head(upload, number, body)
     return {}
 
 
 def _get_chunk(upload: Upload, _body: bytes, number: int, chunk: int) -> dict[str, Any]:
-    return {"checksum": uploads.chunk_checksum(upload, number, chunk)}
+    return {"checksum": receiving.chunk_checksum(upload, number, chunk)}
 
 
 def _put_chunk(upload: Upload, body: bytes, number: int, chunk: int) -> dict[str, Any]:
-    return {"checksum": uploads.write_chunk(upload, number, chunk, body)}
+    return {"checksum": receiving.write_chunk(upload, number, chunk, body)}
 
 
 def _endpoint(action: Callable[..., Any], limit_bytes: int) -> Callable[[Request], Awaitable[JSONResponse]]:
@@ -117,7 +117,7 @@ def upload_routes(base_path: str = "") -> list[Route]:
         ("POST", "/{upload_id}/register", _register, MAX_MANIFEST_BYTES),
         ("POST", "/{upload_id}/reserve", _reserve, 0),
         ("GET", "/{upload_id}/{number:int}/{chunk:int}", _get_chunk, 0),
-        ("PUT", "/{upload_id}/{number:int}/{chunk:int}", _put_chunk, uploads.CHUNK_BYTES),
+        ("PUT", "/{upload_id}/{number:int}/{chunk:int}", _put_chunk, receiving.CHUNK_BYTES),
         ("POST", "/{upload_id}/finish", _finish, MAX_MANIFEST_BYTES),
         ("POST", "/{upload_id}/cancel", _cancel, 0),
     ]

@@ -41,9 +41,9 @@ def serve(
     open_browser: Annotated[bool, Option("--open", help="Open it in the browser.")] = False,
 ) -> None:
     """Serve the dashboard."""
+    from dflash_core.store.receiving import expire_parts
     from dflash_core.store.runs import active_runs
     from dflash_core.store.tab_state import expire_tab_states
-    from dflash_core.store.uploads import expire_parts
     from dflash_lens.app.gate import Access
     from dflash_lens.app.server import run_server
 

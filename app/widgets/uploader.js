@@ -1,4 +1,4 @@
-// Sends a checkpoint's headers first, then its weights in chunks. The protocol is described in store/uploads.py.
+// Sends a checkpoint's headers first, then its weights in chunks. The protocol is described in store/receiving.py.
 // Transfers live on `window`, so they go on through reruns and changes of page.
 
 const FIRST_READ = 65536;

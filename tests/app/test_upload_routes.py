@@ -15,7 +15,7 @@ from starlette.testclient import TestClient
 from dflash_core.checkpoint.digest import known_checkpoint_digest
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
-from dflash_core.store import library, runs, uploads
+from dflash_core.store import library, receiving, runs, uploads
 from dflash_lens.app.upload_routes import TOKEN_HEADER, upload_routes, upload_token
 
 CHUNK = 65536
@@ -23,7 +23,7 @@ CHUNK = 65536
 
 @pytest.fixture
 def client(monkeypatch):
-    monkeypatch.setattr(uploads, "CHUNK_BYTES", CHUNK)
+    monkeypatch.setattr(receiving, "CHUNK_BYTES", CHUNK)
     app = Starlette(routes=upload_routes())
     return TestClient(app, base_url="http://localhost/api/uploads/", headers={TOKEN_HEADER: upload_token()})
 
@@ -106,7 +106,7 @@ def test_quota_and_free_space_are_checked_first(client, drafter, monkeypatch):
     monkeypatch.setenv("DFLASH_LENS_UPLOAD_QUOTA_GB", "0.0001")
     assert "100 kB quota" in client.post(f"{sender.id}/reserve").json()["error"]
     monkeypatch.delenv("DFLASH_LENS_UPLOAD_QUOTA_GB")
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=uploads.SPARE_BYTES + 1000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=receiving.SPARE_BYTES + 1000))
     assert "disk has 1 kB to spare" in client.post(f"{sender.id}/reserve").json()["error"]
 
 
@@ -132,10 +132,10 @@ def test_abandoned_parts_expire_but_the_headers_stay(client, drafter):
     sender = Sender(client, drafter)
     sender.send([0])
     part = uploads.load_upload(sender.id).part(0)
-    uploads.expire_parts()
+    receiving.expire_parts()
     assert part.exists()
     os.utime(part, (0, 0))
-    uploads.expire_parts()
+    receiving.expire_parts()
     assert (part.exists(), len(open_model(sender.location).tensors)) == (False, 25)
 
 
