@@ -26,7 +26,7 @@ RUN useradd --uid 10001 --create-home --home-dir /data lens
 WORKDIR /opt/dflash-lens
 COPY requirements.txt .
 RUN uv venv --python python3 venv \
-    && uv pip install --python venv --no-config -r requirements.txt
+    && uv pip install --python venv --no-config -r requirements.txt fla-core==0.6.2
 COPY . source
 RUN uv pip install --python venv --no-config --no-deps ./source
 USER 10001

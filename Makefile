@@ -3,25 +3,30 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test test-engines test-llamacpp test-installs test-gpu gpu-packages lint vllm
+.PHONY: run test test-slow test-engines test-llamacpp test-installs test-gpu gpu-packages lint vllm
 
 run: $(VENV)/.installed
 	$(BIN)/dflash-lens serve --open $(ARGS)
 
 # A file's tests stay in one process, where they share their fixtures, and the slow files come first by their names.
 # ARGS="-n 0" runs all in one.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# These tests often wait for a job, so it takes three processes to fill two cores.
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -n 3 $(ARGS)
 
-# Against a real vLLM and the speculators package, which go into an environment of their own.
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow $(ARGS)
+
+# Against a real vLLM and real trainers, which go into an environment of their own.
 ENGINES ?= $(CURDIR)/.venv-test-engines
 test-engines: $(VENV)/.installed-dev
 	.ci/install-test-engines $(ENGINES)
-	TEST_ENGINES=$(ENGINES) $(BIN)/python -m pytest -m engines $(ARGS)
+	TEST_ENGINES=$(ENGINES) $(PYTEST) --maxprocesses 2 -m engines $(ARGS)
 
 # Benchmarks on a real llama.cpp. The acceptance lengths that they print are shown.
 test-llamacpp: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -m llamacpp -rP --show-capture=stdout $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m llamacpp -rP --show-capture=stdout $(ARGS)
 
 # A wheel, a git URL and the Dockerfile's steps, from what is committed.
 test-installs: $(VENV)/.installed-dev
@@ -36,7 +41,7 @@ GPU_PYTHON_VERSION ?= 3.12
 gpu-packages:
 	$(PYTHON) -m pip install --quiet --no-warn-conflicts --upgrade --target .gpu-packages --only-binary :all: \
 		--python-version $(GPU_PYTHON_VERSION) --constraint requirements.txt \
-		cachetools chardet gguf httpx2 ijson platformdirs pydantic pydantic-settings pyjson5
+		cachetools chardet gguf httpx2 ijson natsort platformdirs pydantic pydantic-settings pyjson5 tabulate tenacity
 
 # mypy gets the two folders under the names that they are installed as.
 lint: $(VENV)/.installed-dev

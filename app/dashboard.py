@@ -11,7 +11,7 @@ from dflash_lens.app.widgets.text import problem
 
 st.set_page_config(page_title="DFlash Lens", page_icon="🔍", layout="wide", initial_sidebar_state=230)
 st.logo(LOGO, size="large")
-page = st.navigation([navigation.page(title) for title in navigation.ICONS])
+page = st.navigation(navigation.grouped_pages(), expanded=True)
 tab.read_address(page.title)
 try:
     session.catch_up(tab_script())

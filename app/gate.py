@@ -11,8 +11,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dflash_core.hosts import address_of, is_loopback
 
-COOKIE_AGE_S = 30 * 24 * 3600
+COOKIE_AGE_S = 400 * 24 * 3600  # The longest that browsers allow.
 POLICY_VIOLATION = 1008
+NEEDS_TOKEN = (
+    "Open the link that DFlash Lens printed when it started: it ends in ?token=… The token is also in the file `token` "
+    "in its data folder."
+)
 
 
 def _host_name(authority: str) -> str:
@@ -24,7 +28,7 @@ def _host_name(authority: str) -> str:
 
 @dataclass(frozen=True)
 class Access:
-    token: str | None = None
+    token: str
     host_names: frozenset[str] = frozenset()
     """Allowed host names. Localhost and IP addresses are always allowed, because DNS rebinding cannot forge them."""
     proxies: frozenset[str] = frozenset()
@@ -38,7 +42,7 @@ class Gate:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self.app, self.access = app, access
         # Cookies ignore ports, so the name tells two dashboards on one machine apart.
-        self.cookie = "dflash_lens_" + hashlib.sha256((access.token or "").encode()).hexdigest()[:8]
+        self.cookie = "dflash_lens_" + hashlib.sha256(access.token.encode()).hexdigest()[:8]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = None if scope["type"] == "lifespan" else self._answer(HTTPConnection(scope))
@@ -57,17 +61,17 @@ class Gate:
             return PlainTextResponse("This dashboard does not answer to that host name. See --allow-host.", 403)
         if origin is not None and origin.lower().partition("://")[2] not in (host, *self.access.proxies):
             return PlainTextResponse("Requests from other sites are refused. Behind a proxy, see --allow-host.", 403)
-        if self.access.token is None or request.scope["path"] == f"{self.access.base_path}/_stcore/health":
+        if request.scope["path"] == f"{self.access.base_path}/_stcore/health":
             return None
         if self._is_token(request.query_params.get("token")):
             return self._sign_in(request)
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if self._is_token(request.cookies.get(self.cookie)) or self._is_token(bearer):
             return None
-        return PlainTextResponse("Open the link that DFlash Lens printed when it started: it ends in ?token=…", 401)
+        return PlainTextResponse(NEEDS_TOKEN, 401)
 
     def _is_token(self, offered: str | None) -> bool:
-        return secrets.compare_digest((offered or "").encode(), (self.access.token or "").encode())
+        return secrets.compare_digest((offered or "").encode(), self.access.token.encode())
 
     def _sign_in(self, request: HTTPConnection) -> Response:
         """Move the token from the address into a cookie, so that a copied link does not carry it."""
@@ -77,7 +81,7 @@ class Gate:
         secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
         response.set_cookie(
             self.cookie,
-            self.access.token or "",
+            self.access.token,
             max_age=COOKIE_AGE_S,
             path=self.access.base_path or "/",
             secure=secure,

@@ -1,4 +1,4 @@
-"""The pages, in the order of the work."""
+"""The pages, grouped by the user's job."""
 
 from pathlib import Path
 from typing import NoReturn
@@ -6,22 +6,32 @@ from typing import NoReturn
 import streamlit as st
 
 PAGES_FOLDER = Path(__file__).parent.parent / "pages"
-ICONS = {
-    "Models": "folder_open",
-    "Tensors": "grid_view",
-    "Compare": "compare_arrows",
-    "Config": "tune",
-    "Calibrate": "straighten",
-    "Benchmark": "speed",
-    "Choose": "balance",
-    "Training": "trending_up",
-    "Runs": "history",
+GROUPS = {
+    "Start": {"Models": "folder_open", "Checkup": "stethoscope"},
+    "Get the config right": {
+        "Tensors": "grid_view",
+        "Compare": "compare_arrows",
+        "Config": "tune",
+        "Calibrate": "straighten",
+    },
+    "Serve it well": {"Benchmark": "speed", "Choose": "balance", "Monitor": "monitor_heart"},
+    "Train a better one": {"Adapt": "model_training", "Training": "trending_up"},
+    "Results": {"Runs": "history"},
 }
+"""Each page's icon, by the user's job."""
+ICONS = {title: icon for icons in GROUPS.values() for title, icon in icons.items()}
+TITLES = list(dict.fromkeys([*ICONS, *sorted(script.stem.title() for script in PAGES_FOLDER.glob("[!_]*.py"))]))
+"""Every script in the folder is a page. Those in no group come last."""
+
+
+def grouped_pages() -> dict[str, list[st.Page]]:
+    groups = {name: list(icons) for name, icons in GROUPS.items()} | {"More": TITLES[len(ICONS) :]}
+    return {name: list(map(page, titles)) for name, titles in groups.items() if titles}
 
 
 def page(title: str) -> st.Page:
     script = PAGES_FOLDER / f"{title.lower()}.py"
-    return st.Page(script, title=title, icon=f":material/{ICONS[title]}:", default=title == "Models")
+    return st.Page(script, title=title, icon=f":material/{ICONS.get(title, 'science')}:", default=title == "Models")
 
 
 def link_to(title: str, label: str, **query: str) -> None:

@@ -11,6 +11,7 @@ from starlette.responses import FileResponse
 from starlette.routing import Route
 
 from dflash_lens.app.charts.style import DRAFTER
+from dflash_lens.app.file_route import file_route
 from dflash_lens.app.gate import Access, Gate
 from dflash_lens.app.upload_routes import upload_routes
 
@@ -25,7 +26,11 @@ def _plotly_script(_request: Request) -> FileResponse:
 
 
 def run_server(host: str, port: int, access: Access) -> None:
-    routes = [Route(f"{access.base_path}/api/plotly.js", _plotly_script), *upload_routes(access.base_path)]
+    routes = [
+        Route(f"{access.base_path}/api/plotly.js", _plotly_script),
+        file_route(access.base_path),
+        *upload_routes(access.base_path),
+    ]
     options: dict[str, Any] = {
         "server.address": host,
         "server.port": port,

@@ -4,25 +4,28 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
+from dflash_core.calibration.results import with_measured_pair
 from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.sources.local import pasted_path
-from dflash_core.checkpoint.table import Row, tensor_rows
+from dflash_core.checkpoint.table import tensor_rows
 from dflash_core.config import saved
 from dflash_core.config.config import Config
 from dflash_core.config.saved import Selection
-from dflash_core.describe.labels import labels
-from dflash_core.describe.overview import Overview, overview
-from dflash_core.describe.profile import Profile, target_profile
+from dflash_core.describe.overview import overview
+from dflash_core.describe.profile import target_profile
 from dflash_core.errors import InputError, LensError
 from dflash_core.families.reading import require_drafters_config
-from dflash_core.pair.generate import generate_config
-from dflash_core.pair.pair import Pair, open_model, pair_of
+from dflash_core.pair.generate import checked_config, generate_config
+from dflash_core.pair.pair import Pair, open_as_drafter, open_model, pair_of
+from dflash_core.runs.stored import labels
 from dflash_core.store import library, uploads
+from dflash_core.store.file_stamp import file_stamp
 from dflash_core.target.target import Target, read_target
 from dflash_lens.app.navigation import link_to
 from dflash_lens.app.tab import TOP, this_tab
@@ -33,6 +36,10 @@ CACHED_LISTINGS = 1024  # The library reads all of its own.
 HUB_REFRESH_S = 3600
 LEFT_BEHIND = "left_behind"
 """Among a tab's choices, the id of the applied config that the last change of pair set aside."""
+
+_cached = lru_cache(CACHED_CHECKPOINTS)
+overview_of, profile_of_target, generated_config = _cached(overview), _cached(target_profile), _cached(generate_config)
+rows_of, _paired, _as_target = lru_cache(4)(tensor_rows), _cached(pair_of), _cached(read_target)
 
 
 def selection() -> Selection:
@@ -101,12 +108,12 @@ def _current(location: str) -> str:
 
 def _open_as(role: str, text: str) -> None:
     """What cannot be opened leaves the current choice as it was."""
-    checkpoint = listing_at(text)
+    checkpoint = open_as_drafter(text, listing_at) if role == "drafter" else listing_at(text)
     if not checkpoint.headers and role == "drafter":
         require_drafters_config(checkpoint)
     elif not checkpoint.headers and not overview_of(checkpoint).kind.is_drafter:
         read_target(checkpoint)
-    add_to_library(text)
+    add_to_library(text if checkpoint is listing_at(text) else checkpoint.location)
     if checkpoint.siblings or checkpoint.location not in siblings(role):
         this_tab().choices[f"siblings_{role}"] = list(checkpoint.siblings)
     choose(role, checkpoint.location)
@@ -138,6 +145,10 @@ def checkpoint_at(location: str) -> Checkpoint:
     return checkpoint if name == checkpoint.name else _renamed(checkpoint, name)
 
 
+def drafter_location(text: str) -> str:
+    return open_as_drafter(text, listing_at).location
+
+
 def listing_at(location: str) -> Checkpoint:
     """The checkpoint, from a cache that is refreshed when its files change."""
     return _opened(location, _version(location))
@@ -161,44 +172,19 @@ def _version(location: str) -> object:
         path = pasted_path(location)
         with os.scandir(path if path.is_dir() else path.parent) as entries:
             files = [
-                (e.name, e.stat().st_size, e.stat().st_mtime_ns)
+                (e.name, file_stamp(Path(e)))
                 for e in entries
                 if e.name.endswith(("json", *SUFFIXES)) or (path.is_dir() and e.is_dir())
             ]
-        return (path.stat().st_mtime_ns, path.stat().st_size, sorted(files))
+        return file_stamp(path), sorted(files)
     return None
-
-
-@lru_cache(CACHED_CHECKPOINTS)
-def overview_of(checkpoint: Checkpoint) -> Overview:
-    return overview(checkpoint)
-
-
-@lru_cache(4)
-def rows_of(checkpoint: Checkpoint, fold: bool, search: str = "") -> list[Row]:
-    return tensor_rows(checkpoint, fold, search)
-
-
-@lru_cache(CACHED_CHECKPOINTS)
-def profile_of_target(target: Target) -> Profile:
-    return target_profile(target)
-
-
-@lru_cache(CACHED_CHECKPOINTS)
-def _paired(drafter: Checkpoint, target: Checkpoint, bare: bool) -> Pair:
-    return pair_of(drafter, target, bare=bare)
-
-
-@lru_cache(CACHED_CHECKPOINTS)
-def generated_config(pair: Pair) -> Config:
-    return generate_config(pair)
 
 
 def current_pair() -> Pair | None:
     chosen = selection()
     if not chosen.drafter or not chosen.target:
         return None
-    return _paired(checkpoint_at(chosen.drafter), checkpoint_at(chosen.target), chosen.bare)
+    return _paired(checkpoint_at(chosen.drafter), checkpoint_at(chosen.target), bare=chosen.bare)
 
 
 def require_pair() -> Pair:
@@ -218,14 +204,11 @@ def require_target() -> Target:
     return _as_target(checkpoint_at(location))
 
 
-@lru_cache(CACHED_CHECKPOINTS)
-def _as_target(checkpoint: Checkpoint) -> Target:
-    return read_target(checkpoint)
-
-
 def current_config(pair: Pair) -> Config:
     config_id = selection().config_id
-    return saved.restore(config_id)[1] if config_id else generated_config(pair)
+    if not config_id:
+        return generated_config(pair)
+    return checked_config(pair, with_measured_pair(saved.restore(config_id)[1], pair))
 
 
 def apply_config(config: Config | None) -> None:

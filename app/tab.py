@@ -6,6 +6,7 @@ the pair and config of their history entry. widgets/tab.js keeps one such entry 
 """
 
 import json
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
@@ -17,6 +18,7 @@ from dflash_core.config import saved
 from dflash_core.config.saved import Selection
 from dflash_core.errors import InputError
 from dflash_core.store.tab_state import keep_tab_state, load_tab_state
+from dflash_core.store.upgrade import upgraded_choices
 
 TOP = "top"
 """The place above a page's title."""
@@ -76,7 +78,7 @@ def read_address(page: str) -> None:
     is_new, is_back = not tab.page, bool(context and context.is_history_navigation)
     if is_new:
         with suppress(ValueError, TypeError):
-            tab.choices = dict(json.loads(load_tab_state(query.get("choices", "")) or "{}"))
+            tab.choices = upgraded_choices(dict(json.loads(load_tab_state(query.get("choices", "")) or "{}")))
     if is_back or page != tab.page:
         tab.runs, tab.notices, tab.is_arriving = query.get_all("run"), {}, True
     if is_new or is_back:
@@ -106,3 +108,11 @@ def write_address() -> None:
     wanted = {name: [value] for name, value in named.items() if value} | ({"run": tab.runs} if tab.runs else {})
     if wanted != {name: st.query_params.get_all(name) for name in st.query_params}:
         st.query_params.from_dict(wanted)
+
+
+def pick_one(label: str, options: Collection[str], default: str, key: str, help: str | None = None) -> str:
+    """A remembered row of buttons, one of which is always on. A mapping gives each option's label."""
+    shown = options.__getitem__ if isinstance(options, Mapping) else str
+    return st.segmented_control(
+        label, list(options), default=default, required=True, format_func=shown, help=help, **remembered(key)
+    )

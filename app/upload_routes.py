@@ -13,8 +13,10 @@ from starlette.routing import Route
 
 from dflash_core.checkpoint.formats.gguf import ends_inside_header
 from dflash_core.checkpoint.formats.safetensors import MAX_HEADER_BYTES
+from dflash_core.checkpoint.gguf_roles import method_in_name
 from dflash_core.checkpoint.sources.offers import Offer, checkpoints_in
 from dflash_core.errors import LensError
+from dflash_core.file_modes import write_privately
 from dflash_core.pair import arrivals
 from dflash_core.store import receiving, uploads
 from dflash_core.store.home import data_folder
@@ -32,8 +34,7 @@ def upload_token() -> str:
     """Kept in the data folder, so that a transfer carries on across a restart of the server."""
     path = data_folder("uploads") / "token"
     if not path.exists() or not path.stat().st_size:
-        path.touch(mode=0o600)
-        path.write_text(secrets.token_urlsafe(24))
+        write_privately(path, secrets.token_urlsafe(24))
     return path.read_text()
 
 
@@ -45,6 +46,8 @@ def _begin(body: bytes) -> dict[str, Any]:
         {
             "id": receiving.begin_upload(each.name, tuple(each.files.values())).id,
             "name": each.name,
+            "hasHeaders": each.has_headers,
+            "isNamedAsDrafter": any(method_in_name(file.name) for file in each.files.values() if file.is_weights),
             "files": [{"place": place, "weights": file.is_weights} for place, file in each.files.items()],
         }
         for each in offered

@@ -10,6 +10,8 @@ from dflash_core.origins import Provenance
 
 SILENT = "It loads and the text stays right, but fewer drafts are accepted."
 NO_LOAD = "The drafter does not load."
+ANOTHER_TARGET = "another target"
+"""The gist of the finding that adapting answers."""
 
 
 class Severity(StrEnum):
@@ -39,10 +41,12 @@ class Finding:
     """The engines that it concerns. If a rule leaves this empty, the review fills in all that the rule knows."""
     refused_by: tuple[str, ...] = ()
     """The engines that do not run at all with this."""
+    wrong_on: tuple[str, ...] = ()
+    """The engines that run wrongly with this, so that it is an error for them alone."""
     gist: str = ""
     """A short name for the finding in a verdict, used where the field's name would mislead."""
     unknown_to: tuple[str, ...] = ()
-    """The engines for which we cannot tell whether they run correctly with this."""
+    """The engines for which we cannot tell whether they run correctly with this, even if it is an error."""
     warning_for: tuple[str, ...] = ()
     """The engines for which this note is a warning. It is of no concern to those who use another."""
     mended_by_export: bool = False
@@ -53,10 +57,14 @@ class Finding:
     """Set if every tensor is a known part with its right shape. Without such a finding, no verdict is "Loads"."""
     fix_origins: Mapping[str, Provenance] = dataclasses.field(default_factory=dict)
     """Where each value that the fix changes comes from."""
+    likelier: Any = None
+    """A value for the field that is worth a look, but is too unsure for a fix."""
+    unseen_by: tuple[str, ...] = ()
+    """The engines whose loader cannot see this, so that it stands whatever they answer."""
 
     @property
     def suggested(self) -> Any:
-        return self.fix.get(self.field) if self.fix else None
+        return self.fix.get(self.field) if self.fix else self.likelier
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -75,3 +83,7 @@ def errors(findings: list[Finding]) -> list[Finding]:
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))
+
+
+def said(findings: list[Finding]) -> str:
+    return " ".join(f"{finding.message} {finding.consequence}" for finding in findings)

@@ -2,13 +2,27 @@
 
 from dflash_core.errors import InputError
 
+MOST_SEARCHED_PROMPTS = 64
+"""A calibration takes so many, and a trace keeps every layer only for so many."""
+SHORT_PROMPT_TOKENS = 256
+"""Only prompts up to this length keep every layer's output, which at 27B costs 655 kB a token."""
+
 MAX_DRAFTS = 255
 MAX_BLOCK_SIZE = MAX_DRAFTS + 1
 MAX_TREE_BUDGET = 4096
 MAX_CONCURRENCY = 1024
 MAX_NEW_TOKENS = 1_000_000
-TRACE_BATCH_TOKENS = 4096
-"""The most tokens that the target processes together while a trace is recorded."""
+TRACE_BATCH_PROMPTS, TRACE_BATCH_TOKENS = 64, 16_384
+"""The most that are answered together while a trace is recorded. The memory plan may allow fewer."""
+PASS_TOKENS = 1024
+"""While a trace is recorded or read, a long prompt is taken in pieces of so many tokens."""
+UNROLLED_DRAFTS = 7
+"""An EAGLE-3 drafter is trained on chains of so many drafts, as its authors train it."""
+
+
+def anchors_for(answer_tokens: int) -> int:
+    """How many places of one answer a training step drafts from."""
+    return min(max(answer_tokens // 8, 16), 64)
 
 
 def require_block_size(block_size: int) -> None:

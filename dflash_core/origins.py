@@ -20,6 +20,10 @@ class Origin(StrEnum):
     def is_unsure(self) -> bool:
         return self in (Origin.GUESS, Origin.TIED)
 
+    @property
+    def is_from_calibration(self) -> bool:
+        return self in (Origin.MEASURED, Origin.TIED)
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -27,3 +31,9 @@ class Provenance:
     evidence: str
     alternatives: list[Any] = field(default_factory=list)
     """For a tie, the values that did as well."""
+    measured_on: dict[str, str] | None = None
+    """For what calibration found, digests of the drafter and the target that it ran. It holds only for those."""
+
+
+Sourced = dict[str, tuple[Any, Provenance]]
+"""Fields by name, each with its value and where that came from."""

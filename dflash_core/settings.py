@@ -5,32 +5,43 @@ pydantic-settings is imported only when a setting is read, because it would add 
 
 import os
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dflash_core.errors import InputError
+from dflash_core.hosts import server_root
 
 if TYPE_CHECKING:
     from dflash_core.settings_fields import ServerSettings, Settings
 
 PREFIX = "DFLASH_LENS_"
 
-_in_use: "Settings | None" = None
-
 
 def current_settings() -> "Settings":
-    """The settings that were given to `use_settings`, or else the environment's."""
-    return _in_use or _of_environment(
-        tuple((name, os.environ[name]) for name in os.environ if name.upper().startswith(PREFIX))
-    )
+    return _of_environment(tuple((name, os.environ[name]) for name in os.environ if name.upper().startswith(PREFIX)))
 
 
-def use_settings(**values: Any) -> None:
-    """Fix the settings for the rest of this process. What is not given comes from the environment."""
-    global _in_use
-    _in_use = _settings(**values)
+def use_settings(**values: str | bool) -> None:
+    """Set their variables, for this process and the workers that it starts."""
+    os.environ.update({variable(name): str(value) for name, value in values.items()})
 
 
 def is_shared() -> bool:
     """Whether people other than the operator can reach this dashboard."""
-    return (_in_use is not None or variable("shared") in os.environ) and current_settings().shared
+    return variable("shared") in os.environ and current_settings().shared
+
+
+def require_allowed_url(url: str) -> None:
+    """On a shared dashboard, users may reach only the servers that the operator allowed."""
+    settings = current_settings()
+    if settings.shared and url not in map(server_root, settings.allowed_urls):
+        named = ", ".join(settings.allowed_urls) or "none; see --allow-url"
+        raise InputError(f"{url} is not among the servers that this dashboard may use ({named}).")
+
+
+def named_home() -> Path | None:
+    """The `home` setting. `check` needs no other, so this does without pydantic-settings."""
+    return next((Path(text) for name, text in os.environ.items() if name.upper() == variable("home") and text), None)
 
 
 def server_settings(engine: str) -> "ServerSettings":
@@ -47,10 +58,6 @@ def variable(name: str) -> str:
 @lru_cache(maxsize=1)
 def _of_environment(_variables: tuple[tuple[str, str], ...]) -> "Settings":
     """Every query of the store asks for the settings, so they are read again only when a variable has changed."""
-    return _settings()
-
-
-def _settings(**values: Any) -> "Settings":
     from dflash_core.settings_fields import Settings, read_settings
 
-    return read_settings(Settings, PREFIX, **values)
+    return read_settings(Settings, PREFIX)

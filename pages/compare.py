@@ -3,7 +3,15 @@
 import streamlit as st
 
 from dflash_core.checkpoint.digest import checkpoint_digest, known_checkpoint_digest
-from dflash_core.describe.compare import MUST_MATCH, Comparison, compare, figure_text, profile_of, similarity_summary
+from dflash_core.describe.compare import (
+    MUST_MATCH,
+    Comparison,
+    compare,
+    figure_text,
+    files_summary,
+    profile_of,
+    settings_summary,
+)
 from dflash_core.describe.profile import drafter_profile
 from dflash_core.families.reading import read_drafter
 from dflash_core.formatting import format_value, join_truncated
@@ -99,7 +107,7 @@ def beside_another(location: str) -> None:
     rows = compare(drafter, profile_of(other))
     if session.add_to_library(location):
         st.rerun()  # Both labels must know of the other, in case they are namesakes.
-    remark(f"{own.name} beside {other.name}. {similarity_summary(rows, own, other)}")
+    remark(f"{own.name} beside {other.name}. {settings_summary(rows)} {files_summary(own, other) or ''}")
     is_here = all(each.files.local_folder and not each.why_unrunnable for each in (own, other))
     if is_here and not all(map(known_checkpoint_digest, (own, other))) and st.button("Compare their SHA-256"):
         for each in (own, other):
@@ -125,7 +133,7 @@ own, pair = session.checkpoint_at(location or ""), session.current_pair()
 files = pair.drafter if pair else read_drafter(own, bare=session.selection().bare)
 config = session.current_config(pair) if pair and files.kind.has_config else None
 drafter = drafter_profile(files, config)
-titles = ["With its target", "With another drafter or config", *["Its target with another"] * bool(pair)]
+titles = ["With its target", "With another drafter or config", *(["Its target with another"] if pair else [])]
 key = remembered(f"compare_tab_{bool(pair)}")["key"]
 with_target, with_other, *of_targets = st.tabs(titles, default=titles[not pair], key=key, on_change="rerun")
 with with_target:

@@ -10,6 +10,7 @@ from dflash_core.pair import examples
 from dflash_core.pair.pair import Pair, SwappedError
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
+from dflash_lens.app.widgets.checkup_start import checkup_button
 from dflash_lens.app.widgets.left_behind import left_behind_notice
 from dflash_lens.app.widgets.library_panel import library_panel
 from dflash_lens.app.widgets.model_picker import model_picker
@@ -47,6 +48,9 @@ def say_what_is_next(pair: Pair) -> None:
         st.info(examples.NO_WEIGHTS, icon=":material/deployed_code:")
     for note in set(pair.drafter.notes) - set(pair.drafter.checkpoint.notes):
         caption(note)
+    if pair.drafter.kind.has_config:
+        with showing_errors():
+            checkup_button(pair)
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         if own_config(pair.drafter.checkpoint) and pair.drafter.proof:
             why = "Set the drafter's own config aside, as if only its weights had arrived."
@@ -61,8 +65,8 @@ chosen = session.selection()
 with st.container(border=True):
     st.markdown(
         ":orange[**DFlash Lens**] takes a speculative-decoding drafter from a bare file to a config that is shown to "
-        "be right, and to a measured speed-up. Inspect its tensors, review its config, recover its hidden settings and "
-        "benchmark it."
+        "be right, and to a measured speed-up. Choose a pair and run the checkup; then benchmark it, adapt it to "
+        "your prompts and watch it in production."
     )
 st.title("Models")
 st.markdown("Choose a drafter and the target that it drafts for. Only headers are read until a job needs the weights.")
@@ -76,6 +80,8 @@ with verdict, showing_errors():
     try:
         if pair := session.current_pair():
             say_what_is_next(pair)
+        elif chosen.target and not chosen.drafter:
+            link_to("Config", "No drafter yet? Get a config to train")
     except SwappedError as error:
         problem(error)
         st.button(

@@ -56,6 +56,9 @@ class Dashboard:
                 self.command, env=self.environment, stdout=log, stderr=log, cwd=self.folder.name
             )
         eventually(self._is_up)
+        self.token = (
+            self.environment.get("DFLASH_LENS_TOKEN") or self.log.read_text().rpartition("?token=")[2].split()[0]
+        )
 
     def _is_up(self) -> bool:
         if self.process.poll() is not None:
@@ -68,10 +71,5 @@ class Dashboard:
         self.process.kill()
         self.process.wait()
 
-    @property
-    def token(self) -> str:
-        """As it was printed."""
-        return self.log.read_text().partition("?token=")[2].split()[0]
-
     def link(self, page: str = "", **query: object) -> str:
-        return f"{self.url}/{page}?{urlencode(query)}"
+        return f"{self.url}/{page}?{urlencode({'token': self.token} | query)}"

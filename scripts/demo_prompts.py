@@ -62,3 +62,22 @@ def split() -> tuple[list[str], list[dict[str, str]]]:
         ranked += [(rank, category, prompt) for rank, prompt in enumerate(drawn[: HELD_OUT[category]])]
         training += drawn[HELD_OUT[category] :]
     return training, [{"prompt": prompt, "category": category} for _, category, prompt in sorted(ranked)]
+
+
+LETTERS = ("Write a short email to {} about {}.", "Draft a polite message to {} regarding {}.")
+READERS = (
+    "my landlord", "a customer", "my manager", "a supplier", "the support team", "a new colleague", "my teacher",
+    "our neighbours", "the bank", "a hotel", "a job applicant", "my doctor", "an old friend", "the city council",
+)  # fmt: skip
+MATTERS = (
+    "a late payment", "moving our meeting", "a missing parcel", "next week's visit", "a change of address",
+    "a broken heater", "cancelling an order", "a wrong invoice", "the holiday schedule", "a lost key", "a refund",
+    "a delayed project", "renewing the contract", "a parking problem", "an upcoming party", "a forgotten password",
+)  # fmt: skip
+
+
+def letters() -> list[str]:
+    """Prompts of a kind that the demo drafter was never trained on, each with another reader or matter."""
+    chance = random.Random(SEED)
+    cases = list(product(READERS, MATTERS))
+    return [chance.choice(LETTERS).format(*case) for case in chance.sample(cases, len(cases))]

@@ -28,14 +28,16 @@ def main() -> None:
     for flags in (("-b", "--batch-size"), ("-t", "--threads"), ("-lv", "--verbosity")):
         parser.add_argument(*flags, type=int)
     for flags in (("-ctk", "--cache-type-k"), ("-ctv", "--cache-type-v")):
-        parser.add_argument(*flags, choices=["f32", "f16", "bf16", "q8_0"])
+        parser.add_argument(*flags, choices=["f32", "f16", "bf16", "q8_0", "q5_1", "q4_0"])
     for flag in ("--jinja", "--metrics", "--no-warmup"):
         parser.add_argument(flag, action="store_true")
     given, params = parser.parse_args(), llama.CommonParams()
 
     params.model.path, params.hostnames = given.model, [given.host]
+    params.api_keys = list(filter(None, [os.environ.get("LLAMA_API_KEY")]))
     params.endpoint_metrics, params.warmup = given.metrics, not given.no_warmup
-    threads = given.threads or len(os.sched_getaffinity(0))
+    # Its threads spin while they wait for each other, so on a busy machine two are far slower than one.
+    threads = given.threads or int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
     draft = params.speculative.draft
     for processors in (params.cpuparams, params.cpuparams_batch, draft.cpuparams, draft.cpuparams_batch):
         processors.n_threads = threads

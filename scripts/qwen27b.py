@@ -7,7 +7,7 @@ import transformers
 from torch import Tensor
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.decode.target import TargetModel, TargetState
+from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import Tree, best_tree, chain
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 
@@ -20,7 +20,9 @@ DRAFTS, TREE_BUDGET = 15, 64
 def random_target(config: Any, device: str, dtype: torch.dtype = torch.bfloat16) -> TargetModel:
     torch.manual_seed(0)
     with torch.device(device):
-        return TargetModel(transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).requires_grad_(False))
+        target = TargetModel(transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).requires_grad_(False))
+    target.input_device = target.device  # On the meta device it would be taken for an offloaded one.
+    return target
 
 
 def real_sized_target(device: str) -> TargetModel:
@@ -40,10 +42,3 @@ def steps_to_compare(device: torch.device) -> dict[str, tuple[Tree, list[int]]]:
         "chain": (chain(tokens[:1], tokens[1:]), list(range(DRAFTS))),
         "tree": (Tree(parts[0], parts[1], parts[2], parts[3]), deepest),
     }
-
-
-def take_step(state: TargetState, tree: Tree, path: list[int]) -> None:
-    """The logits and taps stay alive through the rollback, as they do in the decoder."""
-    scores = state.score(tree)
-    state.keep(path)
-    del scores

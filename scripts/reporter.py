@@ -1,11 +1,14 @@
 """A reporter for running a benchmark's work in this process."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dflash_core.benchmark.facts import BenchFacts
+from dflash_core.benchmark.request import BenchRequest
+from dflash_core.benchmark.work import measured_records
+from dflash_core.runs.records import Record
 from dflash_core.store.facts import RunFacts, RunProgress
-from dflash_core.workload.facts import BenchFacts
-from dflash_core.workload.records import Record
 
 
 @dataclass
@@ -31,3 +34,10 @@ class MemoryReporter:
 
     def note(self, text: str) -> None:
         self.notes.append(text)
+
+    def traces_in_use_since(self) -> float:
+        return math.inf
+
+
+def run_benchmark(request: BenchRequest, reporter: MemoryReporter) -> None:
+    reporter.records += measured_records(request, reporter)

@@ -6,9 +6,9 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from dflash_core.calibrate.trace import TracedPrompt
 from dflash_core.decode.drafters.dflash import Drafter
 from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.replay.trace_file import TracedPrompt
 
 PROMPT_TOKENS, ANSWER_TOKENS = 72, 128
 

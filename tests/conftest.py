@@ -1,17 +1,20 @@
+import gc
 import json
 import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
-from dflash_core import settings
 from dflash_core.pair.examples import DEMO_TARGET, SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.pair.pair import open_model
 from dflash_lens.app.cli import main
@@ -19,9 +22,35 @@ from scripts.browser import PLAIN_HOST, browser_path, chromium, laptop
 from tests.support.files import make_drafter, make_target, write_example
 from tests.support.nvml import pynvml
 
+gc.set_threshold(50_000)  # With torch and transformers loaded, each full collection takes half a second.
 collect_ignore = ["gpu"]  # `make test-gpu` runs those.
 ROOT = Path(__file__).parent.parent
 OWN_URL = rf"(blob:|data:|file:|http://(127\.0\.0\.1|{PLAIN_HOST}):)"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_workers():
+    """Jobs' workers are forked from a process that has imported torch and transformers, as that file explains."""
+    program = ROOT / "tests/support/warm/sitecustomize.py"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
+        pytest.MonkeyPatch.context() as patched,
+    ):
+        listener.bind(address := f"{folder}/workers")
+        listener.listen()
+        patched.setenv("TEST_WARM_WORKERS", address)
+        patched.setenv("PYTHONPATH", str(program.parent), prepend=os.pathsep)
+        command = [sys.executable, "-P", program, str(listener.fileno())]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
+            listener.close()
+            yield
+
+
+@pytest.fixture
+def cold_workers(home, monkeypatch):
+    """For a test of the worker's process itself, which then starts as it does for users."""
+    monkeypatch.delenv("TEST_WARM_WORKERS")
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +59,6 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DFLASH_LENS_")}
     before = dict(os.environ)
-    monkeypatch.setattr("dflash_core.settings._in_use", None)
     os.environ.clear()
     os.environ.update(environment, DFLASH_LENS_HOME=str(folder))
     yield folder
@@ -65,7 +93,7 @@ def gpus(monkeypatch):
         monkeypatch.setenv(pynvml.CARDS, json.dumps(described))
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(f"GPU-{index}abc" for index in range(len(cards))))
 
-    monkeypatch.setattr("dflash_core.measure.gpus.pynvml", pynvml)
+    monkeypatch.setattr("dflash_core.hardware.gpus.pynvml", pynvml)
     monkeypatch.setenv("PYTHONPATH", str(Path(pynvml.__file__).parent), prepend=os.pathsep)
     show()
     return show
@@ -100,8 +128,7 @@ def lens(capsys):
 
     def run(*arguments):
         capsys.readouterr()
-        settings._in_use = None  # As in a new process.
-        with pytest.raises(SystemExit) as ended:
+        with patch.dict(os.environ), pytest.raises(SystemExit) as ended:  # Flags set variables.
             main([str(argument) for argument in arguments])
         return Outcome(ended.value.code, *capsys.readouterr())
 

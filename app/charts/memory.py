@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from dflash_core.plan.planner import Plan
-from dflash_core.plan.setting import PART_LABELS
-from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, SERIES, TARGET, figure
+from dflash_core.hardware.plan.planner import Plan
+from dflash_core.hardware.plan.setting import PART_LABELS
+from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, SERIES, TARGET, add_marks, figure
 
 COLOURS = (TARGET, DRAFTER, SERIES[1], SERIES[2], NEUTRAL)
 PATTERNS = ("", "", "/", ".", "")
@@ -25,13 +25,8 @@ def needs(plans: Sequence[Plan]) -> go.Figure:
             marker={"color": colour, "pattern": {"shape": pattern, "fillmode": "overlay"}},
             hovertemplate="%{x:,.1f} GB",
         )
-    chart.add_scatter(
-        y=names,
-        x=[allocation.usable_bytes / 1e9 for _, allocation in known],
-        name="May use",
-        mode="markers",
-        marker={"symbol": "line-ns", "size": 26, "line": {"width": 4, "color": LIMIT}},
-        hovertemplate="%{x:,.1f} GB",
-    )
+    limits = [(allocation.usable_bytes / 1e9, name) for name, allocation in known]
+    look = {"symbol": "line-ns", "size": 26, "line": {"width": 4, "color": LIMIT}}
+    add_marks(chart, "May use", limits, look, hovertemplate="%{x:,.1f} GB")
     chart.update_layout(barmode="stack", legend_traceorder="normal").update_xaxes(showgrid=True)
     return chart.update_yaxes(autorange="reversed", showgrid=False, type="category")

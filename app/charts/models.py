@@ -108,7 +108,7 @@ def side_by_side(rows: Sequence[Comparison], other: str) -> dict[str, go.Figure]
                 name=name,
                 orientation="h",
                 textposition="outside",
-                marker={"color": colour, "pattern": {"shape": "/" * side, "fillmode": "overlay"}},
+                marker={"color": colour, "pattern": {"shape": "/" if side else "", "fillmode": "overlay"}},
                 hoverinfo="name+text",
             )
         chart.update_xaxes(visible=False, range=[0, 1.3]).update_yaxes(autorange="reversed", showgrid=False)

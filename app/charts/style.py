@@ -1,10 +1,13 @@
 """Colours and layout. The drafter and the target keep one colour each, and colour is never the only signal."""
 
 import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
 import plotly.graph_objects as go
+
+from dflash_core.stats.intervals import Estimate
 
 DRAFTER = "#d9640d"
 TARGET = "#2a7fd4"
@@ -16,6 +19,7 @@ SERIES = (DRAFTER, "#1b9e77", "#b05cc6", "#c9a000", "#e0457b", "#8c6d4f", "#5fa8
 SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "star", "triangle-down")
 DASHES = ("solid", "dash", "dashdot", "longdash", "longdashdot")
 LEGEND_COLUMNS, LEGEND_LINE_PX = 56, 20
+WITHHELD = "withheld"
 
 
 def label(text: str) -> str:
@@ -47,6 +51,12 @@ def marker(series: int) -> dict[str, Any]:
     return {"color": SERIES[series % len(SERIES)], "symbol": SYMBOLS[series % len(SYMBOLS)], "size": 7}
 
 
+def error_bars(margins: Iterable[float | None], **style: Any) -> dict[str, Any]:
+    """Plotly draws a null margin as an interval of zero width, and skips only what is not a number at all."""
+    array = [WITHHELD if margin is None else margin for margin in margins]
+    return {"array": array, "color": NEUTRAL, "visible": set(array) != {WITHHELD}} | style
+
+
 def figure(title: str = "", x: str = "", y: str = "", height: int = 280) -> go.Figure:
     axis = {"gridcolor": GRID, "zerolinecolor": GRID, "automargin": True}
     layout = {
@@ -61,3 +71,27 @@ def figure(title: str = "", x: str = "", y: str = "", height: int = 280) -> go.F
         "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
     }
     return go.Figure(layout=layout)
+
+
+def add_series(chart: go.Figure, series: int, name: str, **trace: Any) -> None:
+    """A line with markers, in the look of that series."""
+    chart.add_scatter(name=wrapped(name), mode="lines+markers", marker=marker(series), line=line(series), **trace)
+
+
+def estimates(points: Mapping[Any, Estimate]) -> dict[str, Any]:
+    """A trace's arguments for values with their intervals."""
+    return {
+        "x": list(points),
+        "y": [each.value for each in points.values()],
+        "error_y": error_bars((each.margin for each in points.values()), thickness=1),
+        "hovertemplate": "%{y:,.2f}",
+    }
+
+
+def add_marks(
+    chart: go.Figure, name: str, points: Sequence[tuple[Any, Any]], look: dict[str, Any], **trace: Any
+) -> None:
+    """Markers without a line. Nothing is added for no points."""
+    if points:
+        x, y = map(list, zip(*points, strict=True))
+        chart.add_scatter(x=x, y=y, name=name, mode="markers", marker=look, **trace)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import plotly.graph_objects as go
 
-from dflash_core.intervals import Estimate
-from dflash_core.measure.training import (
+from dflash_core.stats.intervals import Estimate
+from dflash_core.training.curve import (
     TrainingCurve,
     category_lengths_of,
     length_gap,
@@ -13,9 +13,9 @@ from dflash_core.measure.training import (
     likelihood_gap,
     likelihood_of,
 )
-from dflash_core.workload.training import Score, StepStatus
+from dflash_core.training.records import Score, StepStatus
 from dflash_lens.app.charts.benchmark import by_category, shares_by_position
-from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, figure, label, line, with_legend
+from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, add_marks, error_bars, figure, label, line, with_legend
 
 PASSED_OVER = {StepStatus.BROKEN: ("x", "#c00000"), StepStatus.INCOMPLETE: ("circle-open", NEUTRAL)}
 MOST_ERROR_BARS = 40
@@ -29,31 +29,26 @@ def by_step(
 ) -> go.Figure:
     """Each interval is that of the gap to the best step, paired by prompt, so the best itself has none."""
     rows = [row for row in curve.rows if row.step is not None] or curve.rows
-    places = {row.location: place if row.step is None else row.step for place, row in enumerate(rows, start=1)}
-    points = [(each, found) for each in curve.scored if each.row.location in places and (found := value(each.score))]
+    places = {row.identity: place if row.step is None else row.step for place, row in enumerate(rows, start=1)}
+    points = [(each, found) for each in curve.scored if each.row.identity in places and (found := value(each.score))]
     chart = figure(title, x="Checkpoint" if rows[0].step is None else "Step")
     best = curve.best or curve.scored[-1]
-    gaps = (gap(each.score, best.score) for each, _ in points)
+    gaps = (None if each is best else gap(each.score, best.score) for each, _ in points)
+    margins = [each.margin if each else None for each in gaps]
     chart.add_scatter(
-        x=[places[each.row.location] for each, _ in points],
+        x=[places[each.row.identity] for each, _ in points],
         y=[found.value for _, found in points],
-        error_y={
-            "array": [each and each.margin for each in gaps],
-            "color": NEUTRAL,
-            "thickness": 1,
-            "width": 3 * (len(points) <= MOST_ERROR_BARS),
-        },
+        error_y=error_bars(margins, thickness=1, width=3 if len(points) <= MOST_ERROR_BARS else 0),
         text=[label(each.row.name) for each, _ in points],
         name="Scored",
         mode="lines+markers",
         marker={"color": DRAFTER, "size": 6},
         hovertemplate="%{text}: %{y:.3f}<extra></extra>",
     )
-    if curve.best and best.row.location in places and (top := value(best.score)):
-        star = {"symbol": "star", "size": 15, "color": DRAFTER}
-        chart.add_scatter(
-            x=[places[best.row.location]], y=[top.value], name="Best", mode="markers", marker=star, hoverinfo="skip"
-        )
+    gone = [(places[each.row.identity], found.value) for each, found in points if not each.row.is_present]
+    add_marks(chart, "Deleted", gone, {"symbol": "square-open", "size": 12, "color": NEUTRAL}, hoverinfo="skip")
+    top = [(places[each.row.identity], found.value) for each, found in points if each is curve.best]
+    add_marks(chart, "Best", top, {"symbol": "star", "size": 15, "color": DRAFTER}, hoverinfo="skip")
     theirs = curve.reference and value(curve.reference)
     if theirs:
         ends = [min(places.values()), max(places.values())]
@@ -62,17 +57,9 @@ def by_step(
             x=ends, y=[theirs.value] * 2, name=label(curve.reference_name or ""), mode="lines", line=dashed
         )
     for status, (symbol, colour) in PASSED_OVER.items():
-        if steps := [places[row.location] for row in rows if row.status is status]:
-            marker = {"symbol": symbol, "color": colour, "size": 10}
-            chart.add_scatter(
-                x=steps,
-                y=[0.04] * len(steps),
-                yaxis="y2",
-                name=status.capitalize(),
-                mode="markers",
-                marker=marker,
-                hoverinfo="x+name",
-            )
+        steps = [(places[row.identity], 0.04) for row in rows if row.status is status]
+        look = {"symbol": symbol, "color": colour, "size": 10}
+        add_marks(chart, status.capitalize(), steps, look, yaxis="y2", hoverinfo="x+name")
     chart.update_layout(yaxis_rangemode="normal", yaxis2={"overlaying": "y", "range": [0, 1], "visible": False})
     return with_legend(chart)
 

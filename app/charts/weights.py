@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 
 from dflash_core.weights.rows import TensorReport
-from dflash_lens.app.charts.style import DRAFTER, figure, label
+from dflash_lens.app.charts.style import DRAFTER, add_marks, figure, label
 
 FIGURES = {
     "rms": "RMS",
@@ -55,12 +55,7 @@ def heat_map(rows: Sequence[TensorReport], name: str) -> go.Figure:
         hovertemplate="%{y}, layer %{x}: %{customdata:.4g}<extra></extra>",
     )
     broken = [row for row in rows if row.values and row.values.non_finite and row.module in parts]
-    chart.add_scatter(
-        x=[column(row.layer) for row in broken],
-        y=[label(row.module) for row in broken],
-        mode="markers",
-        marker={"symbol": "x", "color": "#c00000", "size": 11},
-        hovertemplate="NaN or infinite values<extra></extra>",
-        showlegend=False,
-    )
+    crosses = [(column(row.layer), label(row.module)) for row in broken]
+    look = {"symbol": "x", "color": "#c00000", "size": 11}
+    add_marks(chart, "", crosses, look, hovertemplate="NaN or infinite values<extra></extra>", showlegend=False)
     return chart.update_xaxes(type="category").update_yaxes(type="category", autorange="reversed", showgrid=False)

@@ -8,15 +8,16 @@ import plotly.graph_objects as go
 import streamlit as st
 from cachetools import LRUCache
 
-from dflash_core.intervals import Estimate
-from dflash_core.jobs import report
-from dflash_core.jobs.results import Results, load_results
-from dflash_core.jobs.tables import NOT_MEASURED
-from dflash_core.measure.advice import THINKING
-from dflash_core.measure.series import by_context_length, running_figures
-from dflash_core.measure.summary import by_variant
-from dflash_core.store.runs import Run
+from dflash_core.benchmark import report
+from dflash_core.benchmark.results import Results
+from dflash_core.benchmark.series import by_context_length, running_figures
+from dflash_core.benchmark.summary import by_variant
+from dflash_core.kinds import load_results
+from dflash_core.runs.tables import NOT_MEASURED
+from dflash_core.stats.intervals import Estimate
+from dflash_core.store.run_record import Run
 from dflash_lens.app.charts import benchmark as charts
+from dflash_lens.app.widgets.commands import command_line
 from dflash_lens.app.widgets.components import chart_grid
 from dflash_lens.app.widgets.job_status import log_panel, status_line
 from dflash_lens.app.widgets.replays import offer_diagnosis
@@ -61,7 +62,7 @@ def results_panel(run: Run) -> None:
     with st.container():
         for text in results.failure_notes:
             caution(text)
-        for text in [] if run.is_active else results.advice:
+        for text in [] if run.is_active else [*results.verdicts, *results.advice]:
             remark(text)
         offer_diagnosis(results)
     with st.container():
@@ -82,7 +83,7 @@ def results_panel(run: Run) -> None:
 
 
 def _metrics(results: Results, title: str) -> None:
-    main = results.best.summary if results.best else None
+    main = results.best
     if main is None:
         return
     for column, (field, (name, spec, unit, meaning)) in zip(st.columns(4), METRICS.items(), strict=True):
@@ -93,16 +94,17 @@ def _metrics(results: Results, title: str) -> None:
         value = f"{estimate.value:{spec}}{unit}" if estimate else NOT_MEASURED
         column.metric(name, value, margin, "off", help=meaning, border=True, delta_arrow="off", height="stretch")
     same = {True: " Its output is identical to plain decoding's.", False: "", None: ""}[main.identical_outputs]
-    where = ", ".join(filter(None, (results.facts.engine_version, results.facts.dtype, results.facts.hardware)))
+    facts = results.facts
+    step = facts.decoding_step and f"step: {facts.decoding_step}"
+    where = ", ".join(filter(None, (facts.engine_version, facts.dtype, facts.hardware, step)))
     count = sum(not summary.variant.is_baseline for summary in results.summaries)
     which = main.variant.label + (f", the best of {count}" if count > 1 else "")
-    thinking = f"Thinking {THINKING[results.request.thinking]}."
-    caption(f"{title}, {which}.{same} {thinking} ± is a 95% interval over prompts. {where}")
+    caption(f"{title}, {which}.{same} {results.prompt_mode_text} ± is a 95% interval over prompts. {where}")
 
 
 @lru_cache(KEPT_RUNS)
 def _charts(results: Results) -> dict[str, str]:
-    figures: dict[str, go.Figure] = {}
+    figures: dict[str, go.Figure] = {f"curve_{name}": each for name, each in charts.context_curves(results).items()}
     summaries = [(summary.variant.label, summary) for summary in results.summaries]
     series = running_figures([*results.records, *filter(None, [results.in_flight])])
     points = {variant.label: series[variant] for variant in sorted(series, key=lambda variant: variant.is_baseline)}
@@ -119,7 +121,7 @@ def _charts(results: Results) -> dict[str, str]:
     contexts = {
         v.label: bins for v, own in by_variant(results.records).items() if len(bins := by_context_length(own)) > 2
     }
-    if contexts:
+    if contexts and not results.request.context_lengths:
         figures["by_context"] = charts.by_context(contexts)
     if results.samples:
         figures |= {f"telemetry_{i}": figure for i, figure in enumerate(charts.telemetry(results.samples))}
@@ -130,9 +132,10 @@ def _details(results: Results) -> None:
     if rows := report.summary_rows(results.summaries):
         st.subheader("All figures")
         text_table(rows)
+    text_table(report.context_rows(results))
     if rows := report.category_rows(results):
         with st.expander("By category"):
             text_table(rows[:200])
     with st.expander("Conditions, and the command that repeats it"):
-        st.code(results.facts.command, language="bash", wrap_lines=True)
+        command_line(results.command, f"repeat_{results.run.id}")
         text_table(report.condition_rows(results))

@@ -2,16 +2,18 @@
 
 import streamlit as st
 
+from dflash_core.calibration.results import CalibrationRun
+from dflash_core.calibration.settings_found import IDS, SEARCHED_FIELDS, Certainty, searched_fields
+from dflash_core.calibration.verdict import Calibration, Outcome
 from dflash_core.config.config import Config
+from dflash_core.families.base.measured import why_not_these
 from dflash_core.formatting import format_time, format_value
-from dflash_core.jobs.kinds.calibration import CalibrationRun
+from dflash_core.pair.pair import Pair
 from dflash_core.review.markdown import literal
-from dflash_core.store.runs import Run
-from dflash_core.workload.calibration import Calibration, Outcome
-from dflash_core.workload.settings_found import IDS, SEARCHED_FIELDS, Certainty, searched_fields
+from dflash_core.store.run_record import Run
 from dflash_lens.app import session
 from dflash_lens.app.charts.calibration import by_block_size, slot_heatmap
-from dflash_lens.app.navigation import switch_to
+from dflash_lens.app.navigation import link_to, switch_to
 from dflash_lens.app.widgets.components import chart
 from dflash_lens.app.widgets.job_status import log_panel, status_line
 from dflash_lens.app.widgets.text import caution, problem, text_table
@@ -24,11 +26,18 @@ BADGES = {
 }
 
 
-def calibration_panel(run: Run, present: Config | None = None, key: str = "") -> None:
-    """With the `present` config, it offers to apply the result. `key` tells a second panel on a page from the first."""
-    status_line(run)
+def calibration_panel(run: Run, pair: Pair | None = None, present: Config | None = None, key: str = "") -> None:
+    """With a pair and its `present` config, it offers to apply the result, if that is about this very pair.
+
+    `key` tells a second panel on a page from the first.
+    """
     stored = CalibrationRun(run)
-    found, start = stored.found, stored.starting_config
+    found, start = stored.identified, stored.starting_config
+    if found and pair and (why := why_not_these(found.measured_on, pair.drafter.checkpoint, pair.target)):
+        caution(f"{run.title} ran {why}, so it says nothing about this pair. Calibrate again.")
+        link_to("Runs", "What it found then", run=str(run.id))
+        return
+    status_line(run)
     with st.container():
         if found:
             _outcome(found)
@@ -47,7 +56,8 @@ def _findings(stored: CalibrationRun, key: str) -> None:
     run, start = stored.run, stored.starting_config
     if gaps := stored.heatmap:
         layers = len(next(iter(gaps.values())))
-        chart(slot_heatmap(gaps, len(start[IDS]), layers), f"heatmap{key}", run.id)
+        taps = [result for result in stored.found.results if result.field == IDS] if stored.found else []
+        chart(slot_heatmap(gaps, len(start[IDS]), layers, taps), f"heatmap{key}", run.id)
     if found := stored.found:
         rows = [
             {"Field": r.name, "Value": format_value(r.value), "Finding": BADGES[r.certainty], "Evidence": r.evidence}

@@ -17,6 +17,11 @@ def _asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
+def _component_key(key: str) -> str:
+    """Streamlit refuses two underscores in a row there."""
+    return key.replace("__", "_-")
+
+
 def tab_script() -> list[dict[str, Any]]:
     """Every upload that this tab has announced, as `{role, location, id}`."""
     component = st.components.v2.component("dflash_lens_tab", js=_asset("tab.js"))
@@ -31,21 +36,35 @@ def uploader(role: str, chosen: str | None) -> None:
     component(key=f"upload_{role}", data=data)
 
 
-def download(label: str, make: Callable[[], str], file_name: str, mime: str, primary: bool = False) -> None:
+def download(
+    label: str, make: Callable[[], str], file_name: str, mime: str, primary: bool = False, key: str = ""
+) -> None:
     """A download button that makes its file after the click, so the file includes everything typed before it.
 
-    st.download_button gives what an earlier script run made, or nothing if a rerun is under way.
+    st.download_button gives what an earlier script run made, or nothing if a rerun is under way. `key` tells two
+    buttons with one label apart.
     """
     kind: Any = "primary" if primary else "secondary"
-    if st.button(label, icon=":material/download:", type=kind, key=f"download_{label}"):
-        text = make().encode(errors="replace").decode()
-        component = st.components.v2.component("dflash_lens_save_file", js=_asset("save_file.js"))
-        with st.sidebar:
+    with st.container(gap=None, width="content"):  # A fragment may write only inside itself.
+        if st.button(label, icon=":material/download:", type=kind, key=f"download_{label}{key}"):
+            text = make().encode(errors="replace").decode()
+            component = st.components.v2.component("dflash_lens_save_file", js=_asset("save_file.js"))
             component(data={"id": secrets.token_hex(8), "text": text, "name": file_name, "mime": mime})
 
 
-def download_csv(rows: Callable[[], Sequence[Mapping[str, Any]]], file_name: str, label: str = "Download CSV") -> None:
-    download(label, lambda: to_csv(rows()), file_name, "text/csv")
+def download_csv(
+    rows: Callable[[], Sequence[Mapping[str, Any]]], file_name: str, label: str = "Download CSV", key: str = ""
+) -> None:
+    download(label, lambda: to_csv(rows()), file_name, "text/csv", key=key)
+
+
+def copy_button(text: str, key: str) -> None:
+    """Streamlit's own is switched off, together with its export of tables."""
+    parts = {kind: _asset(f"copy_button.{kind}") for kind in ("css", "js")}
+    component = st.components.v2.component(
+        "dflash_lens_copy", html="<button>Copy</button>", css=parts["css"], js=parts["js"]
+    )
+    component(key=_component_key(key), data={"text": text}, width="content")
 
 
 def chart(figure: go.Figure | str, key: str, revision: object = 0) -> None:
@@ -55,7 +74,9 @@ def chart(figure: go.Figure | str, key: str, revision: object = 0) -> None:
     component = st.components.v2.component(
         "dflash_lens_chart", html=html, js=_asset("live_chart.js"), isolate_styles=False
     )
-    component(key=key, data={"figure": spec, "plotly": route("api/plotly.js"), "revision": str(revision)})
+    component(
+        key=_component_key(key), data={"figure": spec, "plotly": route("api/plotly.js"), "revision": str(revision)}
+    )
 
 
 def chart_grid(figures: Mapping[str, go.Figure | str], revision: object = 0) -> None:

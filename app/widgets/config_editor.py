@@ -2,21 +2,23 @@
 
 import difflib
 import json
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
+from dflash_core.calibration.settings_found import SEARCHED_SWITCHES, searched_fields
 from dflash_core.config.config import Config, config_of_file
-from dflash_core.families.common.fields import SIZES
-from dflash_core.families.common.guesses import Guess, guesses
+from dflash_core.families.base.fields import SIZES
+from dflash_core.families.base.generate import guesses
+from dflash_core.families.base.guesses import Guess
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.dotted import with_edits
 from dflash_core.parsing.jsonfile import JsonFile, read_json, to_text
 from dflash_core.target.layer_types import FULL, SLIDING
-from dflash_core.workload.settings_found import SEARCHED_SWITCHES, searched_fields
 from dflash_lens.app import session
 from dflash_lens.app.tab import TOP
 from dflash_lens.app.widgets.actions import action_callback
@@ -136,7 +138,7 @@ def _use(config: Config, name: str, guess: Guess) -> None:
     source = Provenance(Origin.GUESS, guess.reason)
     if guess.reason == TIED:
         others = [value for value in (config[name], *config.origins[name].alternatives) if value != guess.value]
-        source = Provenance(Origin.TIED, TIED, others)
+        source = replace(config.origins[name], evidence=TIED, alternatives=others)
     session.apply_config(config.with_values({name: guess.value}, {name: source}))
 
 

@@ -1,20 +1,18 @@
-"""A config's review: the verdicts, the findings with their fixes, and each field's origin."""
+"""A config's review: the findings with their fixes, and each field's origin."""
 
 import streamlit as st
 
 from dflash_core.config.config import Config, config_of_file
-from dflash_core.engines.registry import benchmark_engines, reviewed_engines
-from dflash_core.families.engine_names import LLAMACPP
-from dflash_core.finding import ERROR, NOTE, WARNING, Finding, errors
+from dflash_core.families.engines import LOADERS
+from dflash_core.finding import ANOTHER_TARGET, ERROR, NOTE, WARNING, Finding, errors
 from dflash_core.formatting import format_value, join_truncated, plural
 from dflash_core.origins import Origin
 from dflash_core.pair.pair import Pair
 from dflash_core.review.markdown import literal
-from dflash_core.review.review import UNPROVABLE, fixed, review_config
-from dflash_core.review.verdict import State, verdicts
+from dflash_core.review.review import fixed, review_config
 from dflash_lens.app import session
 from dflash_lens.app.navigation import link_to
-from dflash_lens.app.tab import TOP, remembered
+from dflash_lens.app.tab import TOP
 from dflash_lens.app.widgets.actions import action_callback
 from dflash_lens.app.widgets.text import caution, text_table
 
@@ -33,7 +31,6 @@ ORIGIN_STYLES = {
     Origin.TARGET: ("blue", "target"),
     Origin.WEIGHTS: ("orange", "bolt"),
 }
-EVERY_ENGINE = "all"
 FIRST = ("target_layer_ids", "mask_token_id")
 ORIGIN_HELP = (
     "**weights**: proved by a tensor's shape. **target**: taken from the target's files. **file**: stated by the "
@@ -44,30 +41,6 @@ ORIGIN_HELP = (
 
 def _badge(style: tuple[str, str], text: str) -> str:
     return f":{style[0]}-badge[:material/{style[1]}: {text}]"
-
-
-def verdict_cards(findings: list[Finding], is_gguf: bool) -> str | None:
-    """Returns the user's engine, if they have named one. For a GGUF drafter it is llama.cpp until they do."""
-    names = {name: engine.label for name, engine in reviewed_engines().items()}
-    names = dict(sorted(names.items(), key=lambda item: item[0] not in benchmark_engines())) | {EVERY_ENGINE: "All"}
-    engine = st.segmented_control(
-        "Your engine",
-        names,
-        default=LLAMACPP if is_gguf else EVERY_ENGINE,
-        required=True,
-        format_func=names.__getitem__,
-        help="The verdict and the findings are then that engine's alone.",
-        **remembered("own_gguf_engine" if is_gguf else "own_engine"),
-    )
-    by_engine = {verdict.engine: verdict for verdict in verdicts(findings)}
-    wanted = [by_engine[name] for name in names if name in by_engine and engine in (name, EVERY_ENGINE)]
-    for column, verdict in zip(st.columns(len(wanted), border=True), wanted, strict=True):
-        colour, icon = ("gray", "help") if verdict.state is State.UNKNOWN else SEVERITY_STYLES[verdict.severity]
-        column.markdown(f":small[{verdict.label}]  \n:{colour}[:material/{icon}: **{literal(verdict.summary)}**]")
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        st.caption(UNPROVABLE, width="stretch")
-        link_to("Calibrate", "Calibrate")
-    return None if engine == EVERY_ENGINE else engine
 
 
 def own_file_notice(pair: Pair) -> None:
@@ -81,7 +54,7 @@ def own_file_notice(pair: Pair) -> None:
         st.button("Review its own file as it stands", on_click=session.apply_config, args=(config_of_file(file),))
 
 
-def finding_list(config: Config, findings: list[Finding]) -> None:
+def finding_list(config: Config | None, findings: list[Finding]) -> None:
     """List the findings. Notes are folded away, except those that explain a verdict."""
     notes = [
         finding
@@ -96,16 +69,18 @@ def finding_list(config: Config, findings: list[Finding]) -> None:
             _finding(config, finding, f"fix_note_{place}")
 
 
-def _finding(config: Config, finding: Finding, key: str) -> None:
+def _finding(config: Config | None, finding: Finding, key: str) -> None:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        labels = ", ".join(reviewed_engines()[engine].review_label for engine in finding.engines)
-        engines = "" if finding.engines == tuple(reviewed_engines()) else f" Concerns: {labels}."
+        labels = ", ".join(LOADERS[engine].label for engine in finding.engines)
+        engines = "" if finding.engines == tuple(LOADERS) else f" Concerns: {labels}."
         st.markdown(
             f"{_badge(SEVERITY_STYLES[finding.severity], finding.severity)} **{literal(finding.field)}** "
             f"{literal(finding.message)}  \n:small[:gray[{literal(finding.consequence + engines)}]]",
             width="stretch",
         )
-        if finding.fix:
+        if finding.gist == ANOTHER_TARGET:
+            link_to("Adapt", "Adapt it")
+        if config and finding.fix:
             change = "; ".join(f"{name} = {format_value(value)}" for name, value in finding.fix.items())
             fix = action_callback(TOP, lambda: session.apply_config(fixed(config, finding)))
             st.button("Fix", f"{key}_{finding.field}", literal(f"Set {change}"), fix, icon=":material/build:")

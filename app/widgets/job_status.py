@@ -10,8 +10,9 @@ from dflash_core.errors import InputError
 from dflash_core.jobs.kind import JobKind, Request
 from dflash_core.jobs.launch import log_tail, start_job
 from dflash_core.review.markdown import literal
+from dflash_core.runs.stored import changes_since
 from dflash_core.store import runs
-from dflash_core.store.runs import Run, Status
+from dflash_core.store.run_record import Run, Status
 from dflash_lens.app import session
 from dflash_lens.app.tab import this_tab
 from dflash_lens.app.widgets.text import caution, problem, remark, showing_errors
@@ -21,7 +22,7 @@ POLL_S = 1.0
 
 def run_to_show(kind: JobKind[Any, Any]) -> Run | None:
     """The run that this tab started; else the latest for this pair or for an attached server; else any active one."""
-    if run := own_run(kind.name):
+    if run := own_run(kind):
         return run
     chosen = session.selection()
     latest = (runs.latest_run(kind.name, chosen.drafter, chosen.target), runs.latest_run(kind.name, None, None))
@@ -29,27 +30,27 @@ def run_to_show(kind: JobKind[Any, Any]) -> Run | None:
     return run or next((active for active in runs.active_runs() if active.kind == kind.name), None)
 
 
-def own_run(place: str) -> Run | None:
-    """The run that this tab started there for this pair. A kind of job's usual place is its name."""
+def own_run(kind: JobKind[Any, Any]) -> Run | None:
+    """The run of that kind that this tab started for this pair."""
     with suppress(InputError):
-        return runs.load_run(this_tab().choices.get(_own_run_key(place), 0))
+        return runs.load_run(this_tab().choices.get(_own_run_key(kind), 0))
     return None
 
 
-def start_and_watch(kind: JobKind[Request, Any], request: Request, api_key: str = "", place: str = "") -> None:
-    choices, key = this_tab().choices, _own_run_key(place or kind.name)
+def start_and_watch(kind: JobKind[Request, Any], request: Request, api_key: str = "") -> None:
+    choices, key = this_tab().choices, _own_run_key(kind)
     choices[key] = start_job(kind, request, api_key).run_id
 
 
-def start_button(kind: JobKind[Any, Any], is_ready: bool, place: str = "") -> bool:
+def start_button(kind: JobKind[Any, Any], is_ready: bool) -> bool:
     """Its key changes with each start, so the second click of a double click finds no button."""
-    key = f"start_after_{this_tab().choices.get(_own_run_key(place or kind.name))}"
+    key = f"start_after_{this_tab().choices.get(_own_run_key(kind))}"
     return st.button("Start", key, type="primary", icon=":material/play_arrow:", disabled=not is_ready)
 
 
-def _own_run_key(place: str) -> str:
+def _own_run_key(kind: JobKind[Any, Any]) -> str:
     chosen = session.selection()
-    return f"run_{place}_{chosen.drafter}_{chosen.target}"
+    return f"run_{kind.name}_{chosen.drafter}_{chosen.target}"
 
 
 def live_panel(run: Run, draw: Callable[[Run], None]) -> None:
@@ -77,6 +78,8 @@ def status_line(run: Run) -> None:
             problem(f"{run.title} failed. {run.error}")
         elif run.status is not Status.FINISHED:
             caution(f"{run.title} was {run.status}. {run.error or ''} What it had recorded is kept.")
+        for change in [] if run.is_active else changes_since(run, session.listing_at):
+            caution(change)
         for note in run.facts.notes:
             remark(note)
 

@@ -18,8 +18,9 @@ def left_behind_notice() -> None:
             return
         owner, config = saved.restore(config_id)
         drafter, target = (session.label(location or "") for location in (owner.drafter, owner.target))
+        owners_drafter = f"{drafter}, bare," if owner.bare else drafter
         caution(
-            f"Your applied config is set aside, not lost. It belongs to {drafter}{', bare,' * owner.bare} with "
+            f"Your applied config is set aside, not lost. It belongs to {owners_drafter} with "
             f"{target}; the pair chosen now starts from its generated config."
         )
         with st.container(horizontal=True):

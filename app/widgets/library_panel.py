@@ -7,6 +7,7 @@ from dflash_core.errors import LensError
 from dflash_core.families.kind import Kind
 from dflash_core.formatting import format_time, human_bytes, join_truncated
 from dflash_core.store import library, uploads
+from dflash_core.store.clearing import remove_from_library
 from dflash_core.store.library import Entry
 from dflash_lens.app import session
 from dflash_lens.app.tab import remembered, set_widget, this_tab
@@ -105,7 +106,7 @@ def _describe(location: str) -> None:
 
 def _remove(entry: Entry, name: str) -> str:
     tab, done = this_tab(), f"Deleted {name}: {_files_of(entry)}." if entry.is_upload else f"Forgot {name}."
-    library.remove(entry.location)
+    remove_from_library(entry.location)
     tab.notices[PLACE] = done
     for role in session.ROLES:
         if entry.is_upload and (getattr(tab.selection, role) or "").startswith(entry.location):

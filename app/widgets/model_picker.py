@@ -4,10 +4,10 @@ from pathlib import Path
 
 import streamlit as st
 
+from dflash_core.checkpoint.file_names import natural_order
 from dflash_core.checkpoint.files import reading
 from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.shards import natural_order
 from dflash_core.checkpoint.sources.allowed_paths import allowed_folders, is_allowed_path, require_allowed_path
 from dflash_core.checkpoint.sources.local import subfolders
 from dflash_core.review.markdown import literal
@@ -34,7 +34,7 @@ def model_picker(role: str, location: str | None) -> None:
             f"{role.capitalize()} path or Hub id",
             value=location or "",
             placeholder=PLACEHOLDERS[role],
-            help="A safetensors or GGUF file, a folder or a config.json on the server; or owner/name, or its link.",
+            help="A file of weights, a folder or a config.json on the server; or owner/name, or its link.",
             key=key,
         )
         st.form_submit_button(f"Open {role}", on_click=_open_chosen, args=(role, key))

@@ -6,22 +6,16 @@ from functools import partial
 import streamlit as st
 
 from dflash_core.checkpoint.sources.local import pasted_path
-from dflash_core.checkpoint.stamps import size_and_mtime
 from dflash_core.errors import InputError
 from dflash_core.formatting import plural
-from dflash_core.jobs.kinds.benchmark import default_prompts
 from dflash_core.pair.examples import DEMO_CAVEAT, is_demo
 from dflash_core.pair.pair import Pair
+from dflash_core.prompts.given import default_prompts
+from dflash_core.prompts.prompt import Prompt, user_prompt
+from dflash_core.prompts.reading import PromptsFile, open_prompts, preview_rows, read_prompts, turns_to_run
+from dflash_core.store.file_stamp import file_stamp
 from dflash_core.store.tab_state import keep_tab_state, load_tab_state
-from dflash_core.workload.prompt_files.reading import (
-    PromptsFile,
-    open_prompts,
-    preview_rows,
-    read_prompts,
-    turns_to_run,
-)
-from dflash_core.workload.prompts import Prompt, user_prompt
-from dflash_lens.app.tab import remembered, this_tab
+from dflash_lens.app.tab import pick_one, remembered, this_tab
 from dflash_lens.app.widgets.text import caption, caution, text_table
 
 PREVIEW_ROWS = 5
@@ -30,13 +24,12 @@ USUAL_LIMIT = 1000
 FILE, LOCATION, TYPED = "A file", "A path or Hub data set", "Typed"
 
 
-def prompts_input(pair: Pair | None, key: str) -> list[Prompt]:
-    """Raises InputError for a file that cannot be read."""
+def prompts_input(pair: Pair | None, key: str, label: str = "Prompts", needs_own: bool = False) -> list[Prompt]:
+    """Raises InputError for a file that cannot be read. With `needs_own`, no shipped set is offered."""
     demo = pair is not None and is_demo(pair.drafter.checkpoint)
     shipped = "The demo's own" if demo else "Built-in set"
-    source = st.segmented_control(
-        "Prompts", [shipped, FILE, LOCATION, TYPED], default=shipped, required=True, **remembered(f"{key}_{demo}")
-    )
+    sources = [FILE, LOCATION, TYPED] if needs_own else [shipped, FILE, LOCATION, TYPED]
+    source = pick_one(label, sources, sources[0], f"{key}_{demo}")
     if source in (FILE, LOCATION):
         prompts = _read(_uploaded(f"{key}_file") if source == FILE else _located(f"{key}_location"), key)
     elif source == TYPED:
@@ -84,7 +77,7 @@ def _parsed(name: str, version: str, _data: Callable[[], bytes | None], column: 
 
 def _located(key: str) -> Reader | None:
     text = st.text_input("Path or Hub id of the prompts", placeholder="openai/gsm8k", **remembered(key)).strip()
-    return partial(_opened, text, size_and_mtime(pasted_path(text))) if text else None
+    return partial(_opened, text, file_stamp(pasted_path(text))) if text else None
 
 
 @st.cache_resource(max_entries=CACHED_FILES, show_spinner="Reading the prompts…")

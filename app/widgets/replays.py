@@ -2,14 +2,15 @@
 
 import streamlit as st
 
+from dflash_core.benchmark.diagnosis import replay_of_server_run, replayable_setting
+from dflash_core.benchmark.kind import BENCHMARK
+from dflash_core.benchmark.library_ranking import alike_in_library, ranking_request
+from dflash_core.benchmark.request import BenchRequest
+from dflash_core.benchmark.results import Results
 from dflash_core.formatting import plural
-from dflash_core.jobs.diagnosis import comparable, replay_of_server_run
-from dflash_core.jobs.drafters import open_requested_pair
-from dflash_core.jobs.kinds.benchmark import BENCHMARK
-from dflash_core.jobs.ranking import alike_in_library, ranking_request
-from dflash_core.jobs.results import Results
 from dflash_core.pair.pair import Pair
-from dflash_core.workload.request import BenchRequest
+from dflash_core.runs.contender import open_first_drafter
+from dflash_core.runs.request import Method
 from dflash_lens.app import session
 from dflash_lens.app.navigation import switch_to
 from dflash_lens.app.widgets.job_status import start_and_watch
@@ -34,9 +35,10 @@ def offer_ranking(pair: Pair) -> None:
 
 
 def offer_diagnosis(served: Results) -> None:
-    if not comparable(served):
+    first, pair = served.request.first_drafter, session.current_pair()
+    if not replayable_setting(served) or (first and first.method is Method.MTP):
         return
-    pair, was_launched = session.current_pair(), served.request.config is not None
+    was_launched = first is not None
     why = "Replays the same prompts, to show what this drafter and config should accept."
     if not was_launched:
         why += " It takes the pair and config chosen here, so choose those that the server runs."
@@ -45,9 +47,9 @@ def offer_diagnosis(served: Results) -> None:
     )
     if asked:
         pair_and_config = (
-            (pair, session.current_config(pair)) if pair and not was_launched else open_requested_pair(served.request)
+            (pair, session.current_config(pair)) if pair and not was_launched else open_first_drafter(served.request)
         )
-        _start(replay_of_server_run(served.run.id, *pair_and_config))
+        _start(replay_of_server_run(served, *pair_and_config))
 
 
 def _start(request: BenchRequest) -> None:

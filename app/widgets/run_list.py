@@ -5,8 +5,8 @@ from typing import Any
 import streamlit as st
 
 from dflash_core.formatting import format_time
-from dflash_core.jobs.kinds.registry import job_kind
-from dflash_core.store.runs import Run
+from dflash_core.kinds import job_kind
+from dflash_core.store.run_record import Run
 from dflash_lens.app import session
 from dflash_lens.app.navigation import run_link
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import streamlit as st
 
 from dflash_core.checkpoint.files import Progress
-from dflash_core.errors import LensError
+from dflash_core.errors import InputError, LensError
 from dflash_core.review.markdown import literal
 
 
@@ -26,11 +26,17 @@ def caption(text: str) -> None:
     st.caption(literal(text))
 
 
+class IncompleteError(InputError):
+    """Nothing is wrong, but something is still to be chosen."""
+
+
 @contextmanager
 def showing_errors() -> Iterator[None]:
     """Show one of our errors where it happened, and go on with the rest of the page."""
     try:
         yield
+    except IncompleteError as missing:
+        remark(str(missing))
     except LensError as error:
         problem(error)
 

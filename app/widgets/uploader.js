@@ -7,7 +7,7 @@ const SAMPLES = 16;
 const RETRY_MS = 1000;
 const PATIENCE_MS = 15 * 60 * 1000;
 const SAMPLED_TENSORS = 50;
-const FINGERPRINTED = /\.(safetensors|gguf|json)$/i;
+const FINGERPRINTED = /\.(safetensors|gguf|json|pt|pth|bin|ckpt)$/i;
 
 // CRC-32, eight bytes a step. Plain http pages have no crypto.subtle.
 const TABLE = new Int32Array(8 * 256);
@@ -136,17 +136,19 @@ class Uploads {
     if (others.length) this.remarks.push(`These are ${others.length + 1} checkpoints, each with its entry in the library.`);
     if (leftOut.length) this.remarks.push(`Left out: ${leftOut.join(", ")}. Choose such a folder alone to upload it.`);
     let opened = null;
-    for (const plan of [last, ...others.reverse()]) {
+    const plans = [last, ...others.reverse()], isWanted = (plan) => this.role === "drafter" && plan.isNamedAsDrafter;
+    for (const plan of [...plans.filter(isWanted), ...plans.filter((each) => !isWanted(each))]) {
       signal.throwIfAborted();
       const files = plan.files.map((entry, number) => ({ ...entry, number, file: picked[entry.place].file }));
       const upload = { ...plan, chunkBytes, weights: files.filter((entry) => entry.weights) };
       await this.noting(async () => {
-        for (const { number, file } of upload.weights) await this.sendHead(`/${plan.id}/${number}/head`, file);
+        for (const { number, file } of plan.hasHeaders ? upload.weights : []) await this.sendHead(`/${plan.id}/${number}/head`, file);
         await this.send(upload, files.filter((entry) => !entry.weights), {});
+        if (!plan.hasHeaders) await this.sendWhole(upload);
         const { location, remark, damage } = await this.call("POST", `/${plan.id}/register`, this.chosen ?? "");
         if (!opened) window.dflashLensTab.announce(this.role, (opened = this.chosen = location));
         if (damage) throw new Error(`${damage} Only its header was stored.`);
-        if (!upload.weights.length) this.remarks.push(remark || `${plan.name} is stored.`);
+        if (!upload.weights.length || !plan.hasHeaders) this.remarks.push(remark || `${plan.name} is stored.`);
         else if (!this.waiting.some(({ id }) => id === plan.id)) this.waiting.push(upload);
       }, others.length ? plan.name : "");
     }
@@ -164,13 +166,7 @@ class Uploads {
     const { signal } = this.abort, stored = [], failed = [];
     this.isSending = true;
     for (let upload; !signal.aborted && (upload = this.waiting.find((each) => !failed.includes(each))); ) {
-      const isStored = await this.noting(async () => {
-        this.show("busy", "Checking for room…");
-        const { whole, received } = await this.call("POST", `/${upload.id}/reserve`);
-        this.show("busy", "Sending the weights…", 0);
-        const { known } = whole ? {} : await this.send(upload, upload.weights, received);
-        if (known) this.remarks.push(`${upload.name} was in the library already, and is kept once.`);
-      });
+      const isStored = await this.noting(() => this.sendWhole(upload));
       (isStored ? stored : failed).push(upload);
       if (isStored) this.waiting = this.waiting.filter((each) => each !== upload);
       if (signal.aborted) await this.noting(() => this.call("POST", `/${upload.id}/cancel`));
@@ -179,6 +175,14 @@ class Uploads {
     this.isSending = false;
     if (stored.length) this.remarks.push(`${names(stored)} ${stored.length > 1 ? "are" : "is"} stored and verified.`);
     this.showOutcome(signal.aborted ? "Cancelled. The headers are kept." : "");
+  }
+
+  async sendWhole(upload) {
+    this.show("busy", "Checking for room…");
+    const { whole, received } = await this.call("POST", `/${upload.id}/reserve`);
+    this.show("busy", "Sending the weights…", 0);
+    const { known } = whole ? {} : await this.send(upload, upload.weights, received);
+    if (known) this.remarks.push(`${upload.name} was in the library already, and is kept once.`);
   }
 
   resume() {

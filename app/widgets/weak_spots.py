@@ -3,16 +3,17 @@
 from collections import deque
 from functools import partial
 from html import escape
-from typing import Any
 
 import streamlit as st
 
-from dflash_core.jobs.hard_prompts import hardest_as_training_data, spot_rows, usual_hardest_count
-from dflash_core.jobs.results import Results
-from dflash_core.measure.weak_spots import Rejections
-from dflash_core.workload.records import Record
+from dflash_core.benchmark.hard_prompts import hardest_as_training_data, spot_rows, usual_hardest_count
+from dflash_core.benchmark.results import Results
+from dflash_core.benchmark.weak_spots import GROUPING_TITLES
+from dflash_core.runs.records import Record
+from dflash_lens.app import session
 from dflash_lens.app.charts.benchmark import rejections
 from dflash_lens.app.charts.style import DRAFTER, NEUTRAL, TARGET
+from dflash_lens.app.navigation import link_to
 from dflash_lens.app.widgets.components import chart, download
 from dflash_lens.app.widgets.text import caution, remark, showing_errors, text_table
 
@@ -37,11 +38,7 @@ def weak_spots_panel(results: Results) -> None:
     if len(found.categories) > 1:
         text_table(spot_rows(results, found.categories[:WORST_SHOWN], are_prompts=False))
     text_table(spot_rows(results, found.prompts[:WORST_SHOWN], are_prompts=True))
-    groupings: dict[str, dict[Any, Rejections]] = {
-        "draft position": found.by_position,
-        "context, up to": found.by_context,
-        "the target's kind of token": found.by_kind,
-    }
+    groupings = {GROUPING_TITLES[name].lower(): groups for name, groups in found.groupings.items()}
     figures = [rejections(groups, f"Rejected, by {name}") for name, groups in groupings.items() if groups]
     for place, (column, figure) in enumerate(zip(st.columns(len(groupings)), figures, strict=False)):
         with column:
@@ -51,6 +48,9 @@ def weak_spots_panel(results: Results) -> None:
         count = st.number_input("Hardest prompts", 1, len(results.best_records), usual, key=key, width=160)
         name = f"run-{results.run.id}-hardest.jsonl"
         download("As training data", partial(hardest_as_training_data, results, count), name, "application/jsonl")
+        chosen = session.selection()
+        if chosen.drafter and (chosen.drafter, chosen.target) == (results.run.drafter, results.run.target):
+            link_to("Adapt", "Adapt the drafter to such prompts")
 
 
 def answer_panel(results: Results) -> None:

@@ -1,11 +1,15 @@
-"""A checkpoint's SHA-256: its file's own, or for shards the SHA-256 of their hex digests in order."""
+"""A checkpoint's SHA-256: its file's own, or for shards the SHA-256 of their hex digests in order.
+
+Where the weights are only a part of a file, it is that of their bytes alone, so an optimiser's state is never read.
+"""
 
 import hashlib
 from functools import partial
 
-from dflash_core.checkpoint.files import Progress, reading
+from dflash_core.checkpoint.files import Progress, no_progress, reading
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.store.digests import file_digest, known_digest
+from dflash_core.checkpoint.tensors import Header
+from dflash_core.store.digests import Ranges, file_digest, known_digest
 
 SMALL_FILES = (
     "config.json",
@@ -14,13 +18,24 @@ SMALL_FILES = (
     "tokenizer.json",
     "chat_template.jinja",
 )
+QUICK_BYTES = 12_000_000_000
+"""Every drafter is smaller, and is hashed in seconds."""
 
 
 def checkpoint_digest(checkpoint: Checkpoint, progress: Progress) -> str:
     folder = checkpoint.fetch(progress)
     with reading(folder):
-        names = checkpoint.weight_files
-        return _combined([file_digest(folder / name, partial(progress, f"Hashing {name}")) for name in names])
+        return _combined(
+            [
+                file_digest(folder / each.file, partial(progress, f"Hashing {each.file}"), _ranges(each))
+                for each in checkpoint.headers
+            ]
+        )
+
+
+def _ranges(header: Header) -> Ranges | None:
+    in_order = sorted(header.tensors, key=lambda tensor: tensor.name) if header.found_under else ()
+    return [(header.data_start + tensor.offset, tensor.span_bytes) for tensor in in_order] or None
 
 
 def fingerprint_with_settings(checkpoint: Checkpoint, prefix: str) -> str:
@@ -32,13 +47,25 @@ def fingerprint_with_settings(checkpoint: Checkpoint, prefix: str) -> str:
 
 
 def known_checkpoint_digest(checkpoint: Checkpoint) -> str | None:
-    """The digest if it was computed before, else None. No weights are read."""
-    folder = checkpoint.files.local_folder
-    if folder is None or checkpoint.why_unrunnable:
+    """The digest if it was computed before, or if the Hub states it. Else None. No weights are read."""
+    if checkpoint.why_unrunnable:
         return None
-    with reading(folder):
-        digests = [known_digest(folder / name) for name in checkpoint.weight_files]
+    if (folder := checkpoint.files.local_folder) is None:
+        digests = [
+            None if each.found_under else checkpoint.files.stated_digest(each.file) for each in checkpoint.headers
+        ]
+    else:
+        with reading(folder):
+            digests = [known_digest(folder / each.file, _ranges(each)) for each in checkpoint.headers]
     return None if None in digests else _combined(list(filter(None, digests)))
+
+
+def present_digest(checkpoint: Checkpoint) -> str | None:
+    """The digest, for a check that someone is waiting on. None if it would take a download or minutes of hashing."""
+    if known := known_checkpoint_digest(checkpoint):
+        return known
+    is_at_hand = checkpoint.files.local_folder and not checkpoint.why_unrunnable
+    return checkpoint_digest(checkpoint, no_progress) if is_at_hand and checkpoint.size_bytes <= QUICK_BYTES else None
 
 
 def _combined(digests: list[str]) -> str:

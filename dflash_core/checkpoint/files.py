@@ -18,18 +18,18 @@ def no_progress(stage: str, fraction: float | None) -> None:
 
 
 class Files(Protocol):
-    @property
-    def local_folder(self) -> Path | None:
-        """Where the files already are on this machine, if they are."""
-
-    @property
-    def revision(self) -> str | None:
-        """The commit, for files that have one."""
-        return None
+    local_folder: Path | None = None
+    """Where the files already are on this machine, if they are."""
+    revision: str | None = None
+    """The commit, for files that have one."""
 
     @property
     def sizes(self) -> Mapping[str, int]:
         """The size of each file, by name."""
+
+    def stated_digest(self, name: str) -> str | None:
+        """A file's SHA-256, where its source gives that without the file."""
+        return None
 
     def read(self, name: str, start: int, length: int) -> bytes: ...
 
@@ -51,8 +51,8 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-class LocalFiles:
-    revision = None
+class LocalFiles(Files):
+    local_folder: Path
 
     def __init__(self, folder: Path) -> None:
         self.folder = self.local_folder = folder

@@ -14,7 +14,7 @@ from dflash_core.checkpoint.tensors import GGUF, SAFETENSORS, Header, TensorInfo
 from dflash_core.errors import InputError
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES, JsonFile, read_json
 
-MASK_EMBEDDING_FILE = "mask_embedding.pt"
+MASK_EMBEDDING_FILE, MODELOPT_STATE = "mask_embedding.pt", "modelopt_state.pth"
 SIDE_SUFFIXES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 
 
@@ -29,6 +29,10 @@ class Checkpoint:
     notes: tuple[str, ...] = ()
     siblings: tuple[str, ...] = ()
     """Every checkpoint of the same training run, oldest first, if the location held several."""
+    unindexed_files: tuple[str, ...] = ()
+    """Those of its weight files that its index leaves out. Only an MTP head's are looked for."""
+    drafters_beside: tuple[str, ...] = ()
+    """The GGUF drafters that are published with this target, the likeliest first."""
 
     @cached_property
     def tensors(self) -> tuple[TensorInfo, ...]:
@@ -39,12 +43,22 @@ class Checkpoint:
         return self.headers[0].format if self.headers else SAFETENSORS
 
     @property
+    def served_format(self) -> str:
+        """The format in which an engine gets it. A torch file is exported to safetensors."""
+        return GGUF if self.is_gguf else SAFETENSORS
+
+    @property
+    def found_under(self) -> str:
+        """Empty unless its tensors are only a part of what its files hold."""
+        return self.headers[0].found_under if self.headers else ""
+
+    @property
     def is_gguf(self) -> bool:
         return self.format == GGUF
 
     @property
     def metadata(self) -> dict[str, str]:
-        """As text, for people."""
+        """The metadata as readable text."""
         return dict(ChainMap(*(header.metadata for header in self.headers)))
 
     @property
@@ -59,6 +73,11 @@ class Checkpoint:
     @property
     def gguf_architecture(self) -> str | None:
         return str(self.gguf_value("general.architecture")) if self.is_gguf else None
+
+    @property
+    def gguf_fork(self) -> str:
+        """Empty unless it has a fork's names, which are read here as upstream's."""
+        return self.headers[0].fork if self.headers else ""
 
     @cached_property
     def weights(self) -> tuple[Weight, ...]:

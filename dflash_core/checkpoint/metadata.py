@@ -13,7 +13,7 @@ LENGTH = struct.Struct("<Q")
 
 
 class ValueType(IntEnum):
-    """As the format numbers them."""
+    """The types of metadata values, numbered as in the GGUF format."""
 
     UINT8, INT8, UINT16, INT16, UINT32, INT32, FLOAT32, BOOL, STRING, ARRAY, UINT64, INT64, FLOAT64 = range(13)
 

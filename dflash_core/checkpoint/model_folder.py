@@ -5,18 +5,27 @@ from pathlib import Path
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import SIDE_SUFFIXES, Checkpoint
+from dflash_core.checkpoint.tensors import TORCH
 from dflash_core.errors import InputError
 from dflash_core.parsing.jsonfile import to_text
 
 
+def why_no_model_folder(checkpoint: Checkpoint) -> str | None:
+    if checkpoint.format != TORCH:
+        return None
+    return f"{checkpoint.name} is stored as torch files, and a target runs only from safetensors or GGUF. Save it so."
+
+
 def link_model_folder(checkpoint: Checkpoint, folder: Path, progress: Progress) -> Path:
-    """Link the files under their usual names, and write a clean config. Pickles and other checkpoints are left out."""
+    """Link the files under their usual names, and write a clean config. Other checkpoints are left out."""
     if checkpoint.is_gguf:
         source = checkpoint.fetch(progress)
         folder.mkdir(parents=True)
         for name in checkpoint.weight_files:
             (folder / name).symlink_to(source / name)
         return folder
+    if reason := why_no_model_folder(checkpoint):
+        raise InputError(reason)
     if checkpoint.config is None:
         raise InputError(f"{checkpoint.name} has no config.json, so it cannot be run.")
     source, count = checkpoint.fetch(progress), len(checkpoint.headers)

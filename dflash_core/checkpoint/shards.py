@@ -1,90 +1,61 @@
-"""Which of a folder's files make one checkpoint."""
+"""Reading the headers of the files that make one checkpoint."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
+from dflash_core.checkpoint.file_names import (
+    INDEX_SUFFIX,
+    SHARD,
+    is_distributed,
+    is_gguf_name,
+    is_torch_name,
+    natural_order,
+)
 from dflash_core.checkpoint.files import Files
-from dflash_core.checkpoint.formats.registry import SUFFIXES, format_of
+from dflash_core.checkpoint.formats.registry import format_of
 from dflash_core.checkpoint.formats.safetensors import MAX_TENSORS
 from dflash_core.checkpoint.listing import read_json_file
-from dflash_core.checkpoint.tensors import Header
-from dflash_core.errors import InputError
+from dflash_core.checkpoint.table import part_of
+from dflash_core.checkpoint.tensors import SAFETENSORS, Header
+from dflash_core.errors import InputError, PickleError
 from dflash_core.formatting import format_value, join_truncated
-from dflash_core.parsing.foreign import DISTRIBUTED, DISTRIBUTED_SUFFIX, PICKLE, PICKLE_SUFFIXES
-
-INDEX_SUFFIX = ".safetensors.index.json"
-_SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,5})-of-(?P<count>\d{1,5})(?P<suffix>\.safetensors|\.gguf)")
-_NOT_WEIGHTS = re.compile(
-    r"\.|(.*[_.-])?(optim|scheduler|rng_state|train(er|ing)_(state|args)|mask_embedding)(?!.*\.gguf$)|"
-    r"(.*[_.-])?mmproj.*\.gguf$|imatrix.*\.gguf$|.*imatrix\.gguf$"  # A vision tower, and statistics for quantising.
-)
-
-
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """Sorts checkpoint-900 before checkpoint-1000."""
-    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name)]
-
-
-def shard_family(name: str) -> str:
-    """A key that is equal for all numbered shards of one checkpoint. Any other file's key is its name."""
-    return _SHARD.sub(r"\g<stem>*-of-\g<count>\g<suffix>", name)
-
-
-def holds_weights(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not _NOT_WEIGHTS.match(name)
-
-
-def is_gguf_name(name: str) -> bool:
-    return name.lower().endswith(".gguf")
-
-
-def is_training_step(folder_name: str) -> bool:
-    """True for a name such as checkpoint-500, and false for a model's other folders, such as `original`."""
-    return folder_name[-1:].isdecimal()
-
-
-def entry_points(names: Iterable[str]) -> list[str]:
-    """One file name for each checkpoint in a folder: its index, one of its shards or its only file.
-
-    The checkpoint to open by default comes last. That is a GGUF only if there is no other.
-    """
-    ordered = sorted(names, key=natural_order)
-    indexes = [name for name in ordered if name.endswith(INDEX_SUFFIX) and not _NOT_WEIGHTS.match(name)]
-    weights = [name for name in ordered if holds_weights(name) and not is_gguf_name(name)]
-    if indexes and "model.safetensors" not in weights:
-        return gguf_entry_points(ordered) + sorted(indexes, key=lambda name: name.startswith("model."))
-    one_of_each = {shard_family(name): name for name in weights}
-    return gguf_entry_points(ordered) + sorted(one_of_each.values(), key=lambda name: name == "model.safetensors")
-
-
-def gguf_entry_points(paths: Iterable[str]) -> list[str]:
-    """The first part of each GGUF, which is the one that llama.cpp is given."""
-    first: dict[str, str] = {}
-    for path in sorted(paths, key=natural_order):
-        if is_gguf_name(path) and holds_weights(path.rpartition("/")[2]):
-            first.setdefault(shard_family(path), path)
-    return list(first.values())
 
 
 def read_headers(files: Files, entry: str) -> tuple[Header, ...]:
     """The headers of the checkpoint that the file `entry` belongs to."""
-    if entry.endswith(DISTRIBUTED_SUFFIX):
-        raise InputError(f"{entry} {DISTRIBUTED}")
+    refuse_distributed(files, [entry])
     if entry.endswith(".index.json"):
         return _indexed(files, entry)
-    if (shard := _SHARD.fullmatch(entry)) and not is_gguf_name(entry):
+    if (shard := SHARD.fullmatch(entry)) and shard["suffix"] == ".safetensors":
         index = shard["stem"].rstrip("-_.") + INDEX_SUFFIX
         if index in files.sizes and entry in _weight_map(files, index).values():
             return _indexed(files, index)
     return _joined(_headers(files, _shard_set(entry)))
 
 
+def head_files_beside(files: Files, headers: tuple[Header, ...]) -> tuple[Header, ...]:
+    """Files such as mtp.safetensors that hold a model's MTP head and nothing else, if `headers` lack one."""
+    own = {header.file for header in headers}
+    names = [name for name in files.sizes if re.search(r"(?i)mtp.*\.safetensors$", name) and name not in own]
+    if not names or headers[0].format != SAFETENSORS:
+        return ()
+    with suppress(InputError):
+        found, stored = _headers(files, names), {tensor.name for header in headers for tensor in header.tensors}
+        is_head = all(part_of(tensor.name) == "MTP" for header in found for tensor in header.tensors)
+        if is_head and "embeddings" in map(part_of, stored) and _joined((*headers, *found)):
+            return found
+    return ()
+
+
 def unnumbered_shards(files: Files, entries: list[str]) -> tuple[Header, ...] | None:
     """Several safetensors files are one checkpoint if no tensor name comes twice."""
-    entries = [entry for entry in entries if not is_gguf_name(entry)]
-    if len(entries) < 2 or "model.safetensors" in entries or any(_SHARD.match(e) or ".index." in e for e in entries):
+    entries = [entry for entry in entries if not is_gguf_name(entry) and not is_torch_name(entry)]
+    if len(entries) < 2 or "model.safetensors" in entries or any(SHARD.match(e) or ".index." in e for e in entries):
         return None
     try:
         _joined(_headers(files, entries[-2:]))  # Settles a folder of training steps without reading them all.
@@ -93,18 +64,20 @@ def unnumbered_shards(files: Files, entries: list[str]) -> tuple[Header, ...] | 
         return None
 
 
-def why_no_weights(names: Iterable[str]) -> str | None:
-    """Name a file that holds the weights in a form that we do not read."""
-    for name in sorted(names):
-        if name.endswith(DISTRIBUTED_SUFFIX):
-            return f"{name} {DISTRIBUTED}"
-        if name.endswith(PICKLE_SUFFIXES) and not _NOT_WEIGHTS.match(name):
-            return f"{name} {PICKLE}"
-    return None
+def refuse_distributed(files: Files | None, names: Iterable[str]) -> None:
+    """Its tensors' names are in .metadata, a pickle of a protocol that torch's restricted loader does not read."""
+    if is_distributed(names):
+        folder = (files.local_folder if files else None) or Path("FOLDER")
+        converted = folder.with_name("model.pt") if folder.name == "model" else folder / "model.pt"
+        command = ["python", "-m", "torch.distributed.checkpoint.format_utils", "dcp_to_torch", folder, converted]
+        raise PickleError(
+            f"{folder.name} is a PyTorch distributed checkpoint, which only an unrestricted loader reads. If you trust "
+            f"it, convert it: {shlex.join(map(str, command))}"
+        )
 
 
 def _shard_set(name: str) -> list[str]:
-    shard = _SHARD.fullmatch(name)
+    shard = SHARD.fullmatch(name)
     if not shard or not 0 < int(shard["number"]) <= int(shard["count"]):
         return [name]
     width = len(shard["count"]) if len(shard["number"]) == len(shard["count"]) else 0
@@ -150,8 +123,9 @@ def _indexed(files: Files, index: str) -> tuple[Header, ...]:
     weight_map = _weight_map(files, index)
     headers = _joined(_headers(files, sorted(set(weight_map.values()), key=natural_order)))
     file_of = {tensor.name: header.file for header in headers for tensor in header.tensors}
-    if file_of != weight_map:
-        name = min(name for name, _ in file_of.items() ^ weight_map.items())
+    # Tools that drop or add an MTP head often leave the index as it was. The head's review says what follows.
+    if differing := [name for name, _ in file_of.items() ^ weight_map.items() if part_of(name) != "MTP"]:
+        name = min(differing)
         raise InputError(
             f"{index} and the shards disagree: the index puts {format_value(name)} in "
             f"{weight_map.get(name, 'no shard')}, "

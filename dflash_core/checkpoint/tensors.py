@@ -3,10 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from dflash_core.checkpoint.metadata import Value
 
-SAFETENSORS, GGUF = "safetensors", "GGUF"
+SAFETENSORS, GGUF, TORCH = "safetensors", "GGUF", "PyTorch"
+UNKNOWN_TYPE = "TYPE_"
+"""With its number, the dtype of a GGUF tensor whose type we do not know."""
 DTYPE_BITS = {
     "F4": 4,
     **dict.fromkeys(("F6_E2M3", "F6_E3M2"), 6),
@@ -28,6 +31,8 @@ class TensorInfo:
     """For a type that is quantised in blocks, such as Q4_K: bits a weight, with the blocks' scales."""
     alias: str = ""
     """Its name in transformers' layout, where the format has names of its own."""
+    strides: tuple[int, ...] = ()
+    """In values, for a tensor that is not stored row by row. torch.save keeps a transposed one as it lies."""
 
     @property
     def usual_name(self) -> str:
@@ -45,6 +50,14 @@ class TensorInfo:
     def size_bytes(self) -> int:
         return int(self.elements * self.bits // 8)
 
+    @property
+    def span_bytes(self) -> int:
+        """From its first stored value to its last."""
+        if not self.strides:
+            return self.size_bytes
+        last = sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
+        return int((last + 1) * self.bits // 8)
+
 
 @dataclass(frozen=True)
 class Header:
@@ -58,3 +71,9 @@ class Header:
     format: str = SAFETENSORS
     values: Mapping[str, Value] = field(default_factory=dict)
     """A GGUF's typed metadata, which takes the place of config.json and the tokenizer's files."""
+    fork: str = ""
+    """A fork's GGUF architecture. `values` and the tensors' aliases are then what upstream llama.cpp would have."""
+    found_under: str = ""
+    """Set where these tensors are only a part of the file: their key in a training state, or their prefix."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The plain values that a training state holds beside them."""

@@ -6,21 +6,26 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from dflash_core.checkpoint.file_names import (
+    DISTRIBUTED_SUFFIX,
+    holds_weights,
+    is_distributed,
+    is_staging,
+    is_torch_name,
+    without_links,
+)
 from dflash_core.checkpoint.files import LocalFiles
 from dflash_core.checkpoint.formats.registry import SUFFIXES
 from dflash_core.checkpoint.listing import read_json_file
-from dflash_core.checkpoint.shards import holds_weights, why_no_weights
 from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path
 from dflash_core.checkpoint.sources.local import SEARCH_DEPTH
-from dflash_core.checkpoint.stamps import size_and_mtime
 from dflash_core.errors import InputError
-from dflash_core.parsing.foreign import DISTRIBUTED_SUFFIX, PICKLE_SUFFIXES
+from dflash_core.store.file_stamp import file_stamp
 
 STATE_FILES = ("trainer_state.json", "training_state.json")
 """Where the Hugging Face Trainer and speculators record `global_step`."""
-_STAGING = re.compile(r"\.|tmp[-_]|.*\.(tmp|part|replaced-\d+)$")
 _LOG_FOLDERS = ("runs", "logs", "wandb", "tensorboard")
-_WEIGHTS_OF_ANY_KIND = (*SUFFIXES, *PICKLE_SUFFIXES, DISTRIBUTED_SUFFIX)
+_WEIGHTS_OF_ANY_KIND = (*SUFFIXES, DISTRIBUTED_SUFFIX)
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,14 @@ class SavedStep:
     step: int | None
     version: tuple[object, ...] = ()
     """Changes whenever one of its files does."""
+    depth: int = SEARCH_DEPTH
+    """How far below `location` its files lie."""
+    is_step_stated: bool = False
+
+    @property
+    def is_unchanged(self) -> bool:
+        """True if no file has changed since the checkpoint was listed."""
+        return not self.location.startswith("/") or _version(Path(self.location), self.depth) == self.version
 
 
 def step_in_name(name: str) -> int | None:
@@ -53,16 +66,21 @@ def saved_steps(folder: Path) -> list[SavedStep]:
     files = [child for child in _children(folder) if child.is_file() and _is_weights(child.name)]
     numbered = [file for file in files if step_in_name(file.name) is not None]
     others = [file for file in files if file not in numbered]
-    is_own = any(holds_weights(file.name) for file in others) or (bool(others) and not found and not numbered)
-    found += numbered
-    real = {path.resolve() for path in found if not path.is_symlink()}
-    found = [path for path in found if not (path.is_symlink() and path.resolve() in real)]  # Such as checkpoint_best.
+    has_own_model = any(holds_weights(file.name) and not is_torch_name(file.name) for file in others)
+    is_own = has_own_model or (bool(others) and not found and not numbered)
+    found = without_links(found + numbered)
 
     versions = {path: _version(path) for path in found} | ({folder: _version(folder, depth=1)} if is_own else {})
     stated = {path: _stated_step(path, version) for path, version in versions.items()}
     counts_epochs = any(path.name.isdecimal() and step not in (None, int(path.name)) for path, step in stated.items())
     return [
-        SavedStep(str(path), _step(path, stated[path], counts_epochs, is_root=path == folder and bool(found)), version)
+        SavedStep(
+            str(path),
+            _step(path, stated[path], counts_epochs, is_root=path == folder and bool(found)),
+            version,
+            1 if path == folder else SEARCH_DEPTH,
+            stated[path] is not None,
+        )
         for path, version in versions.items()
     ]
 
@@ -75,12 +93,12 @@ def _step(path: Path, stated: int | None, counts_epochs: bool, is_root: bool) ->
 
 def _children(folder: Path) -> list[Path]:
     with suppress(OSError):
-        return sorted(child for child in folder.iterdir() if not _STAGING.match(child.name) and is_allowed_path(child))
+        return sorted(child for child in folder.iterdir() if not is_staging(child.name) and is_allowed_path(child))
     return []
 
 
 def _is_weights(name: str) -> bool:
-    return holds_weights(name) or why_no_weights([name]) is not None
+    return holds_weights(name) or is_distributed([name])
 
 
 def _has_weights(folder: Path) -> bool:
@@ -90,9 +108,7 @@ def _has_weights(folder: Path) -> bool:
 def _version(path: Path, depth: int = SEARCH_DEPTH) -> tuple[object, ...]:
     """Logs are left out, since a trainer appends to them all the time."""
     if not path.is_dir():
-        return (
-            (path.name, *(size_and_mtime(path) or ())) if path.name.endswith((".json", *_WEIGHTS_OF_ANY_KIND)) else ()
-        )
+        return (path.name, *(file_stamp(path) or ())) if path.name.endswith((".json", *_WEIGHTS_OF_ANY_KIND)) else ()
     return tuple(filter(None, (_version(child, depth - 1) for child in _children(path)))) if depth else ()
 
 

@@ -1,19 +1,23 @@
 """A tensor's values as numpy arrays, a piece at a time, from any format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import gguf
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.stamps import Stamps, weight_stamps
 from dflash_core.checkpoint.tensors import TensorInfo
+from dflash_core.checkpoint.value_faults import NON_FINITE, remember_faults
 from dflash_core.errors import InputError, RunError
+from dflash_core.finding import ERROR, Finding
 
 PIECE_VALUES = 2**21
 """A multiple of every quantised type's block."""
@@ -28,14 +32,24 @@ FIRST_NON_FINITE = {"BF16": 0x7F80, "F16": 0x7C00, "F8_E4M3": 0x7F, "F8_E5M2": 0
 def stored_pieces(
     checkpoint: Checkpoint, folder: Path, tensor: TensorInfo, values: int = PIECE_VALUES
 ) -> Iterator[bytes]:
-    """The tensor's bytes as they are in the file. `folder` is what `checkpoint.fetch` gave."""
+    """The tensor's bytes, row by row. `folder` is what `checkpoint.fetch` gave."""
     file, start = checkpoint.place_of(tensor)
     step = int(values * tensor.bits // 8)
-    with (folder / file).open("rb") as source:
+    if not tensor.strides:
+        return _file_pieces(folder / file, start, tensor.size_bytes, step)
+    stored = np.frombuffer(
+        b"".join(_file_pieces(folder / file, start, tensor.span_bytes, step)), f"V{tensor.bits // 8}"
+    )
+    rows = as_strided(stored, tensor.shape, [stride * stored.itemsize for stride in tensor.strides]).tobytes()
+    return (rows[done : done + step] for done in range(0, len(rows), step))
+
+
+def _file_pieces(path: Path, start: int, size_bytes: int, step: int) -> Iterator[bytes]:
+    with path.open("rb") as source:
         source.seek(start)
-        for done in range(0, tensor.size_bytes, step):
-            if len(piece := source.read(wanted := min(step, tensor.size_bytes - done))) < wanted:
-                raise InputError(f"{folder / file} was cut short while it was being read.")
+        for done in range(0, size_bytes, step):
+            if len(piece := source.read(wanted := min(step, size_bytes - done))) < wanted:
+                raise InputError(f"{path} was cut short while it was being read.")
             yield piece
 
 
@@ -61,18 +75,21 @@ def as_numbers(piece: bytes, tensor: TensorInfo) -> NDArray[Any]:
     return as_float32(piece, tensor)
 
 
-def require_finite(checkpoint: Checkpoint, progress: Progress) -> None:
-    """Reads every value. A type that cannot be read here passes."""
-    folder, done = checkpoint.fetch(progress), 0
-    for tensor in checkpoint.tensors:
+def require_finite(checkpoint: Checkpoint, progress: Progress, only: Sequence[TensorInfo] = ()) -> None:
+    """Reads every value, or `only` those tensors'. A type that cannot be read here passes."""
+    folder, done, stamps = checkpoint.fetch(progress), 0, weight_stamps([checkpoint])
+    total = sum(tensor.size_bytes for tensor in only) or checkpoint.size_bytes
+    for tensor in only or checkpoint.tensors:
         for piece in stored_pieces(checkpoint, folder, tensor):
             if not _is_finite(piece, tensor):
-                raise non_finite_weights(checkpoint, tensor.name)
-            progress(f"Checking the values of {checkpoint.name}", (done := done + len(piece)) / checkpoint.size_bytes)
+                reject_non_finite(checkpoint, tensor.name, stamps)
+            progress(f"Checking the values of {checkpoint.name}", (done := done + len(piece)) / total)
 
 
-def non_finite_weights(checkpoint: Checkpoint, name: str) -> RunError:
-    return RunError(f"{checkpoint.name} has NaN or infinite values in {name}. Use a checkpoint from before they arose.")
+def reject_non_finite(checkpoint: Checkpoint, name: str, stamps: Stamps) -> NoReturn:
+    """`stamps` are from before the tensor was read."""
+    remember_faults(checkpoint, [Finding(ERROR, name, f"NaN or infinite values in {name}.", NON_FINITE)], stamps)
+    raise RunError(f"{checkpoint.name} has NaN or infinite values in {name}. Use a checkpoint from before they arose.")
 
 
 def _is_finite(piece: bytes, tensor: TensorInfo) -> bool:
@@ -103,3 +120,11 @@ def _is_readable(dtype: str, bits: float) -> bool:
     with suppress(InputError):
         return len(as_numbers(bytes(int(256 * bits / 8)), TensorInfo("", dtype, ()))) > 0
     return False
+
+
+def require_readable(checkpoint: Checkpoint, reader: str) -> None:
+    """From a GGUF's header, so that nothing is downloaded for a type that cannot be unpacked."""
+    if types := sorted({each.dtype for each in checkpoint.tensors if checkpoint.is_gguf and not is_readable(each)}):
+        raise InputError(
+            f"{reader} cannot unpack the {' or '.join(types)} tensors of {checkpoint.name}. Take another quantisation."
+        )

@@ -1,15 +1,15 @@
 """A drafter's config.json together with where each of its values came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 from dflash_core.errors import InputError
-from dflash_core.families.common.family import Family
-from dflash_core.families.common.fields import ORIGINS_KEY, TARGET_KEY, Field
-from dflash_core.families.common.layout import StatedConfig, recorded_origins
-from dflash_core.families.common.spec import Spec
+from dflash_core.families.base.family import Family
+from dflash_core.families.base.fields import ORIGINS_KEY, TARGET_KEY, Field
+from dflash_core.families.base.layout import StatedConfig, recorded_origins
+from dflash_core.families.base.spec import Spec
 from dflash_core.families.registry import family_of_config, stated_config
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin, Provenance
@@ -26,6 +26,7 @@ class Config:
         recorded = {
             name: {"value": self[name], "origin": source.origin.value, "evidence": source.evidence}
             | ({"alternatives": source.alternatives} if source.alternatives else {})
+            | ({"measured_on": source.measured_on} if source.measured_on else {})
             for name in self.stated.fields
             if (source := self.origins.get(name)) and source.origin is not Origin.FILE
         }
@@ -42,7 +43,7 @@ class Config:
 
     @cached_property
     def stated(self) -> StatedConfig:
-        return self.family.layout.read(self.settings)
+        return self.family.read(self.settings)
 
     def __getitem__(self, name: str) -> Any:
         return self.stated[name]
@@ -67,8 +68,16 @@ class Config:
         edited = self._revised(self.family.layout.with_values(self.settings, typed))
         given = dict(origins or {})
         if "layer_types" in given and "use_sliding_window" not in given:
-            given["use_sliding_window"] = Provenance(given["layer_types"].origin, "follows layer_types")
+            given["use_sliding_window"] = replace(given["layer_types"], evidence="follows layer_types", alternatives=[])
         return Config(edited.document, edited.origins | given)
+
+    def with_stated(self, values: Mapping[str, Any]) -> "Config":
+        """As `with_values`, for values that the user named one by one. Repeating a guess or a tie confirms it."""
+        names = {_typed(self.stated.fields, name, value)[0] for name, value in values.items()}
+        edited = self.with_values(values)
+        unsure = [name for name, source in edited.origins.items() if name in names and source.origin.is_unsure]
+        confirmed = dict.fromkeys(unsure, Provenance(Origin.EDITED, "confirmed"))
+        return Config(edited.document, edited.origins | confirmed)
 
     def for_target(self, fingerprint: dict[str, Any] | None) -> "Config":
         """With the result of `fingerprint_of`, which the review checks against any later target."""

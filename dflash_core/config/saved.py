@@ -1,6 +1,6 @@
 """Configs to and from the store, origins included."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from dflash_core.config.config import Config
 from dflash_core.origins import Origin, Provenance
@@ -26,7 +26,6 @@ def save(selection: Selection, config: Config) -> Selection:
 def restore(config_id: str) -> tuple[Selection, Config]:
     saved = load_config(config_id)
     origins = {
-        name: Provenance(Origin(source["origin"]), source["evidence"], source.get("alternatives", []))
-        for name, source in saved.origins.items()
+        name: replace(Provenance(**source), origin=Origin(source["origin"])) for name, source in saved.origins.items()
     }
     return Selection(saved.drafter, saved.target, saved.bare, config_id), Config(saved.document, origins)

@@ -16,8 +16,8 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.model_folder import link_model_folder
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value
+from dflash_core.prompts.prompt import Message, Prompt
 from dflash_core.settings import current_settings
-from dflash_core.workload.prompts import Message, Prompt
 
 
 class Chat:
@@ -30,11 +30,11 @@ class Chat:
             folder, gguf_file=gguf_file, trust_remote_code=current_settings().trust_remote_code
         )
 
-    def encode(self, prompt: Prompt, thinking: bool | None) -> list[int]:
+    def encode(self, prompt: Prompt, template_options: dict[str, Any]) -> list[int]:
         """A base model has no template, and gets the turns as plain text."""
         if not self.tokenizer.chat_template:
             return list(self.tokenizer.encode("\n\n".join(message["content"] for message in prompt.messages)))
-        options = {"tools": prompt.tools} | ({} if thinking is None else {"enable_thinking": thinking})
+        options = {"tools": prompt.tools} | template_options
         messages, template = list(map(_for_template, prompt.messages)), self.tokenizer.apply_chat_template
         try:
             return list(template(messages, add_generation_prompt=True, return_dict=False, **options))
@@ -69,7 +69,7 @@ def _for_template(message: Message) -> Message:
 
 
 def load_chat(checkpoint: Checkpoint, progress: Progress) -> Chat:
-    """Without loading the weights."""
+    """Load the tokenizer and the chat template, but not the weights."""
     with tempfile.TemporaryDirectory(prefix="dflash-lens-") as scratch:
         folder = link_model_folder(checkpoint, Path(scratch, "target"), progress)
         return Chat(folder, checkpoint.name, checkpoint.weight_files[0] if checkpoint.is_gguf else None)

@@ -11,7 +11,8 @@ from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm
+from torch.linalg import vecdot
+from torch.nn.functional import pad
 
 L2_NORM_EPS = 1e-6  # As in transformers and flash-linear-attention.
 
@@ -25,6 +26,18 @@ class Projected(NamedTuple):
     beta: Tensor  # [nodes, value_heads]
 
 
+class Lines(NamedTuple):
+    """[nodes, nodes], by whether the column is on the row's line: it is that node or one of its ancestors."""
+
+    ones: Tensor
+    """1 or 0."""
+    logarithm: Tensor
+
+    @classmethod
+    def of(cls, ancestry: Tensor) -> "Lines":
+        return cls(ones := ancestry.float(), ones.log())
+
+
 Pending = tuple[Tensor, ...]
 """What `score` leaves for `advance`, for one layer."""
 
@@ -35,11 +48,11 @@ class DeltaRule(Protocol):
     def step(self, state: Tensor, token: Projected) -> Tensor:
         """Return the output of one token that will certainly be kept, and update `state` with it."""
 
-    def score(self, state: Tensor, nodes: Projected, ancestry: Tensor) -> tuple[Tensor, Pending]:
+    def score(self, state: Tensor, nodes: Projected, lines: Lines) -> tuple[Tensor, Pending]:
         """Return each node's output as if only its ancestors had followed `state`. `state` does not change."""
 
     def advance(self, states: Tensor, pending: Sequence[Pending], path: Tensor) -> None:
-        """Update the `states` [layers, ...] with the scored nodes at `path`."""
+        """Update the `states` [layers, ...] with the scored nodes at `path`. Repeats of its last one count once."""
 
 
 class ClosedForm:
@@ -58,7 +71,7 @@ class ClosedForm:
         state.addcmul_(key[..., None], update)
         return torch.matmul(query[:, None], state).transpose(0, 1)
 
-    def score(self, state: Tensor, nodes: Projected, ancestry: Tensor) -> tuple[Tensor, Pending]:
+    def score(self, state: Tensor, nodes: Projected, lines: Lines) -> tuple[Tensor, Pending]:
         count, _, key_heads, _ = nodes.query_key.shape
 
         def by_head(x: Tensor) -> Tensor:  # [nodes, value_heads, width] to [key_heads, served heads, nodes, width]
@@ -67,8 +80,8 @@ class ClosedForm:
         # Queries stand above keys, so that one product serves both: [key_heads, 1, 2 * nodes, key_dim].
         both = _normalised(nodes.query_key).permute(2, 1, 0, 3).reshape(key_heads, 1, 2 * count, -1)
         keys, beta = both[:, :, count:], by_head(nodes.beta[..., None])
-        summed = by_head((ancestry.float() @ nodes.log_decay)[..., None])
-        decay = torch.where(ancestry, summed - summed.mT, -torch.inf).exp()
+        summed = by_head((lines.ones @ nodes.log_decay)[..., None])
+        decay = (summed - summed.mT).add_(lines.logarithm).exp_()
         from_state = (both @ state.unflatten(0, (key_heads, -1))).unflatten(2, (2, count)) * summed.exp()[:, :, None]
         from_nodes = (both @ keys.mT).unflatten(2, (2, count)) * decay[:, :, None]
         updates = torch.linalg.solve_triangular(
@@ -84,13 +97,17 @@ class ClosedForm:
         keys, updates, summed = (torch.stack(each).index_select(-2, path) for each in zip(*pending, strict=True))
         last = summed[..., -1:, :]
         flat = states.flatten(0, 1).mul_(last.exp().flatten(0, 2))
-        flat.baddbmm_(((last - summed).exp() * keys).flatten(0, 2).mT, updates.flatten(0, 2))
+        flat.baddbmm_(((last - summed).exp() * _is_new(path)[:, None] * keys).flatten(0, 2).mT, updates.flatten(0, 2))
+
+
+def _is_new(path: Tensor) -> Tensor:
+    return pad(path[1:] != path[:-1], (1, 0), value=True)
 
 
 def _normalised(query_key: Tensor) -> Tensor:
-    """Scale both to length 1, and then the queries by 1 / √key_dim. An RMS norm gives length √key_dim."""
+    """Scale both to length 1, and then the queries by 1 / √key_dim."""
     size = query_key.shape[-1]
-    scaled: Tensor = rms_norm(query_key, (size,), eps=L2_NORM_EPS / size) * size**-0.5
+    scaled: Tensor = query_key * vecdot(query_key, query_key).add_(L2_NORM_EPS).rsqrt_()[..., None]
     scaled[:, 0].mul_(size**-0.5)
     return scaled
 
@@ -106,12 +123,14 @@ class FusedChain:
         state.copy_(after[0])
         return outputs[0]
 
-    def score(self, state: Tensor, nodes: Projected, ancestry: Tensor) -> tuple[Tensor, Pending]:
+    def score(self, state: Tensor, nodes: Projected, lines: Lines) -> tuple[Tensor, Pending]:
         outputs, _ = self._run(state[None], Projected(*(each[None] for each in nodes)), output_final_state=False)
         return outputs[0], nodes
 
     def advance(self, states: Tensor, pending: Sequence[Pending], path: Tensor) -> None:
         accepted = Projected(*(torch.stack(each)[:, : len(path)] for each in zip(*pending, strict=True)))
+        is_new = _is_new(path)[:, None]  # With no decay and no beta, a token leaves the state as it is.
+        accepted = accepted._replace(log_decay=accepted.log_decay * is_new, beta=accepted.beta * is_new)
         states.copy_(self._run(states, accepted, output_final_state=True)[1])
 
     def _run(self, states: Tensor, batch: Projected, output_final_state: bool) -> tuple[Tensor, Tensor]:

@@ -2,49 +2,42 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
+from dflash_core.decode.fixed.stepper import FixedStepper
+from dflash_core.decode.fixed.workspace import Workspace
 from dflash_core.decode.sampling import TokenChooser
 from dflash_core.decode.speculation import Speculation
+from dflash_core.decode.steps import HostDrafting, Step, Stepper, first_step, no_drafts, read_report, report, until_stop
 from dflash_core.decode.target import TargetModel, TargetState
-from dflash_core.decode.tree import Tree, chain, first_child
-from dflash_core.errors import ActivationError
-from dflash_core.workload.request import Sampling
-
-
-class Step(NamedTuple):
-    tokens: list[int]
-    """The accepted drafts, then one token of the target's own."""
-    drafted: int
-    rejected: int | None = None
-    """The draft that the target refused in place of its own token. In a tree, the likeliest one there."""
+from dflash_core.runs.request import Sampling
 
 
 class Decoder:
-    """One request."""
+    """One request. Requests that follow each other can share a `workspace`, with its caches and captured steps."""
 
     def __init__(
-        self, target: TargetModel, prompt: list[int], limit: int, sampling: Sampling, speculation: Speculation | None
+        self,
+        target: TargetModel,
+        prompt: list[int],
+        limit: int,
+        sampling: Sampling,
+        speculation: Speculation | None,
+        workspace: Workspace | None = None,
     ) -> None:
-        self.target, self.prompt, self.limit, self.speculation = target, prompt, limit, speculation
-        self.produced = 0
-        self.unseen: tuple[Tensor | None, Tensor] | None = None
-        """What the last step accepted, which the drafter reads when the next step begins."""
-        capacity = len(prompt) + limit + 1
-        if speculation:
-            self.state = TargetState(target, capacity + speculation.tree_budget, speculation.source.taps)
-            self.drafting = speculation.source.begin(prompt[0], capacity)
+        self.target, self.limit, self.produced = target, limit, 0
+        self.stepper: Stepper
+        if target.why_not_fused:
+            self.stepper = TransformersStepper(target, prompt, limit, sampling, speculation)
         else:
-            self.state = TargetState(target, capacity)
-        self.choose = TokenChooser(sampling, limit + 1, target.device)
+            workspace = workspace or Workspace(target, len(prompt), limit, sampling, [speculation])
+            self.stepper = FixedStepper(workspace, prompt, limit, sampling, speculation)
 
     @torch.inference_mode()
     def steps(self) -> Iterator[Step]:
         """The prefill's one token, then each verify step, up to the limit or a stop token."""
-        step = self._prefill()
+        step = self.stepper.prefill()
         while True:
             self.produced += len(step.tokens)
             yield step
@@ -52,53 +45,10 @@ class Decoder:
                 return
             step = self._step()
 
-    def _prefill(self) -> Step:
-        prompt = torch.tensor(self.prompt, device=self.target.device)
-        logits, taps = self.state.prefill(prompt)
-        self.anchor = self.choose(logits, logits.new_zeros(1, dtype=torch.long))
-        if self.speculation:
-            self.drafting.extend(taps, torch.cat([prompt[1:], self.anchor]))
-        token, sound = torch.cat([self.anchor, _is_sound(logits)]).tolist()
-        _require(sound, "target", logits)
-        return Step([token], drafted=0)
-
     def _step(self) -> Step:
-        tree, drafter_is_sound = self._draft(self.limit - self.produced - 1)
-        logits, taps = self.state.score(tree)
-        choices = self.choose(logits, self.produced + tree.depths)
-
-        # The step's one trip to the host.
-        *listed, drafter_ok, target_ok = torch.cat(
-            [
-                torch.where(tree.accepted(choices), choices, -1),
-                tree.parents,
-                tree.tokens,
-                drafter_is_sound,
-                _is_sound(logits),
-            ]
-        ).tolist()
-        count = len(listed) // 3
-        nodes, parents, drafts = listed[:count], listed[count:-count], listed[-count:]
-        _require(target_ok, "target", logits)
-        _require(drafter_ok, "drafter", logits)
-        path = [node for node, choice in enumerate(nodes) if choice >= 0]
-
-        kept = self.state.keep(path)
-        self.anchor = choices[path[-1] : path[-1] + 1]
-        if self.speculation:
-            self.unseen = (None if taps is None else taps[kept], choices[kept])
-        tokens = until_stop([nodes[node] for node in path], self.target.stop_tokens)
-        return Step(tokens, count - 1, first_child(path[-1], parents, drafts) if len(tokens) == len(path) else None)
-
-    def _draft(self, room: int) -> tuple[Tree, Tensor]:
-        """The next drafts, at most `room` deep so that the answer cannot exceed its limit."""
-        if self.unseen:
-            self.drafting.extend(*self.unseen)
-            self.unseen = None
-        if not self.speculation or not room:
-            return chain(self.anchor, self.anchor[:0]), torch.ones_like(self.anchor)
-        tree, logits = self.drafting.propose(self.anchor, self.speculation, room)
-        return tree, torch.ones_like(self.anchor) if logits is None else _is_sound(logits)
+        step = self.stepper.step(self.produced)
+        tokens = until_stop(step.tokens, self.target.stop_tokens)
+        return step if tokens == step.tokens else Step(tokens, step.drafted)
 
     @torch.inference_mode()
     def time_a_draft(self) -> float | None:
@@ -106,32 +56,45 @@ class Decoder:
 
         Timing it within a step would make a GPU wait, and so slow the very decoding that is being measured.
         """
-        if not self.speculation or not self.unseen:
-            return None
-        self.anchor.tolist()  # Waits for the device.
+        torch.zeros(1, device=self.target.device).tolist()  # Waits for the device.
         started = time.perf_counter()
-        self._draft(self.speculation.drafts)[1].tolist()
-        return time.perf_counter() - started
+        has_drafted = self.produced > 1 and self.stepper.draft_again()
+        return time.perf_counter() - started if has_drafted else None
 
 
-def until_stop(tokens: list[int], stop_tokens: frozenset[int]) -> list[int]:
-    end = next((i for i, token in enumerate(tokens) if token in stop_tokens), len(tokens))
-    return tokens[: end + 1]
+class TransformersStepper:
+    """For a target that our own pass does not model. Shapes follow the context, and the host rolls the cache back."""
 
+    def __init__(
+        self, target: TargetModel, prompt: list[int], limit: int, sampling: Sampling, speculation: Speculation | None
+    ) -> None:
+        self.prompt, self.limit, capacity = prompt, limit, len(prompt) + limit + 1
+        self.host = speculation and HostDrafting(speculation, prompt[0], capacity)
+        if speculation:
+            self.state = TargetState(target, capacity + speculation.tree_budget, speculation.source.taps)
+        else:
+            self.state = TargetState(target, capacity)
+        self.choose = TokenChooser(sampling, limit + 1, target.device)
 
-def _is_sound(logits: Tensor) -> Tensor:
-    """A one-element tensor: 1 if the logits are usable.
+    def prefill(self) -> Step:
+        prompt = torch.tensor(self.prompt, device=self.state.target.device)
+        logits, taps = self.state.prefill(prompt)
+        self.anchor = self.choose(logits, logits.new_zeros(1, dtype=torch.long))
+        if self.host:
+            self.host.drafting.extend(taps, torch.cat([prompt[1:], self.anchor]))
+        return first_step(self.anchor, logits)
 
-    A NaN anywhere makes the maximum NaN. -inf is allowed, because a target may rule tokens out with it.
-    """
-    return logits.amax().isfinite().long()[None]
+    def step(self, produced: int) -> Step:
+        tree, sound = self.host.draft(self.anchor, self.limit - produced - 1) if self.host else no_drafts(self.anchor)
+        logits, taps = self.state.score(tree)
+        choices = self.choose(logits, produced + tree.depths)
+        found = report(tree, tree.accepted(choices), choices, tree.depths >= 0, logits, sound)
+        step, path = read_report(found, logits.dtype)
+        kept = self.state.keep(path)
+        self.anchor = choices[path[-1] : path[-1] + 1]
+        if self.host:
+            self.host.accept(None if taps is None else taps[kept], choices[kept], step)
+        return step
 
-
-def _require(sound: int, model: str, logits: Tensor) -> None:
-    if not sound:
-        raise ActivationError(non_finite(model, logits.dtype))
-
-
-def non_finite(model: str, dtype: torch.dtype) -> str:
-    advice = "Run it in bfloat16 or float32." if dtype == torch.float16 else "Check its config and its scales."
-    return f"The {model}'s activations are not finite in {str(dtype).removeprefix('torch.')}. {advice}"
+    def draft_again(self) -> bool:
+        return bool(self.host and self.host.draft_again(self.anchor))

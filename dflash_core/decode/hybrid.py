@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import silu, softplus
 from transformers.activations import ACT2FN
 
-from dflash_core.decode.delta_rule import ClosedForm, DeltaRule, Pending, Projected, chain_rule
+from dflash_core.decode.delta_rule import ClosedForm, DeltaRule, Lines, Pending, Projected, chain_rule
+from dflash_core.decode.norm import FusedNorm
+from dflash_core.decode.packed import RECURRENT_INPUTS, Product
 from dflash_core.decode.tree import Tree
 
 
@@ -20,28 +22,40 @@ class RecurrentLayers:
     takes a few operations however many layers there are.
     """
 
-    def __init__(self, layers: Sequence[Any], caches: Sequence[Any]) -> None:
-        """Takes the states that transformers' prefill left in the `caches` of these decoder `layers`."""
-        self.layers = layers
-        # [layers, value_heads, key_dim, value_dim]
-        self.states = torch.cat([cache.recurrent_states[0] for cache in caches]).float()
-        # [layers, kernel - 1, channels]: the convolution's latest inputs.
-        self.recent = torch.cat([cache.conv_states[0][..., 1:].mT for cache in caches])
-        for cache in caches:
-            cache.recurrent_states[0] = cache.conv_states[0] = None
-        self.replacements = [_LinearAttention(layer.linear_attn, self, place) for place, layer in enumerate(layers)]
+    def __init__(self, layers: Sequence[Any], products: Sequence[Product] = ()) -> None:
+        """For these decoder `layers`. `products` give each one's four projections at once."""
+        self.layers, stock = layers, layers[0].linear_attn
+        heads, weight = (stock.num_v_heads, stock.head_k_dim, stock.head_v_dim), stock.conv1d.weight
+        self.states = weight.new_zeros(len(layers), *heads, dtype=torch.float32)
+        self.recent = weight.new_zeros(len(layers), weight.shape[2] - 1, len(weight))
+        """[layers, kernel - 1, channels]: the convolution's latest inputs."""
+        self.replacements = [
+            _LinearAttention(layer.linear_attn, self, place, products[place] if products else None)
+            for place, layer in enumerate(layers)
+        ]
         self.pending: list[Pending] = []
         self.histories: list[Tensor] = []
 
-    @contextmanager
-    def scoring(self, tree: Tree | None) -> Iterator[None]:
-        """Within this, a forward pass of the target scores `tree`, or with None one token that is sure to be kept."""
+    def take(self, caches: Sequence[Any]) -> None:
+        """Move the states out of the layers' `caches`, where transformers' prefill left them."""
+        for state, recent, cache in zip(self.states, self.recent, caches, strict=True):
+            state.copy_(cache.recurrent_states[0][0])
+            recent.copy_(cache.conv_states[0][0, :, 1:].T)
+            cache.recurrent_states[0] = cache.conv_states[0] = None
+
+    def expect(self, tree: Tree) -> None:
+        """Before a pass over `tree`. One that is only an anchor is sure to be kept, and moves the states at once."""
         device = self.states.device
-        self.rule: DeltaRule = chain_rule(device.type) if tree is None or tree.is_chain else ClosedForm()
-        self.ancestry = None if tree is None else tree.ancestry.to(device)
-        if tree is not None:
+        self.rule: DeltaRule = chain_rule(device.type) if tree.is_chain else ClosedForm()
+        self.lines = Lines.of(tree.ancestry.to(device)) if len(tree.tokens) > 1 else None
+        if self.lines:
             self.windows = _windows(tree.parents.to(device), self.recent.shape[1])
         self.pending, self.histories = [], []
+
+    @contextmanager
+    def scoring(self, tree: Tree) -> Iterator[None]:
+        """Within this, transformers' forward pass scores `tree`."""
+        self.expect(tree)
         for layer, replacement in zip(self.layers, self.replacements, strict=True):
             layer.linear_attn = replacement
         try:
@@ -54,22 +68,22 @@ class RecurrentLayers:
         """[nodes, channels] to [nodes, kernel, channels]: each node's input, after those of its nearest ancestors."""
         history = torch.cat([self.recent[place], inputs])
         self.histories.append(history)
-        return history[None] if self.ancestry is None else history[self.windows]
+        return history[None] if self.lines is None else history[self.windows]
 
     def recur(self, place: int, projected: Projected) -> Tensor:
-        if self.ancestry is None:
+        if self.lines is None:
             return self.rule.step(self.states[place], projected)
-        outputs, pending = self.rule.score(self.states[place], projected, self.ancestry)
+        outputs, pending = self.rule.score(self.states[place], projected, self.lines)
         self.pending.append(pending)
         return outputs
 
     def keep(self, path: Tensor) -> None:
-        """Update the states with the scored nodes at `path`."""
-        if self.ancestry is None:
-            self.recent = torch.stack(self.histories)[:, 1:]
+        """Update the states with the scored nodes at `path`, whose last one may be repeated to fill it."""
+        if self.lines is None:
+            self.recent.copy_(torch.stack(self.histories)[:, 1:])
         else:
             path = path.to(self.states.device)
-            self.recent = torch.stack(self.histories)[:, self.windows[path[-1:], 1:][0]]
+            self.recent.copy_(torch.stack(self.histories)[:, self.windows[path[-1:], 1:][0]])
             self.histories = []
             self.rule.advance(self.states, self.pending, path)
         self.pending, self.histories = [], []
@@ -81,7 +95,10 @@ def take_over(layers: Sequence[Any], caches: Sequence[Any]) -> list[RecurrentLay
     for layer, cache in zip(layers, caches, strict=True):
         if hasattr(layer, "linear_attn"):
             by_device[cache.recurrent_states[0].device].append((layer, cache))
-    return [RecurrentLayers(*zip(*group, strict=True)) for group in by_device.values()]
+    groups = [RecurrentLayers([layer for layer, _ in own]) for own in by_device.values()]
+    for group, own in zip(groups, by_device.values(), strict=True):
+        group.take([cache for _, cache in own])
+    return groups
 
 
 def _windows(parents: Tensor, past: int) -> Tensor:
@@ -97,25 +114,31 @@ def _windows(parents: Tensor, past: int) -> Tensor:
 class _LinearAttention(nn.Module):
     """Takes the place of one of transformers' Qwen3_5GatedDeltaNet modules, and uses its weights."""
 
-    def __init__(self, stock: Any, group: RecurrentLayers, place: int) -> None:
+    def __init__(self, stock: Any, group: RecurrentLayers, place: int, project: Product | None) -> None:
         super().__init__()
-        self.stock, self.place = stock, place
+        self.stock, self.place, self.project = stock, place, project
         self.group: RecurrentLayers = weakref.proxy(group)  # A cycle would keep a finished request's states alive.
+        self.widths = (len(stock.conv1d.weight), stock.value_dim, stock.num_v_heads, stock.num_v_heads)
         self.conv_weight = stock.conv1d.weight[:, 0].T.float().contiguous()  # [kernel, channels]
         self.decay_rate, self.dt_bias = -stock.A_log.float().exp(), stock.dt_bias.float()
         self.activation = ACT2FN[stock.activation]
+        self.norm = FusedNorm(stock.norm.weight, stock.norm.variance_epsilon)
 
     def forward(self, hidden_states: Tensor, **_: Any) -> Tensor:
-        stock, x = self.stock, hidden_states[0]
-        windows = self.group.conv_windows(self.place, stock.in_proj_qkv(x))
+        return self.mix(hidden_states[0])[None]
+
+    def mix(self, x: Tensor, *_: Any) -> Tensor:  # [nodes, hidden]
+        stock = self.stock
+        parts = self.project(x).split_with_sizes(self.widths, 1) if self.project else None
+        inputs, gate, decay, beta = parts or (getattr(stock, name)(x) for name in RECURRENT_INPUTS)
+        windows = self.group.conv_windows(self.place, inputs)
         query_key, value = self.activation((windows * self.conv_weight).sum(1)).tensor_split([2 * stock.key_dim], -1)
         projected = Projected(
             query_key.unflatten(1, (2, -1, stock.head_k_dim)),
             value.unflatten(1, (-1, stock.head_v_dim)),
-            log_decay=self.decay_rate * softplus(stock.in_proj_a(x) + self.dt_bias),
-            beta=stock.in_proj_b(x).float().sigmoid(),
+            log_decay=self.decay_rate * softplus(decay + self.dt_bias),
+            beta=beta.float().sigmoid(),
         )
-        outputs = self.group.recur(self.place, projected).to(x.dtype, memory_format=torch.contiguous_format)
-        gated = stock.norm(outputs.reshape(-1, stock.head_v_dim), stock.in_proj_z(x).reshape(-1, stock.head_v_dim))
-        mixed: Tensor = stock.out_proj(gated.reshape(1, len(x), -1))
+        outputs = self.norm.in_float32(self.group.recur(self.place, projected))
+        mixed: Tensor = stock.out_proj(silu(gate).view(outputs.shape).mul_(outputs).flatten(1))
         return mixed

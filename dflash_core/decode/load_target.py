@@ -1,6 +1,7 @@
 """From a target's files to a model and its tokenizer. No pickle is opened, and no checkpoint's code runs unasked."""
 
 import copy
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from transformers.utils.quantization_config import GgufConfig
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.locate import open_checkpoint
 from dflash_core.checkpoint.model_folder import link_model_folder
 from dflash_core.checkpoint.quantised import is_companion
 from dflash_core.checkpoint.table import part_of
@@ -25,6 +27,7 @@ from dflash_core.decode.placement import device_map, memory_limits
 from dflash_core.decode.target import HYBRIDS, TargetModel, check_rollback
 from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
+from dflash_core.hub_kernels import ADVICE, are_hub_kernels_allowed
 from dflash_core.settings import current_settings
 from dflash_core.target.quantisation import (
     QuantisationError,
@@ -74,7 +77,8 @@ def load_target(
         loader: Any = AutoModelForImageTextToText if only_multimodal else AutoModelForCausalLM
         # For a hybrid, transformers would fetch kernels from the Hub, on some cards a third party's whole layer. Its
         # prefill must leave the states that our own layer goes on from, so it gets only those that are installed.
-        hub_kernels = {"use_kernels": False} if config.get_text_config(decoder=True).model_type in HYBRIDS else {}
+        is_hybrid = config.get_text_config(decoder=True).model_type in HYBRIDS
+        hub_kernels = {} if are_hub_kernels_allowed() and not is_hybrid else {"use_kernels": False}
         model, report = loader.from_pretrained(
             folder,
             dtype=dtype,
@@ -144,10 +148,18 @@ def require_loadable_target(checkpoint: Checkpoint, rolls_back: bool = True) -> 
             quantiser = AutoHfQuantizer.from_config(copy.deepcopy(target.quantization), pre_quantized=True)
             quantiser.validate_environment(device_map={"": str(compute_device())}, weights_only=True)
         except (ImportError, RuntimeError, ValueError, TypeError) as error:
+            advice = f" {ADVICE}" if "kernels" in str(error) and not are_hub_kernels_allowed() else ""
             raise QuantisationError(
                 f"{checkpoint.name} is quantised with {method}, which transformers cannot load here: "
-                f"{str(error).strip().rstrip('.')[:300]}.",
+                f"{str(error).strip().rstrip('.')[:300]}.{advice}",
                 method,
             ) from None
     if rolls_back and model_type in CONFIG_MAPPING:
         check_rollback(CONFIG_MAPPING[str(model_type)].from_dict(copy.deepcopy(content)))
+
+
+if __name__ == "__main__":  # Prints why transformers would not run the target at that location, or nothing.
+    try:
+        require_loadable_target(open_checkpoint(sys.argv[1]), rolls_back=False)
+    except InputError as refusal:
+        print(refusal)

@@ -7,8 +7,8 @@ import torch
 
 from dflash_core.decode.delta_rule import FusedChain, chain_rule
 from dflash_core.decode.target import TargetModel
+from dflash_core.runs.reporter import Reporter
 from dflash_core.store.facts import RunFacts
-from dflash_core.workload.reporter import Reporter
 
 SLOW_PATH_WARNING = (
     "flash-linear-attention is not installed, so this hybrid's linear-attention layers run as plain PyTorch, which is "
@@ -52,7 +52,7 @@ def kernels(target: TargetModel, device_type: str) -> str:
 
 
 def _from_the_hub(model: Any) -> list[str]:
-    """transformers fetches kernels for common layers on a GPU, unless USE_HUB_KERNELS is off."""
+    """transformers fetches kernels for common layers on a GPU, where the operator has allowed that."""
     if not model.use_kernels:
         return []
     from kernels import get_kernelized_layers

@@ -1,8 +1,9 @@
 """Linear layers with their weights laid out once for oneDNN, which on a CPU beats the stock layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,10 @@ from torch.nn.functional import linear
 
 TYPICAL_TOKENS = 8
 MAX_COPY_BYTES = 500_000_000
-SHARE_AN_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+ATTENTION_INPUTS, MLP_INPUTS = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")
+RECURRENT_INPUTS = ("in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b")
+SHARE_AN_INPUT = (ATTENTION_INPUTS, MLP_INPUTS, RECURRENT_INPUTS)
+Product = Callable[[Tensor], Tensor]
 
 
 class PackedLinear(nn.Module):
@@ -98,3 +102,19 @@ def join_linears(model: nn.Module) -> None:
             joined = JoinedLinears(layers)
             for place, name in enumerate(names):
                 setattr(parent, name, JoinedPart(joined, place))
+
+
+def one_product(parent: nn.Module, names: Sequence[str]) -> Product:
+    """These linear layers' outputs, side by side. Plain ones become views of one weight, so none is held twice."""
+    layers: list[Any] = [getattr(parent, name) for name in names]
+    if isinstance(layers[0], JoinedPart):
+        return layers[0].joined.product.forward
+    if len(layers) == 1:
+        return layers[0].forward  # type: ignore[no-any-return]
+    if any(type(layer) is not nn.Linear or (layer.bias is None) != (layers[0].bias is None) for layer in layers):
+        return lambda x: torch.cat([layer(x) for layer in layers], dim=-1)
+    weight = torch.cat([layer.weight for layer in layers])
+    for layer, own in zip(layers, weight.split([layer.out_features for layer in layers]), strict=True):
+        layer.weight = nn.Parameter(own, requires_grad=False)
+    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+    return partial(linear, weight=weight, bias=bias)

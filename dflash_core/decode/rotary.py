@@ -8,7 +8,7 @@ from transformers import Qwen3Config
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from dflash_core.errors import InputError
-from dflash_core.families.common.spec import Spec
+from dflash_core.families.base.spec import Spec
 
 # The other types change their frequencies as the sequence grows, which cached context keys cannot follow.
 STATIC_SCALINGS = ("linear", "llama3", "yarn")

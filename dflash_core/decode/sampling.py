@@ -3,7 +3,18 @@
 import torch
 from torch import Tensor
 
-from dflash_core.workload.request import Sampling
+from dflash_core.runs.request import Sampling
+
+BLOCK_ROWS = 128
+
+
+def top_rows(logits: Tensor) -> Tensor:
+    """`argmax` over the last axis. On a CPU that is eight times as slow as `amax`, so the best block is found first."""
+    if logits.device.type != "cpu" or logits.shape[-1] % BLOCK_ROWS:
+        return logits.argmax(-1)
+    blocks: Tensor = logits.unflatten(-1, (-1, BLOCK_ROWS))
+    best = blocks.amax(-1).argmax(-1)
+    return best * BLOCK_ROWS + blocks.take_along_dim(best[..., None, None], dim=-2)[..., 0, :].argmax(-1)
 
 
 def probabilities(logits: Tensor, sampling: Sampling) -> Tensor:  # [tokens, vocabulary]
@@ -19,6 +30,10 @@ def probabilities(logits: Tensor, sampling: Sampling) -> Tensor:  # [tokens, voc
     return chances
 
 
+def draws_for(sampling: Sampling, positions: int) -> Tensor:
+    return torch.rand(positions, generator=torch.Generator().manual_seed(sampling.seed), dtype=torch.float64)
+
+
 class TokenChooser:
     """Each output position has one random number, drawn beforehand.
 
@@ -28,12 +43,11 @@ class TokenChooser:
 
     def __init__(self, sampling: Sampling, positions: int, device: torch.device) -> None:
         self.sampling = sampling
-        generator = torch.Generator().manual_seed(sampling.seed)
-        self.draws = torch.rand(positions, generator=generator, dtype=torch.float64).to(device)
+        self.draws = draws_for(sampling, positions).to(device)
 
     def __call__(self, logits: Tensor, positions: Tensor) -> Tensor:
         if not self.sampling.temperature:
-            return logits.argmax(-1)
+            return top_rows(logits)
         cumulative = probabilities(logits, self.sampling).cumsum(-1, dtype=torch.float64)
         thresholds = self.draws[positions, None] * cumulative[:, -1:]
         return torch.searchsorted(cumulative, thresholds, right=True)[:, 0].clamp(max=logits.shape[-1] - 1)

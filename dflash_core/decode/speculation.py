@@ -6,9 +6,6 @@ from typing import Protocol
 from torch import Tensor
 
 from dflash_core.decode.tree import Tree
-from dflash_core.workload.contender import Contender
-from dflash_core.workload.records import Variant
-from dflash_core.workload.request import BenchRequest
 
 
 class Drafting(Protocol):
@@ -36,10 +33,3 @@ class Speculation:
     tree_budget: int = 0
     min_confidence: float = 0.0
     """A drafter that rates its drafts stops before the first one below this."""
-
-
-def speculations_of(contender: Contender, source: DraftSource, request: BenchRequest) -> dict[Variant, Speculation]:
-    return {
-        variant: Speculation(source, variant.drafts, variant.tree_budget, contender.min_confidence(request))
-        for variant in contender.variants(request)
-    }

@@ -12,7 +12,10 @@ from transformers import DynamicCache
 
 from dflash_core.decode.attention import sharing_key_heads
 from dflash_core.decode.buffers import PreallocatedLayer
+from dflash_core.decode.fused.network import FusedTarget
+from dflash_core.decode.fused.scope import why_not_fused
 from dflash_core.decode.hybrid import RecurrentLayers, take_over
+from dflash_core.decode.packed import RECURRENT_INPUTS, Product, one_product
 from dflash_core.decode.tree import Tree
 from dflash_core.errors import InputError
 from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
@@ -54,6 +57,8 @@ class TargetModel:
         self.layers = decoder_layers(model)
         self.embedding: Tensor = model.get_input_embeddings().weight
         self.device = self.embedding.device
+        self.input_device = torch.device("cpu") if self.device.type == "meta" else self.device
+        """An offloaded model's weights are on the meta device between its passes."""
         parameters = inspect.signature(model.forward).parameters
         self._cache_argument = "cache" if "cache" in parameters else "past_key_values"
 
@@ -61,10 +66,41 @@ class TargetModel:
     def kinds(self) -> list[str]:
         return check_rollback(self.model.config)
 
-    def forward(self, tokens: Tensor, cache: Any, taps: Sequence[int], **options: Any) -> Scores:
+    @cached_property
+    def has_known_cache(self) -> bool:
+        """Whether `new_cache` can stand in for transformers' own."""
+        try:
+            return bool(self.kinds)
+        except InputError:
+            return False
+
+    @cached_property
+    def why_not_fused(self) -> str | None:
+        return why_not_fused(self.model)
+
+    @cached_property
+    def fused(self) -> FusedTarget:
+        return FusedTarget(self.model)
+
+    @cached_property
+    def recurrent_products(self) -> list[Product]:
+        return [one_product(each.linear_attn, RECURRENT_INPUTS) for each in self.layers if hasattr(each, "linear_attn")]
+
+    def new_cache(self, capacity: int) -> Any:
+        cache: Any = DynamicCache(config=self.model.config)
+        for i, (kind, layer) in enumerate(zip(self.kinds, cache.layers, strict=True)):
+            if kind != LINEAR:
+                cache.layers[i] = PreallocatedLayer(capacity, getattr(layer, "sliding_window", None))
+        return cache
+
+    def logits(self, tokens: Tensor, cache: Any, **options: Any) -> Tensor:  # [batch, tokens]
         options |= {self._cache_argument: cache, "use_cache": cache is not None}
+        found: Tensor = self.model(tokens.to(self.input_device), **options).logits
+        return found
+
+    def forward(self, tokens: Tensor, cache: Any, taps: Sequence[int], **options: Any) -> Scores:
         with self.tapping(taps) as outputs:
-            logits = self.model(tokens[None].to(self.device), **options).logits[0]
+            logits = self.logits(tokens[None], cache, **options)[0]
         joined = torch.cat([outputs[i][0].to(self.device) for i in taps], dim=-1) if taps else None
         return Scores(logits.to(self.device), joined)
 
@@ -99,13 +135,9 @@ class TargetState:
 
     def __init__(self, target: TargetModel, capacity: int, taps: Sequence[int] = ()) -> None:
         self.target, self.taps, self.length = target, taps, 0
-        self.cache: Any = DynamicCache(config=target.model.config)
-        self.attention: list[PreallocatedLayer] = []
+        self.cache = target.new_cache(capacity)
+        self.attention = [layer for layer in self.cache.layers if isinstance(layer, PreallocatedLayer)]
         self.recurrent: list[RecurrentLayers] = []
-        for i, (kind, layer) in enumerate(zip(target.kinds, self.cache.layers, strict=True)):
-            if kind != LINEAR:
-                self.attention.append(PreallocatedLayer(capacity, getattr(layer, "sliding_window", None)))
-                self.cache.layers[i] = self.attention[-1]
 
     def prefill(self, tokens: Tensor) -> Scores:
         """Logits of the last position only."""
@@ -125,7 +157,7 @@ class TargetState:
         with ExitStack() as stack:
             stack.enter_context(sharing_key_heads())
             for group in self.recurrent:
-                stack.enter_context(group.scoring(tree if len(tree.tokens) > 1 else None))
+                stack.enter_context(group.scoring(tree))
             return self.target.forward(tree.tokens, self.cache, self.taps, **options)
 
     def _tree_masks(self, positions: Tensor, ancestry: Tensor) -> Any:

@@ -108,23 +108,24 @@ def compare(a: Profile, b: Profile) -> list[Comparison]:
     return rows
 
 
-def similarity_summary(rows: list[Comparison], a: Checkpoint, b: Checkpoint) -> str:
-    """What two checkpoints share, in a sentence on their settings and one on their weights."""
+def settings_summary(rows: list[Comparison]) -> str:
     differing = [row.field for row in rows if row.differs]
-    settings = (
-        f"They differ in {join_truncated(differing, 30)}." if differing else "Their known sizes and settings agree."
-    )
+    return f"They differ in {join_truncated(differing, 30)}." if differing else "Their known sizes and settings agree."
+
+
+def files_summary(a: Checkpoint, b: Checkpoint) -> str | None:
+    """Whether their weight files are identical. None unless both have been hashed."""
     if not (a.headers and b.headers):
-        return f"{settings} A config has no weights to compare."
+        return "A config has no weights to compare."
     try:
         first, second = known_checkpoint_digest(a), known_checkpoint_digest(b)
     except InputError:
-        first = second = None
+        return None
     if first is None or second is None:
-        return f"{settings} The values of their weights were not compared."
+        return None
     if first == second:
-        return f"{settings} Their weight files are identical (SHA-256 {first[:12]})."
-    return f"{settings} Their weight files differ (SHA-256 {first[:12]} against {second[:12]})."
+        return f"Their weight files are identical (SHA-256 {first[:12]})."
+    return f"Their weight files differ (SHA-256 {first[:12]} against {second[:12]})."
 
 
 def figure_text(value: Any) -> str:

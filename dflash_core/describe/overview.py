@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import part_of, stored_as
-from dflash_core.families.common.proof import prove
+from dflash_core.describe.profile import parameters_of
 from dflash_core.families.kind import Kind, kind_of
+from dflash_core.families.mtp.head import bundled_dspark_drafts, own_head
+from dflash_core.families.reading import prove
 from dflash_core.families.registry import family_of
 from dflash_core.formatting import human_bytes, join_truncated, plural
 from dflash_core.target.target import Target, read_target
@@ -28,16 +30,16 @@ def overview(checkpoint: Checkpoint) -> Overview:
         quirks = " and ".join(checkpoint.config.quirks)
         warnings.append(f"{checkpoint.config.name} has {quirks}. It was read here, but engines cannot parse it.")
     traits = sorted({f"quantised: {weight.quantisation}" for weight in checkpoint.weights if weight.quantisation})
-    if checkpoint.is_gguf:
-        traits = [
-            f"GGUF ({checkpoint.gguf_architecture}), {stored_as(checkpoint)}, {checkpoint.bits_a_weight} bits a weight"
-        ]
+    if architecture := checkpoint.gguf_fork or checkpoint.gguf_architecture:
+        traits = [f"GGUF ({architecture}), {stored_as(checkpoint)}, {checkpoint.bits_a_weight} bits a weight"]
     unmodelled: list[str] = []
     if kind is Kind.TARGET:
         target = read_target(checkpoint)
         traits += _target_traits(target)
         warnings += filter(None, [target.missing_mtp])
-    elif kind.is_drafter and checkpoint.headers:
+        if checkpoint.unindexed_files:
+            warnings.append(f"Its index leaves out {checkpoint.unindexed_files[0]}, so engines miss its MTP head.")
+    elif kind.has_config and checkpoint.headers:
         proof = prove(checkpoint, kind, family_of(kind))
         unmodelled = [proof.weights[name].name for name in proof.unknown]
         parts = {
@@ -54,9 +56,9 @@ def overview(checkpoint: Checkpoint) -> Overview:
 
 
 def _size(checkpoint: Checkpoint) -> str:
+    count = parameters_of(checkpoint)
     if not checkpoint.headers:
-        return "config only, parameters unknown"
-    count = checkpoint.parameters
+        return f"config only, {plural(count, 'parameter') if count else 'parameters unknown'}"
     parameters = "parameters unknown (packed)" if count is None else plural(count, "parameter")
     return f"{plural(len(checkpoint.tensors), 'tensor')}, {parameters}, {human_bytes(checkpoint.size_bytes)}"
 
@@ -71,7 +73,7 @@ def _target_traits(target: Target) -> list[str]:
         "latent attention (MLA)": target.kv_lora_rank,
         "multimodal": "vision" in parts or "vision_config" in target.text_config,
         "tied embeddings": target.tie_word_embeddings,
-        "its own MTP head": "MTP" in parts or (target.mtp_layers and not target.missing_mtp),
+        "its own DSpark drafter" if bundled_dspark_drafts(target) else "its own MTP head": own_head(target).layers,
         "quantised": target.quantization and not any(weight.quantisation for weight in checkpoint.weights),
     }
     return [trait for trait, holds in traits.items() if holds]

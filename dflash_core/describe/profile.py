@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -9,11 +10,16 @@ from typing import Any
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.table import index_ranges, layer_of, part_of, stored_as
 from dflash_core.config.config import Config
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.fields import SIZES
-from dflash_core.families.common.layout import StatedConfig, recorded_origins
-from dflash_core.families.common.tensors import Shape
+from dflash_core.errors import InputError
+from dflash_core.families.base.family import Drafter
+from dflash_core.families.base.fields import SIZES
+from dflash_core.families.base.layout import StatedConfig, recorded_origins
+from dflash_core.families.base.measured import holding_origins
+from dflash_core.families.base.proof import Shape
 from dflash_core.families.dflash.gguf_layout import causal_layers
+from dflash_core.families.kind import kind_of
+from dflash_core.families.reading import read_drafter
+from dflash_core.families.registry import family_of_config
 from dflash_core.origins import Origin
 from dflash_core.target.layer_types import FULL_OR_SLIDING
 from dflash_core.target.target import Target
@@ -38,10 +44,11 @@ class Profile:
     """The figures that are guesses or ties."""
 
 
-def drafter_profile(drafter: DrafterFiles, config: Config | None = None) -> Profile:
+def drafter_profile(drafter: Drafter, config: Config | None = None) -> Profile:
     """Sizes come from the weights where there are any; settings from `config`, or else from the drafter's own."""
     stated = config.stated if config else drafter.stated
-    origins = config.origins if config else recorded_origins(stated) if stated else {}
+    recorded = config.origins if config else recorded_origins(stated) if stated else {}
+    origins = holding_origins(recorded, drafter.checkpoint, None)
     sizes = (stated.values if stated else {}) | (drafter.proof.values if drafter.proof else {})
     figures = {name: sizes[name] for name in (*SIZES, *DRAFTER_SETTINGS) if name in sizes}
     figures["kind"] = drafter.kind.label
@@ -53,17 +60,41 @@ def drafter_profile(drafter: DrafterFiles, config: Config | None = None) -> Prof
         figures |= {"causal layers": _causal_layers(drafter, stated)} if "is_causal" in stated.fields else {}
     if drafter.proof:
         figures |= _listed(drafter.checkpoint)
-    elif drafter.kind.is_modelled and all(name in sizes for name in (*SIZES, "target_layer_ids", "vocab_size")):
-        shapes = drafter.family.expected_shapes(sizes, len(sizes["target_layer_ids"]))
-        figures |= _from_shapes(shapes.items()) | {"parameters": sum(map(prod, shapes.values()))}
+    elif stated and drafter.kind.is_modelled and _gives_shapes(stated):
+        figures |= _from_shapes(_stated_shapes(stated).items()) | {"parameters": parameter_count(stated)}
     unsure = {name: source.origin for name, source in origins.items() if source.origin.is_unsure}
     if doubt := unsure.get("is_causal") or unsure.get("layer_types"):
         unsure["causal layers"] = doubt
     return Profile(drafter.checkpoint.name, True, figures, unsure)
 
 
-def _causal_layers(drafter: DrafterFiles, config: StatedConfig) -> str:
-    """As they run. A GGUF has one switch for them all."""
+def _gives_shapes(config: StatedConfig) -> bool:
+    return all(name in config.values for name in (*SIZES, "target_layer_ids", "vocab_size"))
+
+
+def _stated_shapes(config: StatedConfig) -> dict[str, Shape]:
+    """Without the embedding, and with a head only where the drafter has one of its own."""
+    family, rows = family_of_config(config.document), config["draft_vocab_size"]
+    shapes = family.expected_shapes(config.values, len(config["target_layer_ids"] or ()))
+    has_head = rows and (family.method == "eagle3" or rows != config["vocab_size"])
+    return shapes | ({"lm_head.weight": (rows, config["hidden_size"])} if has_head else {})
+
+
+def parameter_count(config: StatedConfig) -> int:
+    return sum(map(prod, _stated_shapes(config).values()))
+
+
+def parameters_of(checkpoint: Checkpoint) -> int | None:
+    """By its tensors, or for a drafter's config alone by its sizes. None where neither shows it."""
+    if checkpoint.headers or not kind_of(checkpoint).has_config:
+        return checkpoint.parameters
+    with suppress(InputError):
+        return drafter_profile(read_drafter(checkpoint)).figures.get("parameters")
+    return None
+
+
+def _causal_layers(drafter: Drafter, config: StatedConfig) -> str:
+    """Which layers run causally. A GGUF has one switch for them all."""
     causal = causal_layers(config)
     layers = [i for i, is_causal in enumerate(causal) if is_causal]
     return index_ranges(layers) if layers and (all(causal) or not drafter.checkpoint.is_gguf) else "none"

@@ -1,41 +1,35 @@
 """What an engine must say about itself. Each engine is one file in this package, named once in `registry.py`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.tensors import SAFETENSORS
+from dflash_core.config.config import Config
 from dflash_core.errors import InputError
-from dflash_core.plan.cards import Card
-from dflash_core.plan.setting import Allocation, Models, Setting
+from dflash_core.families.reading import own_config
+from dflash_core.hardware.cards import Card
+from dflash_core.hardware.plan.setting import Allocation, Models, Setting
+from dflash_core.limits import require_block_size
+from dflash_core.pair.pair import Pair
+from dflash_core.review.runnable import FaultyConfigError, require_weights
+from dflash_core.runs.contender import Contender, method_inside
 from dflash_core.target.target import Target
-from dflash_core.workload.contender import Contender
-from dflash_core.workload.records import Record
-from dflash_core.workload.reporter import Reporter
-from dflash_core.workload.request import BenchRequest, Method
 
 
-class Engine:
-    """Something that loads drafters."""
+class Engine(ABC):
+    """A program that DFlash Lens can plan for, run and measure."""
 
     name: str
     """Its name in commands, stored runs and review rules."""
     label: str
-    review_label: str = ""
-    """Its name with the version that the rules were written for. If set, every review gives it a verdict."""
-    quantisations: frozenset[str] = frozenset()
-    """The `quant_method`s that it loads."""
-    weight_format = SAFETENSORS
-
-
-class BenchmarkEngine(Engine, ABC):
-    """An engine that DFlash Lens can run and measure."""
-
     description: str
     """Shown in the benchmark form."""
     command_note: str
     """Shown above the command that a memory plan prints."""
     is_server = False
+    splits_by_layer = False
+    """It can use any number of cards. Otherwise their number must divide the heads."""
+    takes_schedule = False
+    """It can draft another number of tokens at each load."""
     uses_traces = False
     """It works from a recording of the target's answers, so it loads the target at most once."""
 
@@ -52,43 +46,43 @@ class BenchmarkEngine(Engine, ABC):
         """The reason why it cannot run that setting even with enough memory, or None."""
 
     @abstractmethod
-    def command(self, target: Target, drafter_folder: str, setting: Setting) -> list[str]:
+    def command(self, target: Target, drafter_folder: str | None, setting: Setting) -> list[str]:
         """The command that a user runs for that setting."""
 
+    def require_contender(self, contender: Contender) -> None:
+        """Raise for a drafter or an MTP head that this engine cannot run. Only headers are read."""
+        if contender.drafter:
+            pair, config = contender.drafter
+            require_weights(pair.drafter.checkpoint)
+            require_block_size(config["block_size"] or 0)
+            self.require_drafter(pair, config)
+        elif contender.head_files:
+            require_weights(contender.head_files)
+        if cause := self.why_not(contender):
+            raise InputError(cause)
+
+    def require_named_contender(self, contender: Contender) -> None:
+        """The same, with the drafter's name in the error, for one whose review the user has not seen."""
+        try:
+            self.require_contender(contender)
+        except (FaultyConfigError, InputError) as error:
+            if contender.drafter is None:
+                raise
+            checkpoint = contender.drafter.pair.drafter.checkpoint
+            problem = "cannot run"
+            if isinstance(error, FaultyConfigError):
+                is_bare = own_config(checkpoint) is None
+                problem = "is bare, and does not fit this config" if is_bare else "cannot run under its own config"
+            raise InputError(f"{checkpoint.name} {problem}. {error}") from None
+
     @abstractmethod
-    def records(self, request: BenchRequest, contenders: Sequence[Contender], reporter: Reporter) -> Iterator[Record]:
-        """Run a benchmark. It yields one record for each prompt and way of decoding."""
+    def require_drafter(self, pair: Pair, config: Config) -> None:
+        """Raise if the review finds an error for this engine, or the engine cannot take that config."""
 
-    def require_suitable(self, request: BenchRequest) -> None:
-        """Raise InputError for options that do not go with this engine or with each other."""
-        is_server, is_replay = self.is_server, self.uses_traces
-        most, count = max(request.concurrencies), len(request.prompts)
-        without_drafter = set() if request.url else set(request.methods) - {request.own_method}
-        faults = {
-            "A URL names a running server, so the engine must be a server too.": request.urls and not is_server,
-            "A baseline URL needs the URL of the server that speculates.": request.baseline_url and not request.url,
-            "No server builds draft trees: use the built-in engine or replay.": request.tree_budgets and is_server,
-            "Only a server takes several requests at once.": request.concurrencies != [1] and not is_server,
-            "A running server has one method and one draft length, fixed when it started.": request.url
-            and (request.draft_lengths or len(request.methods) > 1),
-            "A running server has one drafter and one least confidence, fixed when it started.": request.url
-            and (request.rank_with or request.min_confidence),
-            "The eagle3 method needs an EAGLE-3 drafter.": Method.EAGLE3 in without_drafter and not request.eagle3,
-            "The dspark method needs a DSpark drafter.": Method.DSPARK in without_drafter,
-            "Answers from a file are not sampled: set the temperature to 0.": request.answers_from_file
-            and request.sampling.temperature,
-            "Only replay works from the answers in a file.": request.answers_from_file and not is_replay,
-            "Further drafters need a first one to stand beside.": request.rank_with and not request.own_method,
-            f"{most} requests at once need as many prompts, but there are {count}.": most > count,
-        }
-        if fault := next((text for text, holds in faults.items() if holds), None):
-            raise InputError(fault)
+    @abstractmethod
+    def why_not(self, contender: Contender) -> str | None:
+        """For an MTP head, or a drafter inside the target: None if this engine can be asked to run it."""
 
-    def restart_warning(self, request: BenchRequest) -> str | None:
-        starts = request.contender_count * max(1, len(request.draft_lengths)) + 1
-        if not self.is_server or request.url or starts == 2:
-            return None
-        return (
-            f"{self.label} will start {starts} times, loading the target each time: once for each method and "
-            "draft length, and once for the baseline that they share."
-        )
+    def why_no_mtp(self, target: Target) -> str | None:
+        """None if this engine can be asked to run what the target holds under `mtp.`."""
+        return self.why_not(Contender(method_inside(target), target))

@@ -2,22 +2,34 @@
 
 import math
 import sys
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+from dflash_core.checkpoint.files import reading
+from dflash_core.engines.asking.python_probe import PythonProbe
 from dflash_core.engines.server.acceptance import Counters, acceptance_from_histogram
 from dflash_core.engines.server.engine import ServerEngine
-from dflash_core.plan.caches import RecurrentCache
-from dflash_core.plan.cards import GIB, Card
-from dflash_core.plan.servers import CUDA_CONTEXT_BYTES, floor_to_hundredths, server_allocation
-from dflash_core.plan.setting import ALLOWANCE, CACHES, STATES, Allocation, Models, Setting
-from dflash_core.workload.records import Acceptance
+from dflash_core.engines.server.keys import Launch
+from dflash_core.errors import InputError
+from dflash_core.file_modes import write_privately
+from dflash_core.hardware.cards import GIB, Card
+from dflash_core.hardware.plan.caches import RecurrentCache
+from dflash_core.hardware.plan.setting import (
+    ALLOWANCE,
+    CACHES,
+    CUDA_CONTEXT_BYTES,
+    STATES,
+    Allocation,
+    Models,
+    Setting,
+    floor_to_hundredths,
+    server_allocation,
+)
+from dflash_core.runs.records import Acceptance
 
-QUANTISATIONS = frozenset({
-    "auto-round", "awq", "awq_marlin", "bitsandbytes", "compressed-tensors", "fp8", "gptq", "gptq_marlin", "humming",
-    "modelopt", "modelopt_fp4", "modelopt_fp8", "modelopt_mixed", "moe_wna16", "mxfp4", "mxfp8", "quark", "w8a8_fp8",
-    "w8a8_int8",
-})  # fmt: skip
 OPTION_FLAGS = {
     "dtype": "--dtype",
     "tensor_parallel_size": "--tp-size",
@@ -35,15 +47,19 @@ MOST_SHARE = 0.88
 
 
 class Sglang(ServerEngine):
-    name, label, review_label = "sglang", "SGLang", "SGLang 0.5.23"
+    name, label = "sglang", "SGLang"
     description = "The figures that decide a deployment on SGLang."
     command_note = "SGLang counts the whole block."
-    quantisations = QUANTISATIONS
     limits_context_to_drafter = True
-    methods_with_fixed_drafts = ("dspark",)
+    learning_methods, forgetting_path = ("ngram",), "/flush_cache?timeout=20"
+    lookup_note = (
+        "SGLang's lookup sees only the last 18 tokens of a prompt, and every earlier answer. Those were cleared before "
+        "each pass, so it drew only on other prompts' answers."
+    )
     # Its own default for a multimodal 27B target on 80 GB, 0.77, leaves barely room for one request.
     share_on_any_card = 0.85
 
+    probe = PythonProbe(name)
     printed_program = ("python", "-m", "sglang.launch_server")
     install_advice = (
         "`pip install sglang` in an environment of its own; its command is then "
@@ -55,7 +71,11 @@ class Sglang(ServerEngine):
     benchmark_flags = (*hybrid_flags, "--load-format", "safetensors", "--enable-metrics")
     remote_code_flags = ("--trust-remote-code",)
     version_path = "/server_info"
-    generated_counter = "sglang:generation_tokens_total"
+    generated_counter, running_gauge = "sglang:generation_tokens_total", "sglang:num_running_reqs"
+    counters_note = (
+        "SGLang has no counter of drafted tokens or of positions, so its acceptance rate and its acceptance by "
+        "position are unknown. It counts a request only when that ends."
+    )
 
     def installed_program(self) -> list[str]:
         return [sys.executable, "-m", "sglang.launch_server"] if find_spec("sglang") else []
@@ -63,16 +83,38 @@ class Sglang(ServerEngine):
     def target_arguments(self, target: str) -> list[str]:
         return ["--model-path", target]
 
+    def with_key(self, launch: Launch, key: str, scratch: Path) -> Launch:
+        """It reads no variable for its key, but one YAML file of flags. The operator's own goes into ours."""
+        import yaml
+
+        command, flags = list(launch.command), {}
+        if "--config" in command[:-1]:
+            place = command.index("--config")
+            with reading(theirs := Path(command[place + 1])):
+                try:
+                    flags = dict(yaml.safe_load(theirs.read_bytes()) or {})
+                except (yaml.YAMLError, TypeError, ValueError):  # Its message would quote the file, with any key.
+                    raise InputError(f"{theirs} is not a YAML mapping of SGLang's flags.") from None
+            del command[place : place + 2]
+        flags = {name: value for name, value in flags.items() if name != "api_key"} | {"api-key": key}
+        write_privately(ours := scratch / "sglang.yaml", yaml.safe_dump(flags))
+        return Launch([*command, "--config", str(ours)], launch.environment)
+
     def speculation_flags(self, method: str, drafter_folder: str | None, drafts: int) -> list[str]:
         """SGLang counts the whole block, anchor included. A top-k of 1 makes MTP and EAGLE-3 draft a chain."""
         flags = ["--speculative-algorithm", "NEXTN" if method == "mtp" else method.upper()]
         if drafter_folder:
             flags += ["--speculative-draft-model-path", drafter_folder]
-        if method in self.methods_with_fixed_drafts:
-            return flags
+        if method == "dspark":
+            return [*flags, "--speculative-dspark-block-size", str(drafts)]
+        if method == "ngram":  # Its default is a tree, and every other engine drafts a chain.
+            flags += ["--speculative-ngram-max-bfs-breadth", "1"]
         if method in ("mtp", "eagle3"):
             flags += ["--speculative-num-steps", str(drafts), "--speculative-eagle-topk", "1"]
         return [*flags, "--speculative-num-draft-tokens", str(drafts + 1)]
+
+    def running_method(self, info: Mapping[str, Any]) -> str | None:
+        return str(info.get("speculative_algorithm") or "").lower() or None
 
     def request_fields(self, top_k: int) -> dict[str, Any]:
         return {"return_spec_tokens_details": True, "top_k": top_k or -1}
@@ -107,7 +149,9 @@ class Sglang(ServerEngine):
         for layer in (*models.caches, *models.speculator.caches):
             if isinstance(layer, RecurrentCache):
                 states += state_count * layer.size_bytes(layer.stated_value_bytes or 4, 2) // gpus
-            else:  # A window saves little or nothing there.
-                caches += tokens * layer.values_per_token(gpus) * setting.kv_value_bytes(cards[0])
+            else:  # A window saves little or nothing there, and nor does a layer that shares another's.
+                caches += (
+                    tokens * replace(layer, is_shared=False).values_per_token(gpus) * setting.kv_value_bytes(cards[0])
+                )
         each_card = {CACHES: caches, STATES: states, ALLOWANCE: CUDA_CONTEXT_BYTES}
         return server_allocation(models, setting, cards, each_card, int(share * free), share)

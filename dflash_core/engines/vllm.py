@@ -2,26 +2,35 @@
 
 import json
 import math
+import os
 import shutil
 import sys
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from dflash_core.engines.asking.python_probe import PythonProbe
 from dflash_core.engines.server.acceptance import Counters, acceptance_from_counters, acceptance_from_histogram
-from dflash_core.engines.server.engine import ServerEngine
-from dflash_core.pair.export.layouts import Format
-from dflash_core.plan.caches import AttentionCache, LayerCache, RecurrentCache
-from dflash_core.plan.cards import GIB, Card
-from dflash_core.plan.servers import CUDA_CONTEXT_BYTES, floor_to_hundredths, server_allocation
-from dflash_core.plan.setting import ALLOWANCE, CACHES, STATES, Allocation, Models, Setting
-from dflash_core.workload.records import Acceptance
-from dflash_core.workload.request import NGRAM_SIZES, Method
+from dflash_core.engines.server.engine import Schedule, ServerEngine
+from dflash_core.engines.server.keys import Launch
+from dflash_core.export.layouts import Format
+from dflash_core.hardware.cards import GIB, Card
+from dflash_core.hardware.plan.caches import AttentionCache, LayerCache, RecurrentCache
+from dflash_core.hardware.plan.setting import (
+    ALLOWANCE,
+    CACHES,
+    CUDA_CONTEXT_BYTES,
+    STATES,
+    Allocation,
+    Models,
+    Setting,
+    floor_to_hundredths,
+    server_allocation,
+)
+from dflash_core.runs.records import Acceptance
+from dflash_core.runs.request import NGRAM_SIZES, Method
 
-QUANTISATIONS = frozenset({
-    "awq", "awq_marlin", "compressed-tensors", "fbgemm_fp8", "fp8", "fp_quant", "gptq", "gptq_marlin", "humming",
-    "modelopt", "modelopt_fp4", "modelopt_mixed", "modelopt_mxfp8", "moe_wna16", "mxfp4", "mxfp8", "quark", "torchao",
-})  # fmt: skip
 OPTION_FLAGS = {
     "dtype": "--dtype",
     "tensor_parallel_size": "--tensor-parallel-size",
@@ -33,6 +42,9 @@ OPTION_FLAGS = {
     "attention_backend": "--attention-backend",
 }
 ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
+KEY_GUARD = "dflash_lens_key_guard"
+KEY_GUARD_FLAGS = {KEY_GUARD: ("--middleware", f"{KEY_GUARD}.RequireKey")}  # A vLLM in a container cannot import it.
+METRICS_FLAGS = {"--per-request-spec-decode-metrics": ("--per-request-spec-decode-metrics", "detailed")}
 MEMORY_SHARE = 0.92  # Its own default.
 ALLOWANCE_BYTES = 3_000_000_000
 """Reserved on each card for the CUDA context, activations and graphs. vLLM takes these out of its share."""
@@ -41,12 +53,12 @@ BATCHES_IN_FLIGHT = 2
 
 
 class Vllm(ServerEngine):
-    name, label, review_label = "vllm", "vLLM", "vLLM 0.33.0"
+    name, label = "vllm", "vLLM"
     description = "The figures that decide a deployment on vLLM."
     command_note = "vLLM counts drafts: the block size less one."
-    quantisations = QUANTISATIONS
     export_formats = (Format.DFLASH, Format.SPECULATORS)
 
+    probe = PythonProbe(name)
     printed_program = ("vllm",)
     install_advice = "`make vllm` or `pip install vllm` puts it in an environment of its own."
     option_flags = OPTION_FLAGS
@@ -54,9 +66,14 @@ class Vllm(ServerEngine):
     hybrid_flags = ("--no-enable-prefix-caching",)
     benchmark_flags = (*hybrid_flags, "--load-format", "safetensors")
     remote_code_flags = ("--trust-remote-code",)
-    optional_flags = ("--per-request-spec-decode-metrics", "detailed")
+    optional_flags, optional_speculation_flags = KEY_GUARD_FLAGS, METRICS_FLAGS
+    key_variable = "VLLM_API_KEY"
     version_path = "/version"
-    generated_counter = "vllm:generation_tokens_total"
+    generated_counter, running_gauge = "vllm:generation_tokens_total", "vllm:num_requests_running"
+    counters_note = (
+        "vLLM counts only the steps that had drafts, and counts drafts that were accepted past an answer's end."
+    )
+    takes_schedule = True
 
     def installed_program(self) -> list[str]:
         made = Path(sys.prefix).with_name(".venv-vllm") / "bin" / "vllm"  # Where `make vllm` puts it.
@@ -65,11 +82,20 @@ class Vllm(ServerEngine):
     def target_arguments(self, target: str) -> list[str]:
         return ["serve", target]
 
+    def with_key(self, launch: Launch, key: str, scratch: Path) -> Launch:
+        folders = [str(Path(__file__).with_name("server") / "vllm_plugin"), os.environ.get("PYTHONPATH")]
+        found = {self.key_variable: key, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
+        return Launch(launch.command, launch.environment | found)
+
     def speculation_flags(self, method: str, drafter_folder: str | None, drafts: int) -> list[str]:
         drafter: dict[str, object] = {"model": drafter_folder} if drafter_folder else {}
         if method == Method.NGRAM:  # Its default matches exactly 5 tokens.
             drafter = {"prompt_lookup_min": min(NGRAM_SIZES), "prompt_lookup_max": max(NGRAM_SIZES)}
         return ["--speculative-config", json.dumps({"method": method, **drafter, "num_speculative_tokens": drafts})]
+
+    def scheduled_flags(self, method: str, drafter_folder: str | None, schedule: Schedule) -> list[str]:
+        flag, fixed = self.speculation_flags(method, drafter_folder, max(drafts for *_, drafts in schedule))
+        return [flag, json.dumps(json.loads(fixed) | {"num_speculative_tokens_per_batch_size": schedule})]
 
     def request_fields(self, top_k: int) -> dict[str, Any]:
         return {"return_token_ids": True, "top_k": top_k}
@@ -105,24 +131,32 @@ class Vllm(ServerEngine):
         return server_allocation(models, setting, cards, each_card, usable, share, is_free)
 
 
+def tokens_in_a_block(layers: Collection[LayerCache], setting: Setting, card: Card) -> int:
+    """On a hybrid, so many that an attention layer's page is large enough for one layer's state."""
+    state = next((layer for layer in layers if isinstance(layer, RecurrentCache)), None)
+    attention = next((layer for layer in layers if isinstance(layer, AttentionCache)), None)
+    if not (state and attention):
+        return BLOCK_TOKENS
+    gpus, value_bytes = setting.tensor_parallel_size, setting.value_bytes(card)
+    state_bytes = state.size_bytes(state.stated_value_bytes or value_bytes, value_bytes, setting.drafts) / gpus
+    token_bytes = attention.values_per_token(gpus) * setting.kv_value_bytes(card)
+    return BLOCK_TOKENS * math.ceil(state_bytes / (BLOCK_TOKENS * token_bytes))
+
+
 def request_bytes(models: Models, setting: Setting, card: Card, tokens: int) -> tuple[int, int]:
     """On each card, one request's keys and values, and its recurrent states.
 
-    All layers share one pool of equal pages. On a hybrid a page is made large enough for one layer's state, and a
-    request takes one such page for each position of a block.
+    All layers share one pool of equal pages. A recurrent layer takes one page for each position of a drafted block.
     """
     gpus, value_bytes = setting.tensor_parallel_size, setting.value_bytes(card)
-    layers = Counter([*models.caches, *models.speculator.caches])
+    kept = (layer for layer in models.caches if isinstance(layer, RecurrentCache) or layer.values_per_token())
+    layers = Counter([*kept, *models.speculator.caches])
 
     def token_bytes(layer: AttentionCache) -> int:
         return layer.values_per_token(gpus) * setting.kv_value_bytes(card)
 
     attention = [layer for layer in layers if isinstance(layer, AttentionCache)]
-    block_tokens = BLOCK_TOKENS
-    for layer in layers:
-        if isinstance(layer, RecurrentCache):
-            state = layer.size_bytes(layer.stated_value_bytes or value_bytes, value_bytes, setting.drafts) / gpus
-            block_tokens = BLOCK_TOKENS * math.ceil(state / (BLOCK_TOKENS * token_bytes(attention[0])))
+    block_tokens = tokens_in_a_block(layers, setting, card)
     page_bytes = block_tokens * max(map(token_bytes, attention))
 
     def pages(layer: LayerCache) -> int:
@@ -141,7 +175,17 @@ def request_bytes(models: Models, setting: Setting, card: Card, tokens: int) -> 
     group = most if most < 1.5 * fewest else fewest
     sizes = {layer: math.ceil(count / group) * group * pages(layer) * page_bytes for layer, count in layers.items()}
     caches = sum(sizes[layer] for layer in attention)
-    return caches, sum(sizes.values()) - caches
+    states = sum(sizes.values()) - caches
+    # Each card keeps all extracted outputs. Unless every layer is full attention, each of their pages takes a group.
+    output_bytes = setting.extracted_layers * models.target.hidden_size * value_bytes
+    if not output_bytes or all(isinstance(layer, AttentionCache) and not layer.window for layer in layers):
+        return caches + math.ceil(tokens / block_tokens) * block_tokens * output_bytes, states
+    widened = math.ceil(output_bytes / page_bytes)
+    # Their page holds a number of tokens that divides every other layer's block. A state's block is the whole context.
+    common = widened * (math.gcd(block_tokens, setting.context_length) if states else block_tokens)
+    page_bytes *= widened
+    per_page = max(size for size in range(1, page_bytes // output_bytes + 1) if common % size == 0)
+    return caches + math.ceil(tokens / per_page) * group * page_bytes, states * widened
 
 
 def _default_batch_tokens(card: Card) -> int:

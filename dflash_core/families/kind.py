@@ -15,6 +15,7 @@ class Kind(StrEnum):
     DFLASH2 = "dflash2"
     LAGUNA = "laguna"
     DSPARK = "dspark"
+    GEMMA4_DSPARK = "gemma4dspark"
     DOMINO = "domino"
     XPRESS = "xpress"
     LILICORR = "lilicorr"
@@ -29,8 +30,8 @@ class Kind(StrEnum):
 
     @property
     def is_modelled(self) -> bool:
-        """We know every tensor of it."""
-        return self in (Kind.DFLASH, Kind.DFLASH2, Kind.DSPARK, Kind.EAGLE3)
+        """True if DFlash Lens knows every tensor of this kind."""
+        return self in (Kind.DFLASH, Kind.DFLASH2, Kind.DSPARK, Kind.GEMMA4_DSPARK, Kind.EAGLE3)
 
     @property
     def has_config(self) -> bool:
@@ -47,6 +48,7 @@ _LABELS = {
     Kind.DFLASH2: "DFlash2 drafter",
     Kind.LAGUNA: "Laguna drafter",
     Kind.DSPARK: "DSpark drafter",
+    Kind.GEMMA4_DSPARK: "Gemma 4 DSpark drafter",
     Kind.DOMINO: "Domino drafter",
     Kind.XPRESS: "XPress drafter",
     Kind.LILICORR: "LiLiCorr drafter",
@@ -64,10 +66,21 @@ _SIGNATURES = {
     Kind.LAGUNA: r"aux_hidden_norms\.",
     Kind.DFLASH2: r"candidate_selector\.|layers\.\*\.(attention|mlp)_conv\.",
 }
+_ASSISTANTS_OUTPUT = ("post_projection.weight", "nextn.post_projection.weight")
+_GEMMAS_NORM = "layers.*.pre_feedforward_layernorm.weight"
 _DRAFTER_KEYS = ("dflash_config", "target_layer_ids", "num_target_layers", "aux_hidden_state_layer_ids")
 
 
+def is_assistant(checkpoint: Checkpoint) -> bool:
+    """True for Gemma 4's MTP drafter, which has the layers and the embedding of a whole model."""
+    if not checkpoint.headers:
+        return checkpoint.config is not None and "backbone_hidden_size" in checkpoint.config.content
+    return any(each.name in _ASSISTANTS_OUTPUT for each in checkpoint.tensors)
+
+
 def kind_of(checkpoint: Checkpoint) -> Kind:
+    if is_assistant(checkpoint):
+        return Kind.MTP
     if not checkpoint.headers:
         return kind_of_config(checkpoint.config.content) if checkpoint.config else Kind.UNKNOWN
     names = {plain_name(pattern) for pattern in {pattern_of(weight.name) for weight in checkpoint.weights}}
@@ -76,7 +89,7 @@ def kind_of(checkpoint: Checkpoint) -> Kind:
             return Kind.EAGLE3 if checkpoint.gguf_architecture == "eagle3" else Kind.UNKNOWN
         for kind, signature in _SIGNATURES.items():
             if any(re.match(signature, name) for name in names):
-                return kind
+                return Kind.GEMMA4_DSPARK if kind is Kind.DSPARK and _GEMMAS_NORM in names else kind
         if names & {"hidden_norm.weight", "layers.*.self_attn.q_norm.weight"}:
             return Kind.DFLASH
         return Kind.UNKNOWN
@@ -88,13 +101,15 @@ def kind_of(checkpoint: Checkpoint) -> Kind:
 
 def kind_of_config(document: dict[str, Any]) -> Kind:
     names = f"{document.get('architectures')} {document.get('speculators_model_type')}".lower()
+    if "backbone_hidden_size" in document or document.get("speculators_model_type") == "mtp":
+        return Kind.MTP
     if "eagle3" in names:
         return Kind.EAGLE3
     if "dflash" not in names and "dspark" not in names and not any(key in document for key in _DRAFTER_KEYS):
         if "draft_vocab_size" in document:  # The EAGLE authors' own configs call themselves LlamaForCausalLM.
             return Kind.EAGLE3
         return Kind.TARGET if "architectures" in document or "model_type" in document else Kind.UNKNOWN
-    variant = next((kind for kind in _SIGNATURES if kind.value in names), None)
+    variant = next((kind for kind in (Kind.GEMMA4_DSPARK, *_SIGNATURES) if kind.value in names), None)
     return variant or (Kind.DFLASH2 if find(document, "dflash_config.selector_rank") else Kind.DFLASH)
 
 

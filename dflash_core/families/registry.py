@@ -1,15 +1,16 @@
-"""The one list of the families that come as files. An MTP head is part of its target, and has `mtp/`."""
+"""The one list of the families that have a config. An MTP head's settings are its target's: it has `mtp/`."""
 
 from typing import Any
 
-from dflash_core.families.common.family import Family
-from dflash_core.families.common.layout import StatedConfig
+from dflash_core.families.base.family import Family
+from dflash_core.families.base.layout import StatedConfig
 from dflash_core.families.dflash.family import DFlash
 from dflash_core.families.dspark.family import DSpark
 from dflash_core.families.eagle3.family import Eagle3
+from dflash_core.families.gemma4_dspark.family import Gemma4DSpark
 from dflash_core.families.kind import Kind, kind_of_config
 
-FAMILIES: list[Family] = [DFlash(), DSpark(), Eagle3()]
+FAMILIES: list[Family] = [DFlash(), DSpark(), Gemma4DSpark(), Eagle3()]
 
 
 def family_of(kind: Kind) -> Family:

@@ -8,8 +8,15 @@ _WRAPPER = r"_orig_mod|module|_fsdp_wrapped_module|_checkpoint_wrapped_module"
 WRAPPERS = re.compile(rf"^(?:(?:{_WRAPPER}|model|draft_model)\.)+|(?<=\.)(?:(?:{_WRAPPER})\.)+")
 # Both servers read these as the plain names.
 ALIASES = {"encoder.fc.": "fc.", "encoder.output_norm_enc.": "hidden_norm."}
-# TorchSpec's, which no engine reads.
-TRAINERS_NAMES = {"context_proj.": "fc.", "context_norm.": "hidden_norm.", "final_norm.": "norm."}
+# TorchSpec's three and then ModelOpt's, which no engine reads.
+TRAINERS_NAMES = {
+    "context_proj.": "fc.",
+    "context_norm.": "hidden_norm.",
+    "final_norm.": "norm.",
+    **{f"{name}.": f"markov_head.{name}." for name in ("markov_w1", "markov_w2", "gate_proj", "joint_proj")},
+    "confidence_proj.": "confidence_head.proj.",
+    "eagle_lm_head.": "lm_head.",
+}
 
 
 def unwrapped(name: str) -> str:

@@ -1,1 +1,1 @@
-"""The queue, and the worker process that runs what is in it."""
+"""The queue, the devices and the worker process."""

@@ -10,7 +10,7 @@ from dflash_core.checkpoint.files import Progress
 from dflash_core.errors import InputError, LensError, RunError
 from dflash_core.jobs.kind import JobKind
 from dflash_core.store import runs
-from dflash_core.store.runs import Run
+from dflash_core.store.run_record import Run, Status
 
 POLL_S = 0.25
 STOP_PATIENCE_S = 15
@@ -62,6 +62,6 @@ class Job(Generic[Result]):
 
 def require_finished(run: Run) -> None:
     if run.is_bad_input:
-        raise InputError(run.error)
-    if run.status is not runs.Status.FINISHED:
+        raise InputError(run.error or "")
+    if run.status is not Status.FINISHED:
         raise RunError(f"Run {run.id} {run.status}. {run.error or ''} Its log is {runs.log_path(run.id)}")

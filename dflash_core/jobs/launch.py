@@ -7,55 +7,51 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any
 
-from pydantic import BaseModel
-
-from dflash_core.checkpoint.stamps import Stamps, first_change, weight_stamps
+from dflash_core.checkpoint.stamps import first_change, weight_stamps
 from dflash_core.errors import InputError
 from dflash_core.jobs.devices import device_holds
 from dflash_core.jobs.job import Job
-from dflash_core.jobs.kind import JobKind, Request, Result
+from dflash_core.jobs.kind import COULD_NOT_WRITE, Handover, JobKind, Needs, Request, Result
 from dflash_core.pair.pair import open_model
-from dflash_core.settings import current_settings, variable
+from dflash_core.settings import variable
 from dflash_core.store import runs, traces
 from dflash_core.store.home import data_folder
-from dflash_core.store.runs import Ending
+from dflash_core.store.run_record import Ending, Status
 
 LOG_TAIL_BYTES = 20_000
-COULD_NOT_WRITE = os.EX_IOERR
-"""The exit status of a worker that could not record its own end."""
-
-
-class Handover(BaseModel):
-    """What a worker is told through its pipe. None of it is stored."""
-
-    settings: dict[str, Any] = {}
-    api_key: str = ""
-    stamps: Stamps = {}
-    """The weight files' sizes and times when the job was queued."""
 
 
 def start_job(kind: JobKind[Request, Result], request: Request, api_key: str = "", name: str = "") -> Job[Result]:
     """Check a job as far as headers allow, and queue it. `api_key` is for the servers that it attaches to."""
-    kind.check(request)
-    needs, api_key = kind.needs(request), api_key.strip()
-    if needs.urls and not re.fullmatch(r"[!-~]*", api_key):
-        raise InputError("The API key has spaces or other characters that a key cannot have. Paste it again.")
-    if not needs.urls and (demand := kind.memory_demand(request)):
+    needs, handover = _checked(kind, request, api_key)
+    if demand := kind.memory_demand(request):
         demand.require_fit(demand.plan_when_idle())
     holds = device_holds(needs.urls, needs.gpus) if needs.waits_for_devices else []
-    holds += [*needs.checkpoints, *[traces.TRACES_RESOURCE] * needs.uses_traces]
-    handover = Handover(
-        settings=current_settings().model_dump(mode="json"),
-        api_key=api_key,
-        stamps={} if needs.urls else weight_stamps(map(open_model, needs.checkpoints)),
-    )
-    run_id = runs.create_run(kind.name, request.drafter, request.target, request.model_dump_json(), holds)
+    holds += [*needs.checkpoints, traces.TRACES_RESOURCE] if needs.uses_traces else needs.checkpoints
+    run_id = runs.create_run(kind.name, request.subject, request.target, request.model_dump_json(), holds)
     if name:
         runs.rename_run(run_id, name)
     _start_worker(run_id, handover)
     return Job(kind, run_id)
+
+
+def restart_job(kind: JobKind[Request, Result], run_id: int, request: Request, api_key: str = "") -> Job[Result]:
+    """Start an ended run's worker again, for a kind whose work goes on from what its run holds."""
+    _, handover = _checked(kind, request, api_key)
+    if not runs.reopen_run(run_id):
+        raise InputError(f"Run {run_id} is going on already.")
+    _start_worker(run_id, handover)
+    return Job(kind, run_id)
+
+
+def _checked(kind: JobKind[Request, Result], request: Request, api_key: str) -> tuple[Needs, Handover]:
+    kind.check(request)
+    needs, api_key = kind.needs(request), api_key.strip()
+    if (needs.urls or needs.uses_traces) and not re.fullmatch(r"[!-~]*", api_key):
+        raise InputError("The API key has spaces or other characters that a key cannot have. Paste it again.")
+    stamps = {} if needs.urls else weight_stamps(map(open_model, needs.checkpoints))
+    return needs, Handover(work_module=kind.work_module, api_key=api_key, stamps=stamps)
 
 
 def _start_worker(run_id: int, handover: Handover) -> None:
@@ -73,7 +69,7 @@ def _start_worker(run_id: int, handover: Handover) -> None:
                 start_new_session=True,
             )
     except OSError as error:
-        runs.end_run(run_id, Ending(runs.Status.FAILED, f"The worker could not be started: {error.strerror}."))
+        runs.end_run(run_id, Ending(Status.FAILED, f"The worker could not be started: {error.strerror}."))
         return
     threading.Thread(target=_supervise, args=(run_id, worker, handover), daemon=True).start()
 
@@ -97,7 +93,7 @@ def _supervise(run_id: int, worker: "subprocess.Popen[bytes]", handover: Handove
         code = worker.wait()
     if code:
         cause = first_change(handover.stamps) or _cause_of_death(run_id, code)  # A shrinking file is a bus error.
-        while not runs.end_run(run_id, Ending(runs.Status.FAILED, cause)):  # Other processes' jobs wait for this.
+        while not runs.end_run(run_id, Ending(Status.FAILED, cause)):  # Other processes' jobs wait for this.
             time.sleep(1)
 
 

@@ -1,45 +1,51 @@
 """A worker's only way to the store: it reads its request, waits its turn and writes its run through this."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psutil
 from pydantic import BaseModel
 
 from dflash_core.checkpoint.stamps import Stamps, first_change, require_unchanged
-from dflash_core.errors import InputError
-from dflash_core.jobs.results import Results, load_results
-from dflash_core.measure.telemetry import Sample
+from dflash_core.errors import InputError, LensError
+from dflash_core.hardware.telemetry import Sample
+from dflash_core.runs.records import Record
 from dflash_core.store import runs
 from dflash_core.store.database import StoreError, database
 from dflash_core.store.facts import RunFacts, RunProgress
 from dflash_core.store.processes import kill_all
-from dflash_core.store.runs import Ending, Status
-from dflash_core.workload.facts import BenchProgress
-from dflash_core.workload.records import Record
+from dflash_core.store.run_record import DEVICE, RECORD, RESULT, SAMPLE, Ending, Run, Status
+from dflash_core.store.traces import TRACES_RESOURCE
 
 PROGRESS_INTERVAL_S = 0.2
 QUEUE_POLL_S = 0.3
 
 
 class StoreReporter:
+    load_run, load_request = staticmethod(runs.load_run), staticmethod(runs.load_request)
+    entries, folder_of = staticmethod(runs.entries), staticmethod(runs.run_folder)
+
     def __init__(self, run_id: int, api_key: str, stamps: Stamps) -> None:
         self.run_id, self.api_key, self.stamps = run_id, api_key, stamps
         self.folder, self.scratch = runs.run_folder(run_id), runs.scratch_folder(run_id)
         self._progress: dict[str, Any] = {}
         self._facts: dict[str, Any] = {}
         self._written = 0.0
+        self.is_ending = False
+        self.before_ending: Callable[[], None] = lambda: None
+        """For a job that has started another, to stop that in good order."""
         self._lock = threading.RLock()  # A server's requests report from their own threads.
 
     @contextmanager
-    def joined(self) -> Iterator[tuple[str, str]]:
-        """Marks this process as the run's worker. Yields the kind of job and its request as JSON."""
+    def joined(self) -> Iterator[str]:
+        """Marks this process as the run's worker. Yields its request as JSON."""
         with database():  # While one connection stays open, SQLite does not flush its log after every record.
             runs.join_run(self.run_id)
-            yield runs.load_run(self.run_id).kind, runs.load_request(self.run_id)
+            yield runs.load_request(self.run_id)
 
     def wait_in_queue(self) -> None:
         self._wait_behind(self._runs_ahead)
@@ -60,48 +66,40 @@ class StoreReporter:
 
     def _runs_ahead(self) -> list[int]:
         """The earlier runs that still hold one of this run's devices."""
-        devices = {name for name in runs.load_run(self.run_id).holds if name.startswith(runs.DEVICE)}
+        devices = {name for name in runs.load_run(self.run_id).holds if name.startswith(DEVICE)}
         return [run.id for run in runs.active_runs() if run.id < self.run_id and devices & set(run.holds)]
 
     def is_stop_requested(self) -> bool:
         return runs.load_run(self.run_id).stop_requested
 
-    def benchmark_results(self, run_id: int) -> Results:
-        return load_results(run_id)
+    def traces_in_use_since(self) -> float:
+        users = (run for run in runs.active_runs() if TRACES_RESOURCE in run.holds and run.status is Status.RUNNING)
+        return min((run.created for run in users), default=math.inf)
 
-    def earlier_runs(self) -> list[runs.Run]:
-        """Of this run's kind and target, oldest first."""
+    def earlier_runs(self) -> list[Run]:
+        """The other runs of this run's kind and target, oldest first."""
         own = runs.load_run(self.run_id)
         return [run for run in runs.runs_of(own.kind, own.target) if run.id != own.id]
 
-    def results_of(self, run_id: int) -> list[str]:
-        return runs.entries(run_id, runs.RESULT)
-
     def add_result(self, result: BaseModel) -> None:
         require_unchanged(self.stamps)
-        runs.add_entry(self.run_id, runs.RESULT, result.model_dump_json())
+        runs.add_entry(self.run_id, RESULT, result.model_dump_json())
 
     def begin(self) -> None:
         runs.begin_run(self.run_id)
 
-    def finish(self) -> bool:
-        """This and the three methods below end the run, and return whether the store could record that."""
-        return self._end(Ending(Status.FINISHED))
-
-    def stop(self) -> bool:
-        return self._end(Ending(Status.STOPPED))
-
-    def interrupt(self) -> bool:
-        return self._end(Ending(Status.INTERRUPTED, "The dashboard or command that started it has ended."))
-
     def fail(self, cause: str, error: Exception) -> bool:
         change = first_change(self.stamps)  # Rewritten weights explain any error that follows from them.
         is_bad_input = isinstance(error, InputError) and not isinstance(error, StoreError) and not change
-        return self._end(Ending(Status.FAILED, change or cause, is_bad_input))
+        return self.end(Status.FAILED, change or cause, is_bad_input)
 
-    def _end(self, ending: Ending) -> bool:
+    def end(self, status: Status, error: str | None = None, is_bad_input: bool = False) -> bool:
+        """Returns whether the store could record that."""
+        self.is_ending = True
+        with suppress(LensError):
+            self.before_ending()
         kill_all(psutil.Process().children(recursive=True))  # First, so that the next job finds the devices free.
-        return runs.end_run(self.run_id, ending)
+        return runs.end_run(self.run_id, Ending(status, error, is_bad_input))
 
     def stage(self, text: str, fraction: float | None = None) -> None:
         if text != self._progress.get("stage") or time.monotonic() - self._written > PROGRESS_INTERVAL_S:
@@ -115,12 +113,10 @@ class StoreReporter:
 
     def record(self, record: Record) -> None:
         require_unchanged(self.stamps)  # No record is kept that may come from mixed weights.
-        runs.add_entry(self.run_id, runs.RECORD, record.model_dump_json())
-        if self._progress.get("request"):
-            self.show(BenchProgress(request=None))
+        runs.add_entry(self.run_id, RECORD, record.model_dump_json())
 
     def sample(self, sample: Sample) -> None:
-        runs.add_entry(self.run_id, runs.SAMPLE, sample.model_dump_json())
+        runs.add_entry(self.run_id, SAMPLE, sample.model_dump_json())
 
     def add_facts(self, facts: RunFacts) -> None:
         with self._lock:

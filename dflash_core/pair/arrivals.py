@@ -1,13 +1,13 @@
 """Adding an upload to the library: making its entry, attaching a later config to its weights, merging duplicates."""
 
+from dflash_core.checkpoint.file_names import is_gguf_name
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.shards import is_gguf_name
 from dflash_core.checkpoint.sources.uploaded import open_upload
 from dflash_core.errors import InputError
 from dflash_core.families.kind import Kind, is_language_models_config, kind_of
 from dflash_core.families.reading import require_drafters_config
 from dflash_core.formatting import join_truncated
-from dflash_core.pair.export.destination import CONFIG
+from dflash_core.pair.export_mark import CONFIG
 from dflash_core.store import library, uploads
 from dflash_core.store.uploads import Upload
 

@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dflash_core.checkpoint.assemble import assemble
-from dflash_core.checkpoint.files import LocalFiles, Progress
+from dflash_core.checkpoint.files import Files, LocalFiles, Progress
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.tensors import Header, TensorInfo
 from dflash_core.errors import InputError
-from dflash_core.families.common.tensors import Shape
+from dflash_core.families.base.proof import Shape
 from dflash_core.families.dflash.tensors import expected_shapes
 from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.target.layer_types import FULL, LINEAR
@@ -40,11 +39,7 @@ VISION_HIDDEN, VISION_MLP, VISION_LAYERS, VISION_POSITIONS, PATCH = 1152, 4304, 
 LAYER_TYPES = [LINEAR if (i + 1) % 4 else FULL for i in range(LAYERS)]
 
 
-@dataclass(frozen=True)
-class _NoFiles:
-    revision = None
-    local_folder = None
-
+class NoFiles(Files):
     @property
     def sizes(self) -> Mapping[str, int]:
         return {}
@@ -80,7 +75,7 @@ def is_demo(checkpoint: Checkpoint) -> bool:
 def _shapes_only(location: str, shapes: dict[str, Shape], config: JsonFile | None) -> Checkpoint:
     tensors = tuple(TensorInfo(tensor, "BF16", shape) for tensor, shape in shapes.items())
     header = Header("model.safetensors", sum(t.size_bytes for t in tensors), 0, tensors, {}, None)
-    return Checkpoint(location, EXAMPLE_NAMES[location], _NoFiles(), (header,), config)
+    return Checkpoint(location, EXAMPLE_NAMES[location], NoFiles(), (header,), config)
 
 
 def _target_config() -> dict[str, Any]:

@@ -1,8 +1,11 @@
-"""The generated config of a pair."""
+"""The generated config of a pair, and which of its measured origins hold for that pair."""
+
+from dataclasses import replace
 
 from dflash_core.config.config import Config
-from dflash_core.families.common.generate import complete_config
-from dflash_core.families.common.releases import Release
+from dflash_core.families.base.generate import complete_config
+from dflash_core.families.base.guesses import Release
+from dflash_core.families.base.measured import DIGITS, WEIGHTS, holding_origins
 from dflash_core.formatting import format_value
 from dflash_core.origins import Origin
 from dflash_core.pair.pair import Pair
@@ -21,3 +24,18 @@ def corrections(pair: Pair, config: Config) -> list[str]:
         for name, provenance in config.origins.items()
         if provenance.origin is Origin.WEIGHTS and stated.get(name, config[name]) != config[name]
     ]
+
+
+def checked_config(pair: Pair, config: Config) -> Config:
+    """The config as it stands for this pair: what was calibrated on other weights or another target is a guess."""
+    return Config(config.document, holding_origins(config.origins, pair.drafter.checkpoint, pair.target))
+
+
+def moved_to_weights(config: Config, sha256: str) -> Config:
+    """For a file that we wrote with the same values, such as merged shards. `config` is a `checked_config`."""
+    moved = {
+        name: replace(source, measured_on=source.measured_on | {WEIGHTS: sha256[:DIGITS]})
+        for name, source in config.origins.items()
+        if source.measured_on
+    }
+    return Config(config.document, config.origins | moved)

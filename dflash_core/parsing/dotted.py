@@ -13,7 +13,7 @@ def find(document: dict[str, Any], path: str) -> Any:
 
 
 def has(document: dict[str, Any], path: str) -> bool:
-    """Also for a key whose value is null."""
+    """True if the key is present, even if its value is null."""
     parent, _, last = path.rpartition(".")
     node = find(document, parent) if parent else document
     return isinstance(node, dict) and last in node

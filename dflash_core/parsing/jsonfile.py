@@ -6,13 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from dflash_core.errors import InputError
+from dflash_core.errors import InputError, LimitError
 from dflash_core.formatting import format_value, human_bytes
-from dflash_core.parsing.foreign import wrong_file_cause
+from dflash_core.parsing.foreign import refuse_wrong_file
 
 MAX_JSON_BYTES = 100_000_000  # The index of a 200,000-tensor model is about 25 MB.
 MAX_DEPTH = 64
+MAX_JSON_VALUES = 4_000_000  # Parsed, a value of three bytes takes up to a hundred.
+MAX_LENIENT_VALUES = 1_000_000  # The lenient reader builds everything twice.
 ENCODING_QUIRKS = {"utf-8-sig": "a byte-order mark"}
+
+
+class TooManyValuesError(LimitError):
+    """The JSON text would be too large once it is parsed."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,7 @@ def read_json_value(data: bytes, name: str) -> tuple[Any, tuple[str, ...]]:
     """Any JSON value, and its quirks."""
     if len(data) > MAX_JSON_BYTES:
         raise InputError(f"{name} is {human_bytes(len(data))}; JSON files may have {human_bytes(MAX_JSON_BYTES)}.")
-    if cause := wrong_file_cause(data[:512]):
-        raise InputError(f"{name} {cause}")
+    refuse_wrong_file(data[:512], name)
     with suppress(UnicodeDecodeError, json.JSONDecodeError):
         return _parse_as_engines_do(data.decode(), name), ()
 
@@ -60,10 +65,11 @@ def parse_json(text: str, name: str, first_line: int = 1) -> tuple[Any, tuple[st
 
     from dflash_core.parsing.lenient_json import parse_lenient
 
+    _require_few_values(text, f"{name}, which is not standard JSON,", MAX_LENIENT_VALUES)
     try:
         return parse_lenient(text, name, first_line, MAX_DEPTH, partial(_unique_keys, name)), (quirk,)
     except RecursionError:
-        raise _too_deep(name) from None
+        raise too_deep(name) from None
 
 
 def to_text(content: dict[str, Any]) -> str:
@@ -71,17 +77,26 @@ def to_text(content: dict[str, Any]) -> str:
     return json.dumps(content, indent=2) + "\n"
 
 
+def _require_few_values(text: str, name: str, most: int) -> None:
+    """Counted before anything is built, by the marks that open and separate values, also where they are in a string."""
+    if len(text) > most and sum(map(text.count, "{[,")) > most:
+        raise TooManyValuesError(
+            f"{name} has over {most:,} brackets and commas, which is more than is read in one piece."
+        )
+
+
 def _parse_as_engines_do(text: str, name: str) -> Any:
+    _require_few_values(text, name, MAX_JSON_VALUES)
     try:
         content = json.loads(text, object_pairs_hook=partial(_unique_keys, name))
     except RecursionError:
-        raise _too_deep(name) from None
+        raise too_deep(name) from None
     except json.JSONDecodeError:
         raise
     except ValueError:
         raise InputError(f"{name} holds a number with thousands of digits.") from None
     if _depth(content) > MAX_DEPTH:
-        raise _too_deep(name)
+        raise too_deep(name)
     return content
 
 
@@ -94,8 +109,8 @@ def _unique_keys(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _too_deep(name: str) -> InputError:
-    return InputError(f"{name} is nested more than {MAX_DEPTH} levels deep, which no real file is.")
+def too_deep(name: str) -> LimitError:
+    return LimitError(f"{name} is nested more than {MAX_DEPTH} levels deep, which no real file is.")
 
 
 def _depth(content: Any) -> int:

@@ -3,11 +3,10 @@
 import re
 
 from dflash_core.config.config import Config
-from dflash_core.finding import Finding
 from dflash_core.formatting import format_value
 from dflash_core.pair.pair import Pair
 from dflash_core.review.review import UNPROVABLE
-from dflash_core.review.verdict import verdicts
+from dflash_core.review.with_answers import Review
 
 # Renderers turn these into links, emoji or arrows even when escaped, so such words become code spans.
 _ACTIVE = re.compile(r"://|www\.|\w@\w|:[\w/+-]+:|^(<?-+>?|[<>~]=)$", re.IGNORECASE)
@@ -27,17 +26,18 @@ def _code(word: str) -> str:
     return f"{fence} {word} {fence}"
 
 
-def review_markdown(pair: Pair, config: Config, findings: list[Finding]) -> str:
+def review_markdown(pair: Pair, config: Config, review: Review) -> str:
     lines = [
         "# Drafter config review",
         "",
         f"- Drafter: {literal(pair.drafter.checkpoint.name)}",
         f"- Target: {literal(pair.target.checkpoint.name)}",
-        *(f"- {verdict.label}: {literal(verdict.summary)}" for verdict in verdicts(findings)),
+        *(f"- {verdict.label}, {verdict.source}: {literal(verdict.summary)}" for verdict in review.verdicts),
+        *(f"- {literal(verdict.dissent)}" for verdict in review.verdicts if verdict.dissent),
         "",
         "## Findings",
         "",
-        *_table(
+        *table_lines(
             ["Severity", "Field", "Evidence", "If it stays", "Suggested", "Engines"],
             [
                 [
@@ -48,7 +48,7 @@ def review_markdown(pair: Pair, config: Config, findings: list[Finding]) -> str:
                     format_value(f.fix) if f.fix else "",
                     ", ".join(f.engines),
                 ]
-                for f in findings
+                for f in review.findings
             ],
         ),
         "",
@@ -56,7 +56,7 @@ def review_markdown(pair: Pair, config: Config, findings: list[Finding]) -> str:
         "",
         "## Where each value came from",
         "",
-        *_table(
+        *table_lines(
             ["Field", "Value", "Origin", "Evidence"],
             [
                 [name, format_value(config[name]), source.origin, source.evidence]
@@ -73,7 +73,7 @@ def review_markdown(pair: Pair, config: Config, findings: list[Finding]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _table(head: list[str], rows: list[list[str]]) -> list[str]:
+def table_lines(head: list[str], rows: list[list[str]]) -> list[str]:
     return [f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *(map(_cell, row) for row in rows))]
 
 

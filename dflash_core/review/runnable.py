@@ -31,14 +31,19 @@ def require_weights(*checkpoints: Checkpoint) -> None:
 def require_modelled(pair: Pair, config: Config) -> None:
     """The built-in drafter never runs while ignoring a weight or a setting: its figure would mislead."""
     drafter = pair.drafter
+    if drafter.checkpoint.is_gguf:
+        from dflash_core.checkpoint.values import require_readable  # Loads numpy.
+
+        require_readable(drafter.checkpoint, "The built-in engine")
     ignored: list[str] = []
     if drafter.proof:
         ignored += drafter.proof.unknown
         packed = (w for w in drafter.checkpoint.weights if w.quantisation and not drafter.checkpoint.is_gguf)
         ignored += sorted({f"{weight.quantisation} weights" for weight in packed})
     ignored += config.family.not_implemented(drafter, config.stated)
-    if ignored or not drafter.kind.is_modelled:
+    ignored += config.family.design(drafter, config.stated).unmodelled
+    if ignored:
         raise InputError(
             f"The built-in engine does not model all of this {drafter.kind.label}, and would ignore "
-            f"{join_truncated(ignored) or 'what sets it apart'}. Benchmark it on vLLM or SGLang."
+            f"{join_truncated(ignored)}. Benchmark it on vLLM or SGLang."
         )

@@ -8,16 +8,16 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock
-
 from dflash_core.errors import InputError
 from dflash_core.store.home import HOME_VARIABLE, data_folder
+from dflash_core.store.upgrade import upgrade_runs
 
+STORE = "store.sqlite3"
 BUSY_TIMEOUT_S = 30
 RESERVE, RESERVE_BYTES = "reserve", 1_000_000
 
 # Entry i takes a store from format i to format i + 1. Append to this list; never change a released entry.
-MIGRATIONS = (
+MIGRATIONS: tuple[str | Callable[[sqlite3.Connection], None], ...] = (
     """
     CREATE TABLE configs (
         id TEXT PRIMARY KEY, created REAL NOT NULL, drafter TEXT NOT NULL, target TEXT NOT NULL,
@@ -47,6 +47,11 @@ MIGRATIONS = (
     ALTER TABLE runs ADD COLUMN is_bad_input INTEGER NOT NULL DEFAULT 0;
     UPDATE runs SET is_bad_input = 1 WHERE json_extract(facts, '$.bad_input')
     """,
+    """
+    ALTER TABLE digests ADD COLUMN changed TEXT NOT NULL DEFAULT '';
+    CREATE TABLE value_faults (sha256 TEXT PRIMARY KEY, size_bytes INTEGER NOT NULL, faults TEXT NOT NULL)
+    """,
+    upgrade_runs,
 )
 FORMAT_VERSION = len(MIGRATIONS)
 Value = TypeVar("Value")
@@ -59,7 +64,7 @@ class StoreError(InputError):
 @contextmanager
 def database() -> Iterator[sqlite3.Connection]:
     """A connection whose writes are committed together when the block ends."""
-    path = data_folder() / "store.sqlite3"
+    path = data_folder() / STORE
     try:
         with closing(sqlite3.connect(path, timeout=BUSY_TIMEOUT_S)) as connection:
             connection.row_factory = sqlite3.Row
@@ -101,6 +106,8 @@ def _version(connection: sqlite3.Connection) -> int:
 
 
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    from filelock import FileLock  # It is slow to import, and `check` opens the store.
+
     with FileLock(path.with_suffix(".lock")):
         version = _version(connection)
         if version > FORMAT_VERSION:
@@ -109,5 +116,11 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
                 "Upgrade it. The store was left as it is."
             )
         connection.execute("PRAGMA journal_mode = WAL")
-        for reached, script in enumerate(MIGRATIONS[version:], start=version + 1):
-            connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
+        for reached, step in enumerate(MIGRATIONS[version:], start=version + 1):
+            if isinstance(step, str):
+                connection.executescript(f"BEGIN; {step}")
+            else:
+                connection.execute("BEGIN")
+                step(connection)
+            connection.execute(f"PRAGMA user_version = {reached}")
+            connection.commit()

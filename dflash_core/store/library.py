@@ -1,11 +1,10 @@
 """The library: every upload, and the paths and Hub ids that were opened."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from dflash_core.errors import InputError
-from dflash_core.store import runs, uploads
+from dflash_core.store import uploads
 from dflash_core.store.database import database
 
 
@@ -52,33 +51,12 @@ def describe(location: str, name: str, note: str) -> None:
         db.execute("UPDATE library SET name = ?, note = ? WHERE location = ?", (name.strip(), note.strip(), location))
 
 
-def remove(location: str) -> None:
-    """Deletes an upload's files. Anything that was only pointed at is forgotten, and never touched."""
-    if upload := _stored_upload(location):
-        _require_unused(upload)
-        uploads.delete_upload(upload)
-    _forget(location)
-
-
 def merge(upload: uploads.Upload, into: uploads.Upload) -> None:
     """Replace `upload` by `into`, which has all of its files. Both locations then open `into`."""
     uploads.delete_upload(upload, successor=into)
-    _forget(upload.location)
+    forget(upload.location)
 
 
-def _stored_upload(location: str) -> uploads.Upload | None:
-    with suppress(InputError):
-        if location.startswith(uploads.SCHEME) and (upload := uploads.upload_at(location)).location == location:
-            return upload
-    return None
-
-
-def _require_unused(upload: uploads.Upload) -> None:
-    for run in runs.active_runs():
-        if any(held.startswith((upload.location, str(upload.folder))) for held in run.holds):
-            raise InputError(f"Run {run.id} is using this upload. Stop it, or wait until it ends.")
-
-
-def _forget(location: str) -> None:
+def forget(location: str) -> None:
     with database() as db:
         db.execute("DELETE FROM library WHERE location = ?", (location,))

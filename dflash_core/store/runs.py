@@ -5,18 +5,16 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Collection
-from dataclasses import asdict, astuple, dataclass, replace
-from enum import StrEnum
-from functools import cached_property
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any
 
 from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated
 from dflash_core.store.database import StoreError, database, keep_reserve, retry_on_full_disk
-from dflash_core.store.facts import RunFacts, RunProgress
 from dflash_core.store.home import data_folder
 from dflash_core.store.processes import is_alive, kill_run_processes, own_identity
+from dflash_core.store.run_record import DEVICE, Ending, Run, Status
 
 _UNFINISHED = "status IN ('queued', 'running')"
 _COLUMNS = (
@@ -24,65 +22,6 @@ _COLUMNS = (
     "facts AS facts_json, error, is_bad_input, name"
 )
 MAX_NAME_LENGTH = 80
-RECORD, SAMPLE, RESULT = "record", "sample", "result"
-"""The kinds of entry: one request's record, one reading of the telemetry, and any other job's own."""
-DEVICE = "device:"
-"""The prefix of a device's name in `Run.holds`."""
-
-
-class Status(StrEnum):
-    QUEUED = "queued"
-    RUNNING = "running"
-    FINISHED = "finished"
-    STOPPED = "stopped"
-    FAILED = "failed"
-    INTERRUPTED = "interrupted"
-
-
-@dataclass(frozen=True)
-class Run:
-    id: int
-    created: float
-    kind: str
-    status: Status
-    drafter: str | None
-    target: str | None
-    holds: list[str]
-    """The devices and checkpoints that it needs."""
-    processes: list[list[float]]
-    """Id and start time of the process that started it, and of its worker."""
-    stop_requested: bool
-    progress_json: str
-    facts_json: str
-    error: str | None
-    is_bad_input: bool
-    """It failed because its input could not be used."""
-    name: str
-    """The user's own, if they gave one."""
-
-    @cached_property
-    def progress(self) -> RunProgress:
-        return RunProgress.model_validate_json(self.progress_json)
-
-    @cached_property
-    def facts(self) -> RunFacts:
-        """The facts that every run has. A kind of job reads `facts_json` into its own record for the others."""
-        return RunFacts.model_validate_json(self.facts_json)
-
-    @property
-    def title(self) -> str:
-        return f"Run {self.id}" + (f" ({self.name})" if self.name else "")
-
-    @property
-    def is_active(self) -> bool:
-        return self.status in (Status.QUEUED, Status.RUNNING)
-
-
-@dataclass(frozen=True)
-class Ending:
-    status: Status
-    error: str | None = None
-    is_bad_input: bool = False
 
 
 _unwritten_endings: dict[Path, Ending] = {}
@@ -90,7 +29,7 @@ _unwritten_endings: dict[Path, Ending] = {}
 
 
 def run_folder(run_id: int) -> Path:
-    return data_folder() / "runs" / str(run_id)
+    return data_folder("runs") / str(run_id)
 
 
 def log_path(run_id: int) -> Path:
@@ -134,7 +73,7 @@ def run_locations() -> list[str]:
 
 
 def latest_run(kind: str, drafter: str | None, target: str | None, finished: bool = False) -> Run | None:
-    clause = "WHERE kind = ? AND drafter IS ? AND target IS ?" + " AND status = 'finished'" * finished
+    clause = "WHERE kind = ? AND drafter IS ? AND target IS ?" + (" AND status = 'finished'" if finished else "")
     found = _select(f"{clause} ORDER BY id DESC LIMIT 1", kind, drafter, target)
     return found[0] if found else None
 
@@ -157,6 +96,14 @@ def active_runs() -> list[Run]:
 def join_run(run_id: int) -> None:
     """Note that this process works for the run."""
     _update(run_id, "processes = json_insert(processes, '$[#]', json(?))", json.dumps(own_identity()))
+
+
+def reopen_run(run_id: int) -> bool:
+    """Queue an ended run again, as this process's. Returns False if it has not ended."""
+    fresh = "status = 'queued', error = NULL, is_bad_input = 0, ended = NULL, stop_requested = 0, processes = ?"
+    with database() as db:
+        query = f"UPDATE runs SET {fresh} WHERE id = ? AND NOT {_UNFINISHED}"
+        return bool(db.execute(query, (json.dumps([own_identity()]), run_id)).rowcount)
 
 
 def begin_run(run_id: int) -> None:
@@ -230,7 +177,7 @@ def entries(run_id: int, kind: str, skip: int = 0) -> list[str]:
 
 
 def delete_runs(run_ids: Collection[int]) -> str:
-    """All of them or none. Returns what was done."""
+    """Delete all of these runs, or none. Returns a message that says so."""
     found = [load_run(run_id) for run_id in run_ids]
     if active := [run.title for run in found if run.is_active]:
         raise InputError(

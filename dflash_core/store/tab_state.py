@@ -2,38 +2,43 @@
 
 import hashlib
 import re
-import secrets
 import time
 from contextlib import suppress
 
 from dflash_core.errors import InputError
+from dflash_core.file_modes import write_privately
 from dflash_core.store.home import data_folder
 
 EXPIRY_S = 30 * 24 * 3600
+_NAME = re.compile(r"[0-9a-f]{16}")
 
 
 def keep_tab_state(data: bytes) -> str | None:
     """Returns its name, or None on a full disk, which must not stop the pages."""
-    name = hashlib.sha256(data).hexdigest()[:16]
     with suppress(OSError, InputError):
-        path = data_folder("drafts") / name
+        path = data_folder("drafts") / _name_of(data)
         if not path.exists():
-            (part := path.with_suffix(f".{secrets.token_hex(4)}")).write_bytes(data)
-            part.replace(path)
+            write_privately(path, data)
         path.touch()
-        return name
+        return path.name
     return None
 
 
 def load_tab_state(name: str) -> bytes | None:
     with suppress(OSError, InputError):
-        if re.fullmatch(r"[0-9a-f]{16}", name):
+        if _NAME.fullmatch(name):
             return (data_folder("drafts") / name).read_bytes()
     return None
 
 
 def expire_tab_states() -> None:
-    with suppress(OSError, InputError):
-        for path in data_folder("drafts").iterdir():
-            if time.time() - path.stat().st_mtime > EXPIRY_S:
+    """Only a file whose name is its content's hash is ours to delete."""
+    for path in data_folder("drafts").iterdir():
+        with suppress(OSError):
+            is_old = time.time() - path.stat().st_mtime > EXPIRY_S
+            if is_old and _NAME.fullmatch(path.name) and path.name == _name_of(path.read_bytes()):
                 path.unlink()
+
+
+def _name_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from dflash_core.checkpoint.file_names import natural_order
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.shards import natural_order
+from dflash_core.checkpoint.sources.hub_id import public_name
 from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.target.target import Target
 
@@ -21,12 +22,8 @@ _LAYER = re.compile(r"(?:(?:model|language_model)\.)*(layers\.\d+\.(.+))\.weight
 
 def fingerprint_of(target: Target) -> dict[str, Any] | None:
     """None for a target whose weights are not at hand. It survives a change of dtype and of sharding."""
-    samples = _samples(target.checkpoint)
-    return (
-        {"name": target.checkpoint.name.rpartition("/model.")[0] or target.checkpoint.name, "samples": samples}
-        if samples
-        else None
-    )
+    samples, name = _samples(target.checkpoint), public_name(target.checkpoint.location)  # Configs get published.
+    return {"name": name, "samples": samples} if samples else None
 
 
 @lru_cache(8)
@@ -38,7 +35,7 @@ def _samples(checkpoint: Checkpoint) -> dict[str, str]:
         if (found := _LAYER.fullmatch(weight.name)) and found[2] in (NORM, *MATRICES):
             # GGUF stores some architectures' norms with one added.
             by_module[found[2]].append(
-                (found[1] + " in GGUF" * (checkpoint.is_gguf and found[2] == NORM), weight.stored)
+                (f"{found[1]} in GGUF" if checkpoint.is_gguf and found[2] == NORM else found[1], weight.stored)
             )
     samples: dict[str, str] = {}
     for tensors in by_module.values():

@@ -9,6 +9,8 @@ from dflash_core.errors import InputError
 from dflash_core.target.layer_types import FULL, FULL_LAYER_EVERY, FULL_OR_SLIDING, LINEAR, MAMBA, SLIDING
 
 TOKENS = "tokenizer.ggml.tokens"
+KV_HEADS_BY_LAYER = "num_key_value_heads_by_layer"
+"""A key of ours: config.json has no list for this."""
 MODEL_TYPES = {
     "qwen2moe": "qwen2_moe", "qwen3moe": "qwen3_moe", "qwen3next": "qwen3_next", "qwen35": "qwen3_5_text",
     "qwen35moe": "qwen3_5_moe_text", "gemma3": "gemma3_text", "gemma4": "gemma4_text", "gpt-oss": "gpt_oss",
@@ -33,6 +35,7 @@ _OTHER_KEYS = {
     "moe_intermediate_size": "expert_feed_forward_length",
     "kv_lora_rank": "attention.kv_lora_rank",
     "mtp_num_hidden_layers": "nextn_predict_layers",
+    "num_kv_shared_layers": "attention.shared_kv_layers",
 }
 _DELTA_NET_KEYS = {
     "linear_num_key_heads": "ssm.group_count",
@@ -85,11 +88,15 @@ def target_config(checkpoint: Checkpoint) -> dict[str, Any]:
         "rope_scaling": rope_scaling(checkpoint),
         "mrope_section": model_value(checkpoint, "rope.dimension_sections"),
     }
+    if isinstance(heads := model_value(checkpoint, SIZE_KEYS["num_key_value_heads"]), list):
+        config[KV_HEADS_BY_LAYER] = [count if type(count) is int else 0 for count in heads]
     turned, head = model_value(checkpoint, "rope.dimension_count"), config.get("head_dim")
     if "kv_lora_rank" in config:
         config["qk_rope_head_dim"] = turned
     elif type(turned) is type(head) is int and turned:
         config["partial_rotary_factor"] = turned / head
+    if sliding_head := model_value(checkpoint, "attention.key_length_swa"):
+        config |= {"head_dim": sliding_head, "global_head_dim": head}
     window, pattern = (model_value(checkpoint, f"attention.sliding_window{end}") for end in ("", "_pattern"))
     if window and isinstance(pattern, list) and len(pattern) >= len(kinds):
         kinds = [SLIDING if slides and kind == FULL else kind for kind, slides in zip(kinds, pattern, strict=False)]

@@ -32,7 +32,7 @@ def read_gguf_tokens(checkpoint: Checkpoint) -> Tokens:
     roles = {i: role for key, role in ROLE_KEYS.items() if type(i := checkpoint.gguf_value(key)) is int}
     template = str(checkpoint.gguf_value(TEMPLATE) or "")
     in_template = frozenset(i for i, token in added.items() if token.text in template)
-    return Tokens(added, roles, in_template, None, "enable_thinking" in template, "tools" in template)
+    return Tokens(added, roles, in_template, None, template)
 
 
 @lru_cache(2)

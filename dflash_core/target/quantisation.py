@@ -12,6 +12,11 @@ TRANSFORMERS_METHODS = frozenset({
 })  # fmt: skip
 # Of the GGUF architectures that it maps, those whose logits the tests hold against the model that was converted.
 TRANSFORMERS_GGUF_ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe")
+TRANSFORMERS_GGUF_TYPES = frozenset({
+    "Q4_0", "Q4_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S",
+    "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS",
+})  # fmt: skip
+"""The block types that it unpacks."""
 
 
 class QuantisationError(InputError):
@@ -55,6 +60,8 @@ def require_loadable_gguf(target: Target) -> None:
     checkpoint, obstacle = target.checkpoint, None
     if checkpoint.gguf_architecture not in TRANSFORMERS_GGUF_ARCHITECTURES:
         obstacle = f"is not known to load the architecture {checkpoint.gguf_architecture} rightly"
+    elif others := {tensor.dtype for tensor in checkpoint.tensors if tensor.block_bits} - TRANSFORMERS_GGUF_TYPES:
+        obstacle = f"cannot unpack its {' or '.join(sorted(others))} tensors"
     elif len(checkpoint.headers) > 1:
         obstacle = "does not load one that is split into parts"
     elif target.rope_scaling or any(tensor.name.startswith("rope_") for tensor in checkpoint.tensors):

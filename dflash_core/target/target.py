@@ -1,5 +1,6 @@
 """A checkpoint read as a target: its config, normalised once."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,6 +73,11 @@ class Target:
     def num_hidden_layers(self) -> int:
         return len(self.layer_types)
 
+    @property
+    def embedding_scale(self) -> float:
+        """What it multiplies its embedding's rows by, before its first layer."""
+        return math.sqrt(self.hidden_size) if str(self.model_type).startswith("gemma") else 1
+
     @cached_property
     def tokens(self) -> Tokens:
         checkpoint = self.checkpoint
@@ -131,6 +137,7 @@ def read_target(checkpoint: Checkpoint) -> Target:
     listed = get(list_of(word), "layer_types", "layers_block_type") or get(_pattern, "hybrid_override_pattern") or []
     names = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
     layer_types = _layer_types(get, listed, get(depth, *names) or len(listed) or get.required(depth, *names))
+    text = _full_layers_sizes(text, layer_types) | text
     rope = "rope_parameters.full_attention" if find(text, "rope_parameters.full_attention") else "rope_parameters"
     return Target(
         checkpoint=checkpoint,
@@ -157,6 +164,16 @@ def read_target(checkpoint: Checkpoint) -> Target:
         kv_lora_rank=get(size, "kv_lora_rank"),
         mtp_layers=get(whole, "mtp_num_hidden_layers", "num_nextn_predict_layers") or 0,
     )
+
+
+def _full_layers_sizes(text: dict[str, Any], layer_types: tuple[str, ...]) -> dict[str, Any]:
+    """Gemma 4's, under the keys that it was released with. transformers saves them again layer by layer."""
+    by_layer = text.get("per_layer_config")
+    places = [str(place) for place, kind in enumerate(layer_types) if kind == FULL]
+    stated = by_layer.items() if isinstance(by_layer, dict) else ()
+    own = next((sizes for place, sizes in stated if place.lstrip("0") in places and isinstance(sizes, dict)), {})
+    names = {"head_dim": "global_head_dim", "num_key_value_heads": "num_global_key_value_heads"}
+    return {released: own[name] for name, released in names.items() if name in own}
 
 
 def _widest(raw: Any) -> int:

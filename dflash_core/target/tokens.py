@@ -29,10 +29,17 @@ class Tokens:
     in_template: frozenset[int]
     core_end: int | None
     """The first id past tokenizer.json's own tokens; tokenizer_config.json may add more."""
-    has_thinking_mode: bool
-    """Its chat template can switch thinking on and off."""
-    takes_tools: bool
-    """Its chat template puts a request's tools into the prompt."""
+    template: str
+    """The chat template."""
+
+    @property
+    def has_thinking_mode(self) -> bool:
+        return "enable_thinking" in self.template
+
+    @property
+    def takes_tools(self) -> bool:
+        """Whether the chat template puts a request's tools into the prompt."""
+        return "tools" in self.template
 
     def is_bos_eos_or_pad(self, token_id: int) -> bool:
         return self.roles.get(token_id) in ("BOS", "EOS", "pad")
@@ -67,9 +74,7 @@ def read_tokens(files: Files, config: dict[str, Any]) -> Tokens:
     template = str(settings.get("chat_template") or "")
     template += _read(files, "chat_template.jinja", MAX_JSON_BYTES).decode(errors="replace")
     in_template = frozenset(i for i, token in added.items() if token.text in template)
-    return Tokens(
-        added, roles, in_template, max(core) + 1 if core else None, "enable_thinking" in template, "tools" in template
-    )
+    return Tokens(added, roles, in_template, max(core) + 1 if core else None, template)
 
 
 def ordinary_token(files: Files, token_id: int) -> str | None:

@@ -22,24 +22,29 @@ class Change(BaseModel, frozen=True):
     """The norm of the difference, over the norm of the other checkpoint's tensor. None where that is not a number."""
     is_unchanged: bool | None = None
     """None where they could not be compared."""
+    non_finite_in_other: int = 0
+    """How many of the other checkpoint's values are NaN or infinite."""
 
 
 def change(own: tuple[Checkpoint, Path, TensorInfo], other: tuple[Checkpoint, Path, TensorInfo]) -> Change:
     """Each is a checkpoint, its folder and its tensor. The two have as many values."""
     moved = size = 0.0
-    is_unchanged = True
+    is_unchanged, non_finite = True, 0
     with np.errstate(all="ignore"):
         for ours, theirs in zip(
             stored_pieces(*own, COUNTED_AT_ONCE), stored_pieces(*other, COUNTED_AT_ONCE), strict=True
         ):
             before = as_numbers(theirs, other[2]).astype(np.float64)
-            size += float(before @ before)
+            size += (squares := float(before @ before))
+            if not math.isfinite(squares):
+                non_finite += int(np.count_nonzero(~np.isfinite(before)))
             if ours != theirs or own[2].dtype != other[2].dtype:
-                difference = as_numbers(ours, own[2]) - before
+                difference = (after := as_numbers(ours, own[2])) - before
                 moved += float(difference @ difference)
-                is_unchanged = is_unchanged and not difference.any()
+                is_unchanged = is_unchanged and np.array_equal(after, before, equal_nan=True)
     relative = 0.0 if is_unchanged else math.sqrt(moved / size) if size else math.inf
-    return Change(relative_change=relative if math.isfinite(relative) else None, is_unchanged=is_unchanged)
+    known = relative if math.isfinite(relative) and (is_unchanged or not non_finite) else None
+    return Change(relative_change=known, is_unchanged=is_unchanged, non_finite_in_other=non_finite)
 
 
 def counterparts(own: Checkpoint, other: Checkpoint) -> dict[str, TensorInfo]:
@@ -50,7 +55,7 @@ def counterparts(own: Checkpoint, other: Checkpoint) -> dict[str, TensorInfo]:
         match = theirs.get(name := _plain_name(own, weight.name))
         if match and match.stored.shape == weight.stored.shape and not (_is_scaled(weight) or _is_scaled(match)):
             found[weight.stored.name] = match.stored
-        if own.format != other.format and _differs_by_format(own, name):
+        if own.is_gguf != other.is_gguf and _differs_by_format(own, name):
             found.pop(weight.stored.name, None)
     return found
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.families.common.token_map import ids_of_offsets, stored_map
+from dflash_core.checkpoint.value_faults import NON_FINITE
+from dflash_core.families.gguf.token_map import ids_of_offsets, stored_map
 from dflash_core.families.kind import kind_of
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding, Severity
 from dflash_core.formatting import join_truncated, plural
@@ -25,13 +26,7 @@ def value_findings(checkpoint: Checkpoint, rows: list[TensorReport], vocab_size:
     read = [(row, row.values) for row in rows if row.values]
     weights = [(row, values) for row, values in read if row.name.endswith(".weight")]
 
-    broken = [(row.name, values.non_finite) for row, values in read if values.non_finite]
-    yield from _about(
-        ERROR,
-        [name for name, _ in broken],
-        f"{plural(sum(count for _, count in broken), 'NaN or infinite value')} in",
-        "Training diverged, or the save is damaged. No engine drafts with it, and export refuses it.",
-    )
+    yield from non_finite_values({row.name: values.non_finite for row, values in read if values.non_finite})
     yield from _about(
         WARNING,
         [row.name for row, values in weights if values.zero_share == 1 and (is_drafter or len(row.shape) > 1)],
@@ -61,6 +56,11 @@ def value_findings(checkpoint: Checkpoint, rows: list[TensorReport], vocab_size:
     )
     stated_size = config.get("vocab_size")
     yield from _token_map(checkpoint, vocab_size or (stated_size if type(stated_size) is int else None))
+
+
+def non_finite_values(counts: dict[str, int]) -> Iterator[Finding]:
+    """`counts` are by tensor."""
+    return _about(ERROR, list(counts), f"{plural(sum(counts.values()), 'NaN or infinite value')} in", NON_FINITE)
 
 
 def comparison_findings(rows: list[TensorReport], other: str, is_duplicate: bool) -> Iterator[Finding]:
@@ -116,9 +116,11 @@ def _token_map(checkpoint: Checkpoint, vocab_size: int | None) -> Iterator[Findi
     }
     looks_like_ids = len(offsets) > 1 and len(set(offsets)) == len(offsets) and min(offsets) >= 0
     holds_ids = "d2t seems to hold token ids, where engines expect offsets"
-    consequence = "Almost every draft is the wrong token." + " Subtract each row's number from it." * looks_like_ids
+    consequence = "Almost every draft is the wrong token."
+    if looks_like_ids:
+        consequence += " Subtract each row's number from it."
     if found := " and ".join(fault for fault, holds in faults.items() if holds):
-        yield Finding(ERROR, "d2t", f"{holds_ids}: " * looks_like_ids + f"i + d2t[i] {found}.", consequence)
+        yield Finding(ERROR, "d2t", (f"{holds_ids}: " if looks_like_ids else "") + f"i + d2t[i] {found}.", consequence)
     elif looks_like_ids and drafted is None and len(offsets) > FEWEST_FOR_NOISE:
         yield Finding(
             WARNING, "d2t", f"{holds_ids}: no value repeats, so no two of its tokens would be neighbours.", consequence

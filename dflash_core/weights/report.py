@@ -3,20 +3,24 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from pydantic import BaseModel
 
 from dflash_core.checkpoint.files import Progress
 from dflash_core.checkpoint.listing import Checkpoint
+from dflash_core.checkpoint.stamps import weight_stamps
 from dflash_core.checkpoint.table import layer_of, part_of
 from dflash_core.checkpoint.tensors import TensorInfo
+from dflash_core.checkpoint.value_faults import remember_faults
 from dflash_core.checkpoint.values import is_readable, stored_pieces
 from dflash_core.errors import InputError
-from dflash_core.finding import NOTE, Finding, worst_first
+from dflash_core.finding import NOTE, Finding, errors, worst_first
 from dflash_core.formatting import join_truncated, plural
 from dflash_core.weights.changes import Change, change, counterparts
-from dflash_core.weights.findings import comparison_findings, value_findings
+from dflash_core.weights.findings import comparison_findings, non_finite_values, value_findings
 from dflash_core.weights.rows import TensorReport
 from dflash_core.weights.statistics import statistics
 
@@ -33,12 +37,15 @@ class WeightsReport(BaseModel, frozen=True):
         faults = " and ".join(plural(count, severity) for severity, count in counts.items()) or "no fault"
         read = sum(row.values is not None for row in self.tensors)
         verdict = f"The values of {plural(read, 'tensor')} show {faults}."
-        moved = sorted((row.relative_change, row.name) for row in self.tensors if row.relative_change)
-        if not moved:
-            return verdict
-        (middle, _), (most, name) = moved[len(moved) // 2], moved[-1]
-        shares = f"by a median of {100 * middle:.3g}% and at most {100 * most:.3g}%"
-        return f"{verdict} {len(moved):,} moved, {shares} ({name})."
+        moved = [row for row in self.tensors if row.is_unchanged is False]
+        known = sorted((row.relative_change, row.name) for row in moved if row.relative_change is not None)
+        if not known:
+            return f"{verdict} {len(moved):,} moved." if moved else verdict
+        middle, (most, name) = median(share for share, _ in known), known[-1]
+        shares = f"by a median of {100 * middle:.3g}% and at most {100 * most:.3g}% ({name})"
+        if unknown := len(moved) - len(known):
+            return f"{verdict} {len(moved):,} moved: {len(known):,} {shares}, and {unknown:,} by no finite share."
+        return f"{verdict} {len(moved):,} moved, {shares}."
 
 
 def read_values(
@@ -50,9 +57,10 @@ def read_values(
 ) -> WeightsReport:
     """With `layers`, only their tensors are read. `vocab_size` is the target's, where it is known."""
     folder, other_folder = checkpoint.fetch(progress), other and other.fetch(progress)
+    stamps, other_stamps = weight_stamps([checkpoint]), weight_stamps(filter(None, [other]))
     tensors, matches = _in_layers(checkpoint, layers), counterparts(checkpoint, other) if other else {}
     if not tensors:
-        raise InputError(f"{checkpoint.name} has no tensors{f' in the layers {list(layers)}' * bool(layers)}.")
+        raise InputError(f"{checkpoint.name} has no tensors{f' in the layers {list(layers)}' if layers else ''}.")
     total, done = sum(tensor.size_bytes for tensor in tensors), 0
 
     def advance(size_bytes: int) -> None:
@@ -68,10 +76,14 @@ def read_values(
                 moved = change((checkpoint, folder, tensor), (other, other_folder, match))
         rows.append(TensorReport.of(tensor, found, moved))
     findings = [*value_findings(checkpoint, rows, vocab_size), *_copies(checkpoint, folder, rows)]
+    remember_faults(checkpoint, errors(findings), stamps)
     if other is None:
         return WeightsReport(tensors=rows, findings=worst_first(findings))
     is_duplicate = all(row.is_unchanged for row in rows) and len(rows) == len(_in_layers(other, layers))
     findings += comparison_findings(rows, other.name, is_duplicate)
+    broken = {matches[row.name].name: row.non_finite_in_other for row in rows if row.non_finite_in_other}
+    remember_faults(other, list(non_finite_values(broken)), other_stamps)
+    findings += [replace(each, message=f"{other.name} has {each.message}") for each in non_finite_values(broken)]
     return WeightsReport(tensors=rows, findings=worst_first(findings), is_duplicate=is_duplicate)
 
 

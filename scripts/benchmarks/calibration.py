@@ -11,16 +11,15 @@ import time
 from pathlib import Path
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.calibrate.trace import Trace
-from dflash_core.jobs.kinds.benchmark import run_benchmark
-from dflash_core.jobs.kinds.calibration import CalibrationRun
-from dflash_core.measure.summary import summarise
+from dflash_core.benchmark.kind import benchmark_request
+from dflash_core.benchmark.summary import summarise
+from dflash_core.calibration.results import CalibrationRun
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
+from dflash_core.prompts.reading import load_prompts
+from dflash_core.replay.trace import Trace
 from dflash_core.store import runs
-from dflash_core.workload.prompt_files.reading import load_prompts
-from dflash_core.workload.request import BenchRequest
 from scripts.dashboard import LENS
-from scripts.reporter import MemoryReporter
+from scripts.reporter import MemoryReporter, run_benchmark
 
 NEW_TOKENS = 88
 
@@ -28,14 +27,7 @@ NEW_TOKENS = 88
 def main(folder: Path = DEMO_FOLDER, prompts_file: Path = DEMO_PROMPTS) -> None:
     pair, prompts = open_pair(str(folder), DEMO_TARGET), load_prompts(prompts_file)
     truth = generate_config(pair)
-    request = BenchRequest(
-        engine="replay",
-        drafter=str(folder),
-        target=DEMO_TARGET,
-        config=truth.document,
-        prompts=prompts,
-        max_new_tokens=NEW_TOKENS,
-    )
+    request = benchmark_request(pair, truth, engine="replay", prompts=prompts, max_new_tokens=NEW_TOKENS)
     started = time.perf_counter()
     Trace(pair.target, request, MemoryReporter()).sequences(truth["target_layer_ids"])
     print(f"The trace took {time.perf_counter() - started:.1f} s, which is next to nothing if it was there already")

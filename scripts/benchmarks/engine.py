@@ -8,8 +8,7 @@ The first compares the engines. The second is what a user of the package would s
 
 import argparse
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,19 +17,18 @@ import torch
 from dflash.model import DFlashDraftModel, dflash_generate
 
 from dflash_core.api import generate_config, open_pair
+from dflash_core.decode.fixed.preparing import prepared_workspace
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import choose_dtype, load_target
 from dflash_core.decode.machine import used_gpu_names
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
-from dflash_core.measure.gpus import describe_hardware
+from dflash_core.hardware.gpus import describe_hardware
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
-from dflash_core.workload.prompt_files.reading import load_prompts
-from dflash_core.workload.request import Sampling
+from dflash_core.prompts.reading import load_prompts
+from dflash_core.runs.request import GREEDY
 from scripts.reporter import MemoryReporter
-
-Span = tuple[float, float]
 
 
 def now_s() -> float:
@@ -39,45 +37,17 @@ def now_s() -> float:
     return time.perf_counter()
 
 
-@contextmanager
-def timing(module: torch.nn.Module, calls: list[Span]) -> Iterator[None]:
-    """Adds the start and end of each of the module's calls to `calls`."""
-
-    def begin(*_: Any) -> None:
-        calls.append((now_s(), 0))
-
-    def end(*_: Any) -> None:
-        calls[-1] = (calls[-1][0], now_s())
-
-    with module.register_forward_pre_hook(begin), module.register_forward_hook(end):
-        yield
-
-
 @dataclass
 class Contestant:
     name: str
-    target: TargetModel
     generate: Callable[[list[int]], list[int]]
     answers: list[list[int]] = field(default_factory=list)
     total_s: float = 0
-    passes: list[Span] = field(default_factory=list)
-    heads: list[Span] = field(default_factory=list)
 
     def answer(self, prompt: list[int]) -> None:
-        model = self.target.model
-        with timing(model, self.passes), timing(model.get_output_embeddings(), self.heads):
-            started = now_s()
-            self.answers.append(self.generate(prompt))
-            self.total_s += now_s() - started
-
-    @property
-    def draft_heads_s(self) -> list[float]:
-        """The target's head outside its passes, where it gives a draft its logits. No engine can do without that."""
-        return [end - start for start, end in self.heads if not any(a <= start <= b for a, b in self.passes)]
-
-    @property
-    def passes_s(self) -> list[float]:
-        return [end - start for start, end in self.passes]
+        started = now_s()
+        self.answers.append(self.generate(prompt))
+        self.total_s += now_s() - started
 
     @property
     def tokens_per_s(self) -> float:
@@ -93,8 +63,12 @@ def compare(count: int, limit: int, dtype_name: str = "auto") -> dict[str, Any]:
     stock, _ = load_target(pair.target.checkpoint, dtype, quiet, pack=False)
     drafter = DFlashDraftModel.from_pretrained(DEMO_FOLDER, dtype=dtype).to(stock.device).eval()
 
+    prompts = [chat.encode(prompt, {}) for prompt in load_prompts(DEMO_PROMPTS)[:count]]
+    speculation, reporter = Speculation(proposer, spec.drafts), MemoryReporter()
+    workspace = prepared_workspace(target, list(map(len, prompts)), limit, GREEDY, [speculation], reporter)
+
     def lens(prompt: list[int]) -> list[int]:
-        decoder = Decoder(target, prompt, limit, Sampling(), Speculation(proposer, spec.drafts))
+        decoder = Decoder(target, prompt, limit, GREEDY, speculation, workspace)
         return [token for step in decoder.steps() for token in step.tokens]
 
     def package(on: TargetModel, prompt: list[int]) -> list[int]:
@@ -102,11 +76,10 @@ def compare(count: int, limit: int, dtype_name: str = "auto") -> dict[str, Any]:
         return list(dflash_generate(drafter, on.model, given, limit, list(on.stop_tokens))[0, len(prompt) :].tolist())
 
     ours, same, usual = contestants = [
-        Contestant("DFlash Lens", target, lens),
-        Contestant("dflash package, same target", target, partial(package, target)),
-        Contestant("dflash package, stock target", stock, partial(package, stock)),
+        Contestant("DFlash Lens", lens),
+        Contestant("dflash package, same target", partial(package, target)),
+        Contestant("dflash package, stock target", partial(package, stock)),
     ]
-    prompts = [chat.encode(prompt, None) for prompt in load_prompts(DEMO_PROMPTS)[:count]]
     for each in contestants:
         each.generate(prompts[0])
     for index, prompt in enumerate(prompts):
@@ -116,18 +89,10 @@ def compare(count: int, limit: int, dtype_name: str = "auto") -> dict[str, Any]:
         "conditions": f"{describe_hardware(used_gpu_names())}; {dtype}; {count} prompts, {limit} new tokens at most",
         "the same answers": ours.answers == same.answers == usual.answers,
     }
-    for each in contestants:
-        in_target_s = sum(each.passes_s)
-        figures[each.name] = (
-            f"{each.tokens_per_s:.1f} tokens/s; {in_target_s / each.total_s:.0%} of the time is in the target's "
-            f"{len(each.passes_s)} passes, of {1000 * in_target_s / len(each.passes_s):.1f} ms each, and "
-            f"{sum(each.draft_heads_s) / each.total_s:.0%} in its head for the drafts"
-        )
     return figures | {
+        "our step": reporter.facts.decoding_step,
+        **{each.name: f"{each.tokens_per_s:.1f} tokens/s" for each in contestants},
         "ratio, same target": round(ours.tokens_per_s / same.tokens_per_s, 2),
-        "ratio, same target, if we spent time only in the target's passes and its head": round(
-            same.total_s / sum(ours.passes_s + ours.draft_heads_s), 2
-        ),
         "ratio, stock target": round(ours.tokens_per_s / usual.tokens_per_s, 2),
     }
 

@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import DynamicCache
 
+from dflash_core.decode.fixed.state import FixedState
 from dflash_core.decode.target import TargetModel, TargetState
-from scripts.qwen27b import CONFIG, real_sized_target, steps_to_compare, take_step
+from scripts.qwen27b import CONFIG, real_sized_target, steps_to_compare
 
 CONTEXT_TOKENS = 4096
 
@@ -52,22 +53,28 @@ class Cost:
 
 @torch.no_grad()  # Under inference_mode, an operation made of several would be counted as one.
 def costs(target: TargetModel, context_tokens: int = CONTEXT_TOKENS) -> dict[str, Cost]:
-    """Of the prefill with the caches that it makes, and of each kind of step, with its rollback, beyond the caches."""
+    """Of each kind of step, with its rollback, beyond the caches: by our own pass, and by transformers'."""
     taps = tuple(tap for tap in CONFIG.spec.target_layer_ids if tap < len(target.layers))
-    state, found = TargetState(target, context_tokens + 256, taps), {}
-    with Meter() as meter:
-        state.prefill(torch.zeros(context_tokens, dtype=torch.long, device=target.device))
-    found["prefill"] = Cost(meter.operations, meter.peak_bytes)
+    prompt, capacity = torch.zeros(context_tokens, dtype=torch.long, device=target.device), context_tokens + 256
+    own, theirs, found = FixedState(target, capacity), TargetState(target, capacity, taps), {}
+    own.prefill(prompt, taps)
+    theirs.prefill(prompt)
     for name, (tree, path) in steps_to_compare(target.device).items():
-        state.taps = () if name == "plain" else taps
-        with Meter() as meter:
-            take_step(state, tree, path)
+        theirs.taps, nodes = () if name == "plain" else taps, torch.tensor(path, device=target.device)
+        with Meter() as meter:  # The logits and taps stay alive through the rollback, as they do in the decoder.
+            scores = own.score(tree, theirs.taps, capacity)
+            own.keep(tree, nodes)
         found[name] = Cost(meter.operations, meter.peak_bytes)
+        with Meter() as meter:
+            scores = theirs.score(tree)
+            theirs.keep(path)
+        found[f"{name}, by transformers' pass"] = Cost(meter.operations, meter.peak_bytes)
+        del scores
     stock = DynamicCache(config=target.model.config)
     target.forward(torch.zeros(8, dtype=torch.long), stock, ())
     with Meter() as meter:
         target.forward(torch.zeros(1, dtype=torch.long, device=target.device), stock, ())
-    return found | {"transformers' plain": Cost(meter.operations, meter.peak_bytes)}
+    return found | {"plain, by transformers alone": Cost(meter.operations, meter.peak_bytes)}
 
 
 def described(found: dict[str, Cost]) -> dict[str, str]:

@@ -18,8 +18,8 @@ from typing import Any
 
 from dflash_core.api import export_drafter, generate_config, open_pair
 from dflash_core.checkpoint.files import no_progress
+from dflash_core.export.layouts import Format
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_PROMPTS, DEMO_TARGET
-from dflash_core.pair.export.layouts import Format
 from scripts.dashboard import LENS
 from scripts.gguf_targets import write_target
 

@@ -9,9 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from dflash_core.calibrate.replay import replay
-from dflash_core.calibrate.shortlist import Shortlist
-from dflash_core.calibrate.trace import Trace
 from dflash_core.decode.drafters.proposer import Proposer
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import load_source
@@ -20,10 +17,12 @@ from dflash_core.decode.speculation import Speculation
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import open_model, open_pair
+from dflash_core.prompts.reading import load_prompts
+from dflash_core.replay.replay import Shortlist, replay
+from dflash_core.replay.trace import Trace
+from dflash_core.runs.contender import Contender
+from dflash_core.runs.request import JobRequest, Method, Sampling
 from dflash_core.target.target import read_target
-from dflash_core.workload.contender import Contender
-from dflash_core.workload.prompt_files.reading import load_prompts
-from dflash_core.workload.request import JobRequest, Method, Sampling
 from scripts.demo_prompts import TRAINED
 from scripts.mtp_targets import write_narrow_hybrid
 from scripts.reporter import MemoryReporter
@@ -46,7 +45,7 @@ def compare(contenders: dict[str, Contender]) -> None:
             contender, target.embedding, target.model.get_output_embeddings(), reporter.stage
         )
         head = trace.embedding_and_lm_head()[1] if own_head is None else own_head
-        for budget in [0, *[TREE_BUDGET] * contender.builds_trees]:
+        for budget in [0, TREE_BUDGET] if contender.builds_trees else [0]:
             speculation = Speculation(source, contender.usual_drafts, budget)
             started = time.perf_counter()
             live = [list(Decoder(target, prompt, NEW_TOKENS, Sampling(), speculation).steps()) for prompt in prompts]

@@ -14,18 +14,17 @@ from pathlib import Path
 import torch
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.calibrate import dimensions
-from dflash_core.calibrate.block_dimensions import mask_token_dimension
-from dflash_core.calibrate.replay import step_counts
-from dflash_core.calibrate.scorer import PROJECTION_CACHE_BYTES, Scorer, ScoringWeights
-from dflash_core.calibrate.search import Search
-from dflash_core.calibrate.shortlist import Shortlist
+from dflash_core.calibration import dimensions
+from dflash_core.calibration.block_dimensions import mask_token_dimension
+from dflash_core.calibration.scorer import PROJECTION_CACHE_BYTES, Scorer, ScoringWeights
+from dflash_core.calibration.search import Search
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.packed import fast_linear
 from dflash_core.decode.speculation import Speculation
-from dflash_core.families.common.guesses import spaced
+from dflash_core.families.base.guesses import spaced
 from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
+from dflash_core.replay.replay import Shortlist, step_counts
 from dflash_core.target.layer_types import FULL
 from scripts.reporter import MemoryReporter
 from scripts.synthetic import PROMPT_TOKENS, random_trace, random_weights

@@ -17,28 +17,29 @@ from pathlib import Path
 
 from streamlit.testing.v1 import AppTest
 
+from dflash_core.benchmark.request import BenchRequest
+from dflash_core.benchmark.summary import by_variant, lengths
 from dflash_core.checkpoint.files import no_progress
 from dflash_core.checkpoint.training_steps import SavedStep
-from dflash_core.intervals import ratio
-from dflash_core.jobs.kinds.benchmark import benchmark_request, run_benchmark
-from dflash_core.jobs.kinds.training import NO_REFERENCE, TRAINING, training_request
 from dflash_core.jobs.launch import start_job
 from dflash_core.jobs.store_reporter import StoreReporter
-from dflash_core.jobs.tables import estimate_text
-from dflash_core.jobs.training.judge import Judge
-from dflash_core.jobs.training.sources import listed_steps, waiting_row
-from dflash_core.measure.summary import by_variant, lengths
-from dflash_core.measure.training import TrainingCurve
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
-from dflash_core.pair.generate import generate_config
-from dflash_core.pair.pair import open_model, open_pair
+from dflash_core.pair.pair import open_model
+from dflash_core.prompts.reading import load_prompts
+from dflash_core.runs.contender_list import contender_list
+from dflash_core.runs.tables import estimate_text
+from dflash_core.stats.intervals import ratio
 from dflash_core.store import runs
+from dflash_core.store.run_record import Ending, Status
 from dflash_core.target.target import read_target
-from dflash_core.workload.prompt_files.reading import load_prompts
-from dflash_core.workload.request import TrainingRequest
+from dflash_core.training.curve import TrainingCurve
+from dflash_core.training.examiner import Examiner
+from dflash_core.training.kind import NO_REFERENCE, TRAINING, training_request
+from dflash_core.training.records import TrainingRequest
+from dflash_core.training.sources import listed_steps, waiting_row
 from dflash_lens.app.charts.training import training_charts
 from dflash_lens.app.server import ENTRY_SCRIPT
-from scripts.reporter import MemoryReporter
+from scripts.reporter import MemoryReporter, run_benchmark
 
 NEW_TOKENS = 88
 
@@ -52,20 +53,18 @@ def beside_live_runs(folder: Path) -> None:
     request = request_for(folder, 24, NEW_TOKENS)
     run_id = runs.create_run(TRAINING.name, None, None, request.model_dump_json(), [])
     runs.run_folder(run_id).mkdir(parents=True)
-    judge = Judge(request, read_target(open_model(DEMO_TARGET)), StoreReporter(run_id, "", {}))
-    judge.judged(waiting_row(SavedStep(str(DEMO_FOLDER), 0)), no_progress)  # Loads the trace.
+    examiner = Examiner(request, read_target(open_model(DEMO_TARGET)), StoreReporter(run_id, "", {}))
+    examiner.examined(waiting_row(SavedStep(str(DEMO_FOLDER), 0)), no_progress)  # Loads the trace.
     rows, seconds = [], []
     for saved in (each for each in listed_steps([str(folder)]) if each.step is not None):
         started = time.perf_counter()
-        rows.append(judge.judged(waiting_row(saved), no_progress))
+        rows.append(examiner.examined(waiting_row(saved), no_progress))
         seconds.append(time.perf_counter() - started)
-    runs.end_run(run_id, runs.Ending(runs.Status.FINISHED))
+    runs.end_run(run_id, Ending(Status.FINISHED))
 
-    first, *others = (row.location for row in rows)
-    pair = open_pair(first, DEMO_TARGET)
-    live = benchmark_request(
-        pair, generate_config(pair), prompts=request.prompts, max_new_tokens=NEW_TOKENS, rank_with=others
-    )
+    target = read_target(open_model(DEMO_TARGET))
+    contenders = contender_list(target, [row.location for row in rows])
+    live = BenchRequest(target=DEMO_TARGET, contenders=contenders, prompts=request.prompts, max_new_tokens=NEW_TOKENS)
     run_benchmark(live, reporter := MemoryReporter())
     *drafted, plain = by_variant(reporter.records).values()
     plain_s, curve = (

@@ -47,8 +47,10 @@ def write_random(path: Path, tensors: Sequence[TensorInfo]) -> Path:
 def interrupted_upload(tab: Page, path: Path, home: Path) -> Outcome:
     sent: list[str] = []
     tab.on("request", lambda r: sent.append(r.url) if r.method == "PUT" and not r.url.endswith("/head") else None)
+    # A try while the server is down sends nothing.
+    tab.on("requestfailed", lambda r: sent.remove(r.url) if r.url in sent and "REFUSED" in (r.failure or "") else None)
     with Dashboard("--allow-host", PLAIN_HOST, DFLASH_LENS_HOME=str(home)) as dashboard:
-        visit(tab, dashboard.link(token=dashboard.token).replace("127.0.0.1", PLAIN_HOST))
+        visit(tab, dashboard.link().replace("127.0.0.1", PLAIN_HOST))
         started = time.perf_counter()
         status = upload(tab, path, weights=False)
         tab.get_by_text("DFlash drafter,").wait_for()
@@ -76,7 +78,6 @@ def interrupted_upload(tab: Page, path: Path, home: Path) -> Outcome:
         expect(status).to_contain_text("Connection lost")
         if list(home.glob("uploads/*/files/*")):
             raise RuntimeError("The file appeared before it was whole.")
-        dashboard.environment["DFLASH_LENS_TOKEN"] = dashboard.token
         dashboard.start()
         eventually(lambda: has_arrived(1), 900)
         (stored,) = home.glob("uploads/*/files/*")

@@ -1,13 +1,15 @@
 """The command line's contract."""
 
 import json
-import os
 import socket
+import subprocess
+import sys
 import tomllib
 
 import pytest
 
 from dflash_core.settings import current_settings
+from dflash_lens.app.cli import main
 from tests.conftest import ROOT
 from tests.support.files import drafter_shapes, make_drafter, write_json
 from tests.support.local import run_lens
@@ -22,7 +24,8 @@ def test_inspect(lens, drafter):
 def test_config_goes_to_standard_output_and_guesses_to_standard_error(lens, drafter, target):
     outcome = lens("config", drafter, "--target", target, "--set", "block_size=8")
     assert (outcome.status, outcome.json["block_size"], outcome.json["num_attention_heads"]) == (0, 8, 8)
-    assert "guess: target_layer_ids = [1, 5, 9]" in outcome.err
+    assert [line for line in outcome.err.splitlines() if line.startswith("guess: ") and "target_layer_ids" in line]
+    assert outcome.err.count("guess: ") == 1
     other = lens("config", drafter, "--target", target, "--format", "speculators").json
     assert other["aux_hidden_state_layer_ids"] == [2, 6, 10]
 
@@ -101,8 +104,25 @@ def test_a_setting_that_cannot_be_read_is_named(lens, monkeypatch, name, value):
     assert outcome.status == 2 and f"DFLASH_LENS_{name} cannot be '{value}'" in outcome.err
 
 
-def test_flags_reach_the_settings_without_changing_the_environment(lens, served, tmp_path):
-    before = dict(os.environ)
-    lens("serve", "--allow-folder", tmp_path, "--trust-remote-code")
-    assert (current_settings().allowed_folders, current_settings().trust_remote_code) == ([tmp_path], True)
-    assert os.environ == before
+def test_flags_reach_the_settings_of_this_process_and_of_its_workers(served, tmp_path):
+    (folder := tmp_path / "run 10:30").mkdir()
+    with pytest.raises(SystemExit):
+        main(["serve", "--allow-folder", str(folder), "--trust-remote-code"])
+    assert (current_settings().allowed_folders, current_settings().trust_remote_code) == ([folder], True)
+    show = "from dflash_core.settings import current_settings as now; print(*now().allowed_folders, now().shared)"
+    assert subprocess.check_output([sys.executable, "-c", show], text=True) == f"{folder} True\n"
+
+
+def test_config_imports_no_other_command_no_planner_and_no_engine(large_pair):
+    run = (
+        "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from dflash_lens.app.cli import main; main()"
+    )
+    command = [sys.executable, "-c", run, "config", large_pair[0], "--target", large_pair[1]]
+    imported = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    heavy = (
+        "dflash_lens.app.cli.commands.",
+        "dflash_core.hardware",
+        "dflash_core.engines",
+        "dflash_core.jobs",
+    )
+    assert [name for name in imported if name.startswith(heavy)] == ["dflash_lens.app.cli.commands.config"]

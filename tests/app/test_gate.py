@@ -7,6 +7,7 @@ from websockets.sync.client import connect
 
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
+from dflash_lens.app.cli import main
 from scripts.dashboard import Dashboard
 from tests.support.files import make_drafter
 
@@ -56,15 +57,25 @@ def test_other_hosts_and_origins_are_refused_even_with_the_token(shared):
         assert socket_opens(shared, origin, **bearer) == is_allowed
 
 
-def test_on_loopback_there_is_no_token_but_host_and_origin_are_checked():
-    with Dashboard() as own:
-        assert (status(own), socket_opens(own, own.url)) == (200, True)
-        assert (status(own, Host="rebound.test"), socket_opens(own, "http://localhost:1")) == (403, False)
-        assert "token" not in own.log.read_text()
+def test_on_loopback_the_token_is_needed_too_and_outlives_a_restart():
+    with Dashboard() as own, httpx2.Client(trust_env=False) as browser:
+        assert (status(own), socket_opens(own, own.url)) == (401, False)
+        assert browser.get(bookmark := own.link()).status_code == 303
+        own.kill()
+        own.start()
+        assert (own.link(), browser.get(own.url).status_code) == (bookmark, 200)
+        bearer = {"Authorization": f"Bearer {own.token}"}
+        assert status(own, Host="localhost:9999", Origin="http://localhost:9999", **bearer) == 200  # A tunnel's port.
+        assert status(own, Host="rebound.test", **bearer) == 403 and not socket_opens(
+            own, "http://localhost:1", **bearer
+        )
+        assert own.log.read_text().count(own.token) == 2
 
 
-def test_any_other_address_gets_a_token_and_no_folders(lens, served, drafter):
-    printed = lens("serve", "--host", "0.0.0.0").err
+def test_any_other_address_gets_a_token_and_no_folders(served, drafter, capsys):
+    with pytest.raises(SystemExit):
+        main(["serve", "--host", "0.0.0.0"])
+    printed = capsys.readouterr().err
     assert f"?token={served[0][2].token}" in printed and len(served[0][2].token) >= 32
     with pytest.raises(InputError, match="allow"):
         open_model(str(drafter))

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from dflash_core.runs.records import Acceptance
 from dflash_core.store import runs
-from dflash_core.workload.records import Acceptance
 from tests.support.engine import running
 from tests.support.files import write_json
 
@@ -37,7 +37,7 @@ def test_runs_are_listed_shown_compared_exported_and_deleted(lens, bench, tmp_pa
     compared = lens("runs", "compare", 1, 2, "--json").json
     assert [(each["prompts"], each["acceptance_length_change"]["value"]) for each in compared["changes"]] == [(5, 0)]
     assert {"Setting": "max_new_tokens", "Run 1": "128", "Run 2": "64"} in compared["differences"]
-    assert "differ in max_new_tokens" in lens("runs", "compare", 1, 2).out
+    assert "differ in max-new-tokens (64 against 128)" in lens("runs", "compare", 1, 2).out
 
     for suffix in ("json", "csv", "html"):
         assert lens("runs", "export", 1, 2, "-o", tmp_path / f"runs.{suffix}").status == 0
@@ -67,12 +67,12 @@ def test_a_figure_that_was_not_measured_fails_its_gate(lens):
 def test_a_drop_is_judged_on_the_prompts_that_both_runs_have(lens, bench, tmp_path):
     bench()
     (run,) = lens("runs", "export", 1).json
-    for record in run["records"]:  # 4 on the first three prompts and 1 on the others, so 2.5 over all of them.
-        record["acceptance"] = Acceptance.of_steps([3 * (record["prompt"] < 3)] * 3, 12, 4).model_dump()
-    reference, shared = write_json(tmp_path / "reference.json", [run]), ["A new one", *QUESTIONS[2::-1]]
+    for record in run["records"]:  # 4 on the first five prompts and 1 on the last, so 3.5 over all of them.
+        record["acceptance"] = Acceptance.of_steps([3 * (record["prompt"] < 5)] * 3, 12, 4).model_dump()
+    reference, shared = write_json(tmp_path / "reference.json", [run]), ["A new one", *QUESTIONS[4::-1]]
     failed, passed = (bench("--against", reference, "--max-drop", most, prompts=shared) for most in (24, 25))
     assert (failed.status, failed.json["gates"][0]["value"], passed.status) == (1, 25, 0)
-    assert "On 3 prompts in common" in failed.err
+    assert "On 5 prompts in common" in failed.err
     assert bench("--against", 1, "--max-drop", 0).status == 0
 
 
@@ -89,4 +89,24 @@ def test_a_gate_that_cannot_be_judged_is_refused_before_the_run(bench, tmp_path)
     for cause, flags in refusals.items():
         outcome = bench(*flags, prompts=["Another"])
         assert outcome.status == 2 and cause in outcome.err, outcome.err
+    assert "has 4 of these prompts" in bench("--against", 1, "--max-drop", 5, prompts=QUESTIONS[:4]).err
     assert len(runs.recent_runs()) == 1
+
+
+@pytest.mark.parametrize("change", ["drafts", "target"])
+def test_what_an_attached_server_shows_only_by_answering_fails_the_gate_unless_it_is_meant(
+    lens, bench, tmp_path, change
+):
+    bench()
+    (run,) = lens("runs", "export", 1).json
+    if change == "target":
+        run["facts"]["served_model"] = "another/model"
+    for record in run["records"] if change == "drafts" else ():
+        record["acceptance"] = Acceptance.of_steps([1] * 3, 3, 1).model_dump()
+    gate = ["--against", write_json(tmp_path / "reference.json", [run]), "--max-drop", 5]
+    failed = bench(*gate)
+    assert (failed.status, failed.json["gates"][0]["value"]) == (
+        1,
+        None,
+    ) and f"--allow-difference {change}" in failed.err
+    assert bench(*gate, "--allow-difference", change).status == 0

@@ -16,6 +16,8 @@ from dflash_core.checkpoint.digest import known_checkpoint_digest
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import open_model
 from dflash_core.store import library, receiving, runs, uploads
+from dflash_core.store.clearing import remove_from_library
+from dflash_core.store.run_record import Ending, Status
 from dflash_lens.app.upload_routes import TOKEN_HEADER, upload_routes, upload_token
 
 CHUNK = 65536
@@ -148,8 +150,8 @@ def test_the_library_deletes_only_uploads_that_no_job_uses(client, drafter):
     assert open_model(sender.location).name == "step 900"
     run = runs.create_run("benchmark", sender.location, None, "{}", [sender.location])
     with pytest.raises(InputError, match=f"Run {run} is using this upload"):
-        library.remove(sender.location)
-    runs.end_run(run, runs.Ending(runs.Status.STOPPED))
+        remove_from_library(sender.location)
+    runs.end_run(run, Ending(Status.STOPPED))
     for entry in library.library():
-        library.remove(entry.location)
+        remove_from_library(entry.location)
     assert (library.library(), stored.exists(), drafter.exists()) == ([], False, True)

@@ -18,8 +18,12 @@ def dashboards_home(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def home(home, dashboards_home):
-    shutil.rmtree(dashboards_home, ignore_errors=True)
-    dashboards_home.mkdir()
+    dashboards_home.mkdir(exist_ok=True)
+    for path in dashboards_home.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        elif path.name != "token":
+            path.unlink()
     os.environ["DFLASH_LENS_HOME"] = str(dashboards_home)
     return dashboards_home
 
@@ -44,4 +48,5 @@ def dashboard(window, servers):
     ).children():  # They would go on writing into the next test's folder.
         shared.kill()
         psutil.wait_procs(workers, timeout=10)
-    assert "Traceback" not in (log := shared.log.read_text()), log
+    if "Traceback" in (log := shared.log.read_text()):  # An assert would spend minutes on a diff of a long log.
+        pytest.fail(log[-6000:])

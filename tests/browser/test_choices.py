@@ -4,15 +4,19 @@ import csv
 import io
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from dflash_core.pair.examples import DEMO_DRAFTER, SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.store import runs
+from dflash_core.store.run_record import Ending, Status
 from scripts.browser import button, downloaded, go_to, settle, visit
 from tests.support.browsing import each_return, enter, field, sidebar, unfold
 from tests.support.engine import running
 from tests.support.files import drafter_shapes, make_drafter, make_target
 from tests.support.jobs import ended
+
+pytestmark = pytest.mark.slow
 
 
 def applied(tab):
@@ -26,7 +30,7 @@ def open_tab(tab, name):
 
 def test_the_benchmark_form_and_its_attached_run_stay(tab, dashboard, drafter, target, tmp_path):
     older = runs.create_run("benchmark", str(drafter), str(target), '{"prompts": [{"messages": []}]}', [])
-    runs.end_run(older, runs.Ending(runs.Status.STOPPED))
+    runs.end_run(older, Ending(Status.STOPPED))
     (prompts := tmp_path / "mine.txt").write_text("one\ntwo\nthree")
     visit(tab, dashboard.link("benchmark", drafter=drafter, target=target))
     unfold(tab, "New run")
@@ -77,6 +81,7 @@ def test_an_applied_config_is_set_aside_with_a_word_and_comes_back(tab, dashboar
     settle(tab)
     tab.go_back()
     expect(with_config).to_be_visible()
+    settle(tab)
     expect(field(tab, "Target path or Hub id")).to_have_value(str(target))
     expect(said).to_be_hidden()
 
@@ -105,7 +110,7 @@ def test_no_edit_is_discarded_by_applying_another_or_by_leaving(tab, dashboard, 
     open_tab(tab, "Edit")
     for way in each_return(tab, "Config"):
         expect(field(tab, "block_size"), way).to_have_value("6")
-        expect(tab.get_by_text("your edits to block_size, the JSON text"), way).to_be_visible()
+        expect(tab.get_by_text("or export: your edits to block_size, the JSON text"), way).to_be_visible()
     button(tab, "Apply").click()
     assert json.loads(downloaded(tab, "Download config.json"))["block_size"] == 6
     open_tab(tab, "Edit as JSON")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.store import runs
 from scripts.browser import button, go_to, settle, visit
 from tests.support.browsing import enter
@@ -33,8 +33,8 @@ def test_drafters_the_mtp_head_and_lookup_end_in_one_sentence(tab, dashboard, tm
     tab.locator(".st-key-choice_drafts .scatterlayer .trace").first.wait_for()
 
     results = load_results(1)
-    assert results.request.config["norm_before_residual"] and len(runs.recent_runs()) == 1
-    assert {each.name for each in results.choices[0].standings} == {"eagle3", "dspark", "MTP", "n-gram"}
+    assert results.request.first_drafter.config["norm_before_residual"] and len(runs.recent_runs()) == 1
+    assert {variant.contender for variant in results.standings} == {"eagle3", "dspark", "MTP", "n-gram"}
     visit(tab, dashboard.link("choose", target=target))  # As from a link, with no drafter.
     expect(
         tab.get_by_role("alert").or_(tab.get_by_role("status")).filter(has_text=results.choices[0].verdict)

@@ -1,13 +1,16 @@
 """A GGUF pair on the pages, with a real llama.cpp."""
 
+import pytest
 from playwright.sync_api import expect
 
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.pair.pair import open_model
 from scripts.browser import button, go_to, settle, upload, visit
 from scripts.dashboard import Dashboard
 from tests.support.browsing import enter
 from tests.support.ggufs import COMMAND, rewritten, stored_tensors
+
+pytestmark = pytest.mark.slow
 
 
 def test_from_upload_through_a_fix_to_a_finished_benchmark(tab, tiny_ggufs, tmp_path, monkeypatch, home):
@@ -47,5 +50,5 @@ def test_from_upload_through_a_fix_to_a_finished_benchmark(tab, tiny_ggufs, tmp_
         tab.locator(".st-key-chart_acceptance_length .scatterlayer .trace").first.wait_for()
         assert "Traceback" not in dashboard.log.read_text()
     results = load_results(1)
-    assert (results.run.status, results.engine.name, results.headline.requests) == ("finished", "llamacpp", 3)
-    assert results.headline.acceptance_length.value > 1 and results.headline.speedup
+    assert (results.run.status, results.engine.name, results.best.requests) == ("finished", "llamacpp", 3)
+    assert results.best.acceptance_length.value > 1 and results.best.speedup

@@ -1,14 +1,17 @@
 """A hybrid target on the pages: whether it fits, and a live tree."""
 
+import pytest
 from playwright.sync_api import expect
 
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.store import runs
 from scripts.browser import button, settle, visit
 from scripts.dashboard import Dashboard
 from tests.support.browsing import enter, unfold
 from tests.support.tiny import tiny_pair
+
+pytestmark = pytest.mark.slow
 
 POINTS = "document.querySelector('.st-key-chart_acceptance_length .live-chart')?.data?.[1]?.y.length"
 

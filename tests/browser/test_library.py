@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from dflash_core.pair.pair import open_model
@@ -11,6 +12,8 @@ from scripts.browser import button, go_to, settle, upload, visit
 from scripts.dashboard import eventually
 from tests.support.browsing import each_return, enter, field, large_drafter, pick, sidebar, slow_uploads, table_rows
 from tests.support.files import trained_drafter, write_json
+
+pytestmark = pytest.mark.slow
 
 
 def stored_as():

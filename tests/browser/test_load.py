@@ -2,15 +2,18 @@
 
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
-from dflash_core.measure.series import MAX_POINTS
+from dflash_core.benchmark.series import MAX_POINTS
 from scripts.benchmarks.headers import write_target
 from scripts.browser import button, downloaded, go_to, upload, visit
 from tests.support.browsing import enter, large_drafter, slow_uploads
 from tests.support.engine import running
 from tests.support.files import make_drafter
 from tests.support.jobs import attached, start_benchmark, stop_job
+
+pytestmark = pytest.mark.slow
 
 CHART = "document.querySelector('.st-key-chart_tokens_per_s .live-chart')"
 

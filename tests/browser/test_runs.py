@@ -7,30 +7,35 @@ import pytest
 from playwright.sync_api import expect
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.intervals import Estimate
-from dflash_core.jobs.kinds.calibration import calibration_request
+from dflash_core.benchmark.request import BenchRequest
+from dflash_core.calibration.request import calibration_request
+from dflash_core.calibration.settings_found import SettingResult
+from dflash_core.calibration.verdict import Calibration
+from dflash_core.runs.records import Variant
+from dflash_core.stats.intervals import Estimate
 from dflash_core.store import runs, traces
-from dflash_core.workload.calibration import Calibration
-from dflash_core.workload.records import Variant
-from dflash_core.workload.request import BenchRequest
-from dflash_core.workload.settings_found import SettingResult
+from dflash_core.store.run_record import Ending, Status
 from scripts.browser import button, downloaded, go_to, settle, visit
 from scripts.dashboard import eventually
 from tests.support.browsing import each_return, enter, pick, table_rows, unfold
 from tests.support.engine import running
+from tests.support.files import write_trace
 from tests.support.jobs import asking, attached, record, start_benchmark
+from tests.support.values import this_pair
+
+pytestmark = pytest.mark.slow
 
 SHOWN = "Show one run"
 
 
-def stored_run(status=runs.Status.FINISHED, variants=(None,)):
+def stored_run(status=Status.FINISHED, variants=(None,)):
     request = BenchRequest(prompts=asking("a", "b")).model_dump_json()
     run_id = runs.create_run("benchmark", None, None, request, [])
     for variant in variants:
         for prompt in (0, 1):
             runs.add_entry(run_id, "record", record(prompt, [3, 1, 2], variant=variant).model_dump_json())
-    if status is not runs.Status.QUEUED:
-        runs.end_run(run_id, runs.Ending(status))
+    if status is not Status.QUEUED:
+        runs.end_run(run_id, Ending(status))
     return run_id
 
 
@@ -56,7 +61,7 @@ def test_delete_takes_the_run_that_it_names_once(tab, dashboard, is_chosen):
 
 
 def test_an_overlay_stays_and_is_deleted_whole_or_not_at_all(tab, dashboard):
-    stored_run(), stored_run(), stored_run(runs.Status.QUEUED)
+    stored_run(), stored_run(), stored_run(Status.QUEUED)
     visit(tab, dashboard.link("runs"))
     pick(tab, SHOWN, "Run 1")
     tab.keyboard.press("Escape")
@@ -85,10 +90,10 @@ def test_a_running_run_is_exported_as_it_is_at_the_click(tab, dashboard):
 
 
 def test_the_oldest_of_many_runs_has_its_link_name_and_figures(tab, dashboard):
-    stored_run(runs.Status.STOPPED)
+    stored_run(Status.STOPPED)
     for _ in range(510):
-        stored_run(runs.Status.STOPPED, variants=())
-    stored_run(runs.Status.STOPPED)
+        stored_run(Status.STOPPED, variants=())
+    stored_run(Status.STOPPED)
     visit(tab, dashboard.link("runs", run=1))
     expect(tab.get_by_test_id("stDataFrame").locator("table")).to_have_attribute("aria-rowcount", "513")
     expect(table_rows(tab).first.locator("td")).to_contain_text(["512", "/runs?run=512", "stopped", "3"])
@@ -101,19 +106,25 @@ def test_the_oldest_of_many_runs_has_its_link_name_and_figures(tab, dashboard):
 
 def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, dashboard, drafter, target):
     pair = open_pair(str(drafter), str(target))
-    request = calibration_request(pair, generate_config(pair), prompts=asking(*"abcd")).model_dump_json()
+    request = calibration_request(pair, generate_config(pair), prompts=asking(*"abcdefghij")).model_dump_json()
     lengths = {"before": Estimate(1.1, 0.1), "after": Estimate(3.5, 0.1)}
     results = [
         SettingResult(field="block_size", value=6, certainty="recommended"),
         SettingResult(field="mask_token_id", value=990, certainty="tied", equals=[983]),
     ]
     found = Calibration(
-        values={}, results=results, by_block_size={}, held_out_prompts=[0, 1], answers_from_file=False, **lengths
+        values={},
+        results=results,
+        by_block_size={},
+        held_out_prompts=[0, 1],
+        answers_from_file=False,
+        measured_on=this_pair(pair),
+        **lengths,
     )
-    for status, facts in ((runs.Status.FINISHED, {"calibration": found.model_dump()}), (runs.Status.STOPPED, {})):
+    for status, facts in ((Status.FINISHED, {"calibration": found.model_dump()}), (Status.STOPPED, {})):
         runs.set_facts(run_id := runs.create_run("calibration", str(drafter), str(target), request, []), facts)
-        runs.end_run(run_id, runs.Ending(status))
-    (old := traces.trace_folder("t") / "old.safetensors").write_bytes(bytes(1000))
+        runs.end_run(run_id, Ending(status))
+    write_trace(1, 1000)
     visit(tab, dashboard.link("calibrate", drafter=drafter, target=target))
     expect(tab.get_by_text("Run 2 was stopped")).to_be_visible()
 
@@ -121,7 +132,7 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
     unfold(tab, "More options")
     tab.get_by_text("Clear the traces").click()
     tab.get_by_text("Delete 1 trace file of 1 kB?").wait_for()
-    (new := old.with_name("new.safetensors")).write_bytes(bytes(1000))
+    new = write_trace(2, 1000)
     button(tab, "Clear them").click()
     tab.get_by_text("Cleared 1 trace file of 1 kB.").wait_for()
     assert traces.trace_files() == [new]
@@ -144,9 +155,9 @@ def test_a_stopped_calibration_hides_no_finished_one_and_runs_shows_both(tab, da
 
 
 def test_the_tiles_and_the_row_lead_with_a_sweeps_best(tab, dashboard):
-    run_id = stored_run(runs.Status.QUEUED, variants=[Variant(method="dflash", drafts=1)])
+    run_id = stored_run(Status.QUEUED, variants=[Variant(method="dflash", drafts=1)])
     runs.add_entry(run_id, "record", record(0, [4, 4, 4], variant=Variant(method="dflash", drafts=4)).model_dump_json())
-    runs.end_run(run_id, runs.Ending(runs.Status.FINISHED))
+    runs.end_run(run_id, Ending(Status.FINISHED))
     visit(tab, dashboard.link("runs"))
     expect(tab.get_by_test_id("stMetric").nth(1)).to_contain_text("5.00")
     expect(tab.get_by_text("DFlash, 4 drafts, the best of 2")).to_contain_text("Thinking as the chat template has it")

@@ -3,10 +3,11 @@
 import os
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
-from dflash_core.jobs.training.results import load_training
 from dflash_core.store import runs
+from dflash_core.training.results import load_training
 from scripts.browser import button, go_to, settle, visit
 from scripts.dashboard import eventually
 from tests.support.browsing import enter, pick
@@ -18,6 +19,7 @@ def points(tab, name):
     return chart.evaluate("(chart, name) => chart.data?.find((trace) => trace.name === name)?.x", name)
 
 
+@pytest.mark.slow
 def test_a_watched_folder_is_followed_and_survives_a_killed_server(tab, dashboard, tiny_ggufs, tmp_path):
     folder, drafter = tmp_path / "run *1*", tiny_ggufs.drafter_folder
     shutil.copytree(drafter, folder / "checkpoint-100")
@@ -76,8 +78,29 @@ def test_values_are_read_on_request_and_kept(tab, dashboard, tiny_ggufs, tmp_pat
     tab.get_by_role("tab", name="With another drafter").click()
     enter(tab, "Reference drafter or config", str(tiny_ggufs.drafter_folder))
     button(tab, "Compare the values").click()
-    tab.get_by_text("1 moved, by a median of 100%").wait_for()
+    tab.get_by_text("2 moved: 1 by a median of 100%").wait_for()
     tab.get_by_text("Relative change, by layer and part").wait_for()
+    expect(tab.get_by_text("not compared")).to_have_count(0)
     go_to(tab, "Tensors")
     tab.get_by_text("RMS, by layer and part").wait_for()
     assert len(runs.recent_runs()) == 2
+
+
+@pytest.mark.slow
+def test_any_followed_folder_can_be_shown_again_and_its_commands_follow_its_files(
+    lens, tab, dashboard, tiny_ggufs, tmp_path
+):
+    (prompts := tmp_path / "prompts.txt").write_text("a\nb")
+    for name, step in (("first", 100), ("second", 200)):
+        shutil.copytree(tiny_ggufs.drafter_folder, tmp_path / name / f"checkpoint-{step}")
+        lens(
+            "track", tmp_path / name, "--target", tiny_ggufs.target_folder, "--prompts", prompts, "--max-new-tokens", 8
+        )
+    visit(tab, dashboard.link("training", target=tiny_ggufs.target_folder))
+    tab.get_by_text("Serve step 200").wait_for()
+    pick(tab, "Followed folder", str(tmp_path / "first"))
+    tab.get_by_text("Serve step 100").wait_for()
+    shutil.rmtree(tmp_path / "first")
+    tab.reload()
+    expect(tab.get_by_text("Nothing to serve")).to_contain_text("checkpoint-100, which was deleted")
+    expect(tab.get_by_text("vllm serve")).to_have_count(0)

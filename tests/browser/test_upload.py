@@ -1,6 +1,7 @@
 import hashlib
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from dflash_core.pair.pair import open_model
@@ -10,6 +11,10 @@ from scripts.browser import PLAIN_HOST, button, downloaded, go_to, upload, visit
 from scripts.dashboard import Dashboard, eventually
 from tests.support.browsing import large_drafter, slow_uploads
 from tests.support.files import drafter_shapes, make_drafter, make_target, target_shapes, write_shards
+from tests.support.tiny import random_weights, tiny_spec
+from tests.support.torch_files import save_state, save_trap
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "=![x](http://127.0.0.1:9/leak) <img src=x> **bold**"
 DRAGGED = """bytes => {
@@ -23,7 +28,7 @@ def test_it_arrives_identical_across_a_reload_and_a_kill_without_crypto_subtle(t
     slow_uploads(tab, 20e6)
     outcome = interrupted_upload(tab, large_drafter(tmp_path / "model.safetensors"), home)
     assert (outcome.is_identical, outcome.has_crypto_subtle) == (True, False)
-    assert outcome.sent_share < 1.5
+    assert outcome.sent_share <= 1.2  # Of 20 chunks, two may be on their way at each interruption.
 
 
 def test_cancel_keeps_the_headers_and_the_weights_can_follow(tab, dashboard, tmp_path, home):
@@ -45,7 +50,7 @@ def test_a_folder_and_a_drop_under_a_base_path_with_a_token(tab, tmp_path, draft
     (folder / "model.safetensors").unlink()
     write_shards(folder, target_shapes())
     with Dashboard("--allow-host", PLAIN_HOST, base_path="/tools/lens") as shared:
-        visit(tab, shared.link(token=shared.token).replace("127.0.0.1", PLAIN_HOST))
+        visit(tab, shared.link().replace("127.0.0.1", PLAIN_HOST))
         expect(upload(tab, folder, "target")).to_contain_text("stored and verified")
         tab.get_by_text("language model,").wait_for()
         tab.get_by_role("tab", name="Upload").first.click()
@@ -75,3 +80,16 @@ def test_names_stay_text_on_every_page_and_in_the_csv(tab, dashboard, tmp_path, 
         expect(tab.get_by_test_id("stSidebar")).to_contain_text("**a** <b>.safetensors")
         assert not tab.get_by_test_id("stMain").locator("img, a[href*=leak]").count()
     assert f"'{HOSTILE}" in downloaded(tab, "Download CSV")
+
+
+def test_a_trainers_torch_file_opens_once_it_is_whole_and_one_with_code_is_refused(tab, dashboard, tmp_path, home):
+    weights = random_weights(tiny_spec())
+    sprung = save_trap(trap := tmp_path / "traps" / "model.pt", weights)
+    expect(upload(visit(tab, dashboard.link()), trap)).to_contain_text("refused by torch's restricted loader")
+    assert not sprung.exists() and not library.library() and not list(home.glob("uploads/*/files/*"))
+    folder = save_state(tmp_path / "run-step5" / "training_state.pt", weights).parent
+    save_state(folder / "training_state_rank0.pt", {})
+    expect(upload(tab, folder)).to_contain_text("run-step5 is stored")
+    tab.get_by_text("DFlash drafter,").wait_for()
+    assert [path.name for path in home.glob("uploads/*/files/*")] == ["training_state.pt"]
+    assert not open_model(library.library()[0].location).why_unrunnable

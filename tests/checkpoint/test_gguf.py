@@ -99,7 +99,6 @@ FAULTS = {
     'the key "k" comes twice': start(keys=2) + (text(b"k") + struct.pack("<IB", 0, 1)) * 2,
     "which is not text": start(keys=1) + text(b"\xff"),
     "must be a power of two": start(keys=1) + text(b"general.alignment") + struct.pack("<II", 4, 0),
-    "unknown type 77": start(tensors=1) + tensor(kind=77),
     "dimensions for t; the limit is 4": start(tensors=1) + tensor(shape=(1,) * 5),
     "values in t; the limit": start(tensors=1) + tensor(shape=(2**40, 2**40)),
     "rows of 33, but Q8_0 stores blocks of 32": start(tensors=1) + tensor(shape=(33,), kind=8),
@@ -194,3 +193,19 @@ def test_each_uploaded_gguf_is_its_own_checkpoint_without_the_side_files():
     for count, expected in ((4, [names[:2], ["b.gguf"]]), (5, [names[:2], ["b.gguf"], names[3:]])):
         found, _ = checkpoints_in([Offer(path=f"m/{name}", size=9, fingerprint="") for name in names[:count]])
         assert [[file.name for file in each.files.values()] for each in found] == expected
+
+
+def test_a_type_that_the_gguf_package_lacks_still_lists_and_is_never_unpacked(lens, tiny_ggufs, tmp_path):
+    rows = gguf.quantize(np.ones((64, 64), np.float32), kind := gguf.GGMLQuantizationType.Q4_0)
+    name = "blk.0.ffn_up.weight"
+    stored = rewritten(tiny_ggufs.drafter, tmp_path / "q4.gguf", tensors={name: (rows, kind)}).read_bytes()
+    described = name.encode() + struct.pack("<IQQ", 2, 64, 64)
+    (path := tmp_path / "new.gguf").write_bytes(stored.replace(described + b"\x02", described + b"\x4d"))
+    (found,) = [each for each in open_model(str(path)).tensors if each.name == name]
+    assert (found.dtype, found.size_bytes) == ("TYPE_77", rows.nbytes) and not open_model(str(path)).damage
+    pair = [path, "--target", tiny_ggufs.target]
+    assert lens("check", *pair, "--json").json["verdicts"]["llamacpp"] == "Unknown: an unknown tensor type"
+    for command in (["bench", *pair], ["export", *pair, "-o", tmp_path / "out"]):
+        assert "cannot unpack the TYPE_77 tensors" in lens(*command).err
+    (newer,) = parsed(start(tensors=1) + tensor(shape=(128,), kind=42) + bytes(64)).tensors
+    assert (newer.dtype, newer.size_bytes) == ("Q2_0", 36)

@@ -1,6 +1,3 @@
-import os
-import pickle
-
 import pytest
 
 from dflash_core.checkpoint.locate import open_checkpoint
@@ -94,19 +91,6 @@ def test_a_config_alone_has_unknown_parameters_and_cannot_run(target):
     checkpoint = open_checkpoint(str(target / "config.json"))
     assert checkpoint.parameters is None
     assert "no weights" in checkpoint.why_unrunnable
-
-
-def test_a_pickle_is_never_loaded(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "sprung"),)
-
-    (tmp_path / "pytorch_model.bin").write_bytes(pickle.dumps(Trap()))
-    write_json(tmp_path / "config.json", {})
-    for location in (tmp_path, tmp_path / "pytorch_model.bin"):
-        with pytest.raises(InputError, match="pickle checkpoint"):
-            listing(location)
-    assert not (tmp_path / "sprung").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,10 @@
-"""Trainers' folders, and the line that converts what is not opened here."""
+"""Trainers' folders, by their names."""
 
-import argparse
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import torch
-import torch.distributed.checkpoint as dcp
-from safetensors.torch import load_file
 
-from dflash_core.jobs.training.sources import listed_steps
+from dflash_core.training.sources import listed_steps
 from tests.support.files import write_json
 
 WEIGHTS = "model.safetensors"
@@ -28,6 +21,10 @@ LAYOUTS = {
         {"checkpoint-900": 900, "checkpoint-1000": 1000, "run": None},
     ),
     "SpecForge": (
+        [f"run-2-step{step}/training_state{rank}.pt" for step in (500, 1000) for rank in ("", "_rank0")],
+        {"run-2-step500": 500, "run-2-step1000": 1000},
+    ),
+    "SpecForge before 0.2": (
         [f"epoch_0_step_500/{WEIGHTS}", "epoch_0_step_500/training_state.pt", f"epoch_1_step_1000/{WEIGHTS}"],
         {"epoch_0_step_500": 500, "epoch_1_step_1000": 1000},
     ),
@@ -55,19 +52,3 @@ def test_speculators_epochs_go_by_their_recorded_step_and_its_links_are_no_check
     for link in ("checkpoint_best", "epoch0_step700"):
         (tmp_path / link).symlink_to("0")
     assert steps_in(tmp_path, [f"0/{WEIGHTS}", f"1/{WEIGHTS}"]) == {"0": 700, "1": None}
-
-
-@pytest.mark.filterwarnings("ignore:torch.distributed is")
-@pytest.mark.parametrize("is_distributed", [False, True])
-def test_the_conversion_line_works_on_a_nested_checkpoint(lens, tmp_path, is_distributed):
-    weights = {"fc.weight": torch.randn(4, 6).T, "norm.weight": torch.ones(4)}
-    state = {"optimizer": {"fc.weight": {"exp_avg": torch.zeros(6, 4)}}, "state": {"model": weights}, "step": 5}
-    if is_distributed:
-        dcp.save(state, checkpoint_id=tmp_path / "FOLDER")
-    else:
-        torch.save(state | {"args": argparse.Namespace(rate=1)}, tmp_path / "FILE.pt")
-    refusal = lens("inspect", tmp_path / ("FOLDER" if is_distributed else "FILE.pt"))
-    assert refusal.status == 2 and ("distributed checkpoint" in refusal.err) == is_distributed
-    line, path = refusal.err.partition("convert it: ")[2], f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    subprocess.run(line, shell=True, check=True, cwd=tmp_path, env=os.environ | {"PATH": path})
-    torch.testing.assert_close(load_file(tmp_path / WEIGHTS), weights)

@@ -6,13 +6,14 @@ import pytest
 
 from dflash_core.api import generate_config, open_pair, review_config
 from dflash_core.config import saved
-from dflash_core.families.common.fields import ORIGINS_KEY
+from dflash_core.export.layouts import Format, formatted
+from dflash_core.families.base.fields import ORIGINS_KEY
 from dflash_core.origins import Origin, Provenance
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
-from dflash_core.pair.export.layouts import Format, formatted
 from dflash_core.parsing.jsonfile import JsonFile
 from dflash_core.review.review import fixed
 from tests.support.files import write_json
+from tests.support.values import this_pair
 
 PAIR = open_pair(SHAPES_DRAFTER, SHAPES_TARGET)
 
@@ -22,10 +23,12 @@ def reopened(document):
 
 
 @pytest.mark.parametrize("layout", [Format.DFLASH, Format.SPECULATORS])
-def test_guesses_and_ties_are_still_that_in_a_saved_file(layout):
-    tie = Provenance(Origin.TIED, "ties with 8", [8])
-    config = generate_config(PAIR).with_values({"mask_token_id": 7, "block_size": 8}, {"mask_token_id": tie})
-    again = generate_config(pair := reopened(formatted(PAIR, config, layout)))
+def test_guesses_and_ties_are_still_that_in_a_saved_file(layout, drafter, target):
+    bare = open_pair(str(drafter), str(target))
+    tie = Provenance(Origin.TIED, "ties with 8", [8], this_pair(bare))
+    config = generate_config(bare).with_values({"mask_token_id": 7, "block_size": 8}, {"mask_token_id": tie})
+    write_json(drafter.with_name("config.json"), formatted(bare, config, layout))
+    again = generate_config(pair := open_pair(str(drafter), str(target)))
     assert len(config.guessed) >= 9 and again.guessed == config.guessed
     assert (again.origins["mask_token_id"], again.origins["block_size"].origin) == (tie, Origin.EDITED)
     assert any("Guessed, not known" in finding.message for finding in review_config(pair))

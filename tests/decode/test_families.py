@@ -1,5 +1,6 @@
 """DSpark, EAGLE-3, MTP and n-gram lookup on the built-in engine and by replay."""
 
+import re
 import shutil
 from functools import cache
 
@@ -7,16 +8,16 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from dflash_core.calibrate import trace
+from dflash_core.benchmark.request import BenchRequest
 from dflash_core.checkpoint.files import no_progress
 from dflash_core.decode.drafters.ngram import NgramLookup
 from dflash_core.decode.load_target import load_target
 from dflash_core.decode.speculation import Speculation
-from dflash_core.jobs.kinds.benchmark import run_benchmark
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.pair.pair import open_model, open_pair
-from dflash_core.workload.request import BenchRequest, Sampling
-from scripts.reporter import MemoryReporter
+from dflash_core.replay.sources import builtin
+from dflash_core.runs.request import Method, Sampling
+from scripts.reporter import MemoryReporter, run_benchmark
 from tests.support.families import CASES, family_drafter
 from tests.support.ggufs import tiny_target
 from tests.support.in_process import ran
@@ -41,7 +42,8 @@ def measured(folder, target, case, **options):
     if case in CASES:
         return ran(open_pair(str(folder / case), str(folder / target)), **WORK | options)
     run_benchmark(
-        BenchRequest(target=str(folder / target), methods=[case], **WORK | options), reporter := MemoryReporter()
+        BenchRequest(target=str(folder / target), contenders=[{"method": case}], **WORK | options),
+        reporter := MemoryReporter(),
     )
     return reporter
 
@@ -49,7 +51,7 @@ def measured(folder, target, case, **options):
 @cache
 def answers_of(folder):
     stock, chat = load_target(open_model(str(folder)), torch.float32, no_progress, pack=False)
-    return [generated(stock.model, chat.encode(prompt, None), WORK["max_new_tokens"]) for prompt in WORK["prompts"]]
+    return [generated(stock.model, chat.encode(prompt, {}), WORK["max_new_tokens"]) for prompt in WORK["prompts"]]
 
 
 def accepted_steps(reporter):
@@ -104,7 +106,7 @@ def test_a_least_confidence_cuts_blocks_short(folder):
 
 @pytest.mark.parametrize(
     ("case", "option", "cause"),
-    [("eagle3", "--min-confidence", "a confidence head"), ("dspark", "--tree-budget", "only a DFlash drafter")],
+    [("eagle3", "--min-confidence", "a confidence head"), ("dspark", "--tree-budget", "Only a DFlash drafter")],
 )
 def test_an_option_that_the_family_cannot_use_is_refused(lens, folder, case, option, cause):
     outcome = lens("bench", folder / case, "--target", folder / "qwen3", option, 1)
@@ -138,13 +140,14 @@ def test_one_command_sets_every_family_side_by_side(lens, folder):
         own = [s.speedup.value for s in load_results(1).summaries if s.variant.method == method]
         assert len(own) == 2 and each["speedup"]["value"] == max(own)
         assert each["draft_s"]["value"] > 0 and each["by_position"] and each["by_category"]
-    assert f"{load_results(1).best.summary.variant.contender}, the best of 4" in lens("runs", "list").out
+    best = load_results(1).best.variant.contender  # Timings decide which one that is, and whether it is clear.
+    assert re.search(f"{best}, the best of 4|Inconclusive: {best}, tied with", lens("runs", "list").out)
 
 
 def test_by_replay_the_target_loads_once_for_all_of_them(folder, monkeypatch):
-    loads, load = [], trace.load_target
-    monkeypatch.setattr(trace, "load_target", lambda *arguments: loads.append(1) or load(*arguments))
-    others = {"methods": ["dspark", "mtp", "ngram"], "rank_with": [str(folder / "eagle3")]}
+    loads, load = [], builtin.load_target
+    monkeypatch.setattr(builtin, "load_target", lambda *arguments: loads.append(1) or load(*arguments))
+    others = {"others": [str(folder / "eagle3"), Method.MTP, Method.NGRAM]}
     long_prompt = {"prompts": asking("ab" * 150)}  # Only the taps of such a prompt are kept.
     reporter = measured(folder, "qwen3.5", "dspark", engine="replay", **others | long_prompt)
     assert len(loads) == 1 and len({record.variant.method for record in reporter.records}) == 4

@@ -11,6 +11,8 @@ from dflash_core.pair.pair import open_model
 from tests.support.files import make_target
 from tests.support.tiny import decoded, generated, save_target, tiny_model, tiny_proposer
 
+pytestmark = pytest.mark.usefixtures("cold_workers")
+
 
 def load(folder):
     return load_target(open_model(str(folder)), torch.float32, lambda *_: None)[0]

@@ -9,7 +9,7 @@ from dflash_core.decode.sampling import probabilities
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import Tree
-from dflash_core.workload.request import Sampling
+from dflash_core.runs.request import Sampling
 from tests.support.tiny import decoded, tiny_model, tiny_proposer, tiny_spec
 
 WORDS, LENGTH, SAMPLES, PROMPT = 4, 3, 600, [1, 2]

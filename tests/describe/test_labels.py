@@ -1,6 +1,7 @@
 import pytest
 
-from dflash_core.describe.labels import labels
+from dflash_core.describe.labels import distinct_labels
+from dflash_core.runs.stored import labels
 from dflash_core.store import library, runs
 from tests.support.files import make_drafter, write_json
 
@@ -33,3 +34,14 @@ def test_a_targets_files_do_not_open_as_a_drafter(lens, target, name, cause):
     write_json(target / "tokenizer.json", {"version": "1.0", "model": {"vocab": {}}})
     outcome = lens("config", target / name, "--target", target)
     assert (outcome.status, cause in outcome.err) == (2, True)
+
+
+def test_each_of_many_namesakes_gets_the_fewest_folders_that_no_other_ends_in():
+    locations = [f"/runs/{run}/{part}/last" for run in range(1000) for part in ("out", f"try-{run}")]
+    found = distinct_labels(dict.fromkeys([*locations, "out/last", "/last"], "last"))
+    assert len(set(found.values())) == 2002
+    assert [found[each] for each in (*locations[14:16], "out/last")] == [
+        "last (in 7/out)",
+        "last (in try-7)",
+        "last (out/last)",
+    ]

@@ -1,15 +1,17 @@
-"""Running servers, well and ill. These are stand-ins: test_vllm.py has the real one."""
+"""Running servers, well and ill. These are stand-ins: test_demo_on_vllm.py has the real one."""
 
 import time
 
 import pytest
 
 from dflash_core.errors import InputError
-from dflash_core.store.runs import Status
-from dflash_core.workload.request import Sampling
+from dflash_core.runs.request import Sampling
+from dflash_core.store.run_record import Status
 from scripts.dashboard import free_port
 from tests.support.engine import TEXT, VLLM_FIGURES, running
 from tests.support.jobs import attached, measured, start_benchmark
+
+pytestmark = pytest.mark.usefixtures("cold_workers")
 
 
 @pytest.mark.parametrize("per_request", [True, False])
@@ -17,7 +19,7 @@ from tests.support.jobs import attached, measured, start_benchmark
 def test_acceptance_has_one_definition_and_tokens_are_counted_not_chunks(kind, per_request):
     with running(kind, per_request=per_request) as fast, running(kind, speculates=False) as plain:
         results = measured(attached(fast, baseline_url=plain.url + "/v1/"))
-    main = results.headline
+    main = results.best
     assert (main.requests, main.new_tokens, main.acceptance_length.value, main.identical_outputs) == (4, 40, 3, True)
     if per_request or kind == "vllm":
         assert (main.acceptance_rate.value, main.by_position) == (0.5, [1, 2 / 3, 1 / 3, 0])
@@ -75,7 +77,7 @@ def test_reset_counters_give_no_acceptance():
         per_request=False, fault=lambda handler, number: number == 4 and handler.stub.counters.clear()
     ) as stub:
         results = measured(attached(stub))
-    assert (results.run.status, len(results.records), results.headline.acceptance_length) == (Status.FINISHED, 4, None)
+    assert (results.run.status, len(results.records), results.best.acceptance_length) == (Status.FINISHED, 4, None)
     assert "were reset" in results.remarks[0]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dflash_core.engines.vllm import Vllm
-from dflash_core.families.common.fields import ORIGINS_KEY
+from dflash_core.families.base.fields import ORIGINS_KEY
 from dflash_core.review.verdict import State
 from tests.conftest import ROOT
 from tests.support.changed_drafters import changed_drafters
@@ -46,7 +46,8 @@ def test_what_we_say_vllm_loads_passes_its_config_classes_with_or_without_origin
     done = subprocess.run([*command, *loading], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
-    failures = [f"{folder}: {each['error']}" for folder, each in found.items() if "error" in each]
+    failures = [f"{folder}: {each['vllm']}" for folder, each in found.items() if "error" in each["vllm"]]
     assert not failures, "\n".join(failures)
-    for marked, plain in twins:
+    for marked, plain in twins:  # speculators' own class is stricter than vLLM, and must take what we write.
+        assert "error" not in found[str(marked)]["speculators"]
         assert without_origins(found[str(marked)]) == without_origins(found[str(plain)])

@@ -8,15 +8,17 @@ from email.utils import formatdate
 
 import pytest
 
+from dflash_core.benchmark import report
 from dflash_core.engines.server.retries import TryAgainError
-from dflash_core.jobs import report
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.spreadsheet import to_csv
 from dflash_core.store import runs
-from dflash_core.store.runs import Status
+from dflash_core.store.run_record import Status
 from scripts.dashboard import eventually
 from tests.support.engine import VLLM_FIGURES, running
 from tests.support.jobs import attached, measured, start_benchmark, stop_job
+
+pytestmark = pytest.mark.usefixtures("cold_workers")
 
 
 def whole_answer(text="a", finish_reason="stop", tokens=10, **last):
@@ -125,7 +127,7 @@ def test_impossible_counters_give_no_acceptance():
 
     with running(per_request=False, fault=inflate) as stub:
         results = measured(attached(stub))
-    assert (results.headline.acceptance_rate, results.headline.acceptance_length) == (None, None)
+    assert (results.best.acceptance_rate, results.best.acceptance_length) == (None, None)
     assert [("impossible" in remark) for remark in results.remarks] == [True]
 
 
@@ -134,7 +136,7 @@ def test_impossible_figures_of_a_request_leave_only_its_timings(wrong):
     answer = whole_answer(metrics={"speculative_decoding": VLLM_FIGURES | wrong})
     with running(fault=lambda handler, number: number == 3 and answer(handler)) as stub:
         results = measured(attached(stub))
-    assert (results.headline.requests, results.headline.acceptance_rate.value) == (4, 0.5)
+    assert (results.best.requests, results.best.acceptance_rate.value) == (4, 0.5)
     assert "impossible" in results.remarks[0]
 
 

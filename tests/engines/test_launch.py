@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +10,15 @@ from pathlib import Path
 import psutil
 import pytest
 
+from dflash_core.engines.server.keys import Launch, without_secrets
 from dflash_core.engines.server.launcher import cause_in
 from dflash_core.jobs.launch import log_tail
 from dflash_core.store import runs
 from scripts.dashboard import LENS, eventually
+from tests.support.files import drafter_shapes, make_drafter
 from tests.support.jobs import after, ended, is_gone, worker_of
+
+pytestmark = pytest.mark.usefixtures("cold_workers")
 
 
 @pytest.fixture
@@ -52,7 +57,17 @@ def test_sglang_counts_the_whole_block_and_runs_other_methods(lens, bench, start
     assert (outcome.status, outcome.json["acceptance_length"], outcome.json["identical_outputs"]) == (0, 3, True)
     dflash, ngram, _ = starts()
     assert [value(dflash, f"--speculative-{name}") for name in ("algorithm", "num-draft-tokens")] == ["DFLASH", "8"]
-    assert value(ngram, "--speculative-algorithm") == "NGRAM"
+    assert [value(ngram, f"--speculative-{name}") for name in ("algorithm", "ngram-max-bfs-breadth")] == ["NGRAM", "1"]
+    assert re.findall("Cache flushed after (.)", runs.log_path(1).read_text()) == ["1"]
+    assert "last 18 tokens" in outcome.err
+
+
+def test_sglang_sweeps_a_dspark_by_its_own_flag(lens, tmp_path, target, starts):
+    markov = {f"markov_head.markov_w{i}.weight": [1000, 4] for i in (1, 2)}
+    pair = [make_drafter(tmp_path / "dspark", drafter_shapes() | markov), "--target", target]
+    assert lens("bench", *pair, "--engine", "sglang", "--limit", 2, "--drafts", "3,5").status == 0
+    assert [value(start, "--speculative-dspark-block-size") for start in starts()[:2]] == ["3", "5"]
+    assert "--speculative-dspark-block-size 3" in lens("plan", *pair, "--card", "H100", "--drafts", 3).out
 
 
 @pytest.mark.parametrize(
@@ -108,6 +123,7 @@ def test_causes(line, cause):
     assert cause in cause_in(["INFO watch for out of memory", "    raise ValueError(message)", line])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "status"), [("stop", "stopped"), ("worker", "failed"), ("starter", "interrupted")])
 def test_the_whole_process_tree_ends(bench, starts, monkeypatch, how, status):
     monkeypatch.setenv("STUB_DELAY_S", "0.5")
@@ -119,6 +135,7 @@ def test_the_whole_process_tree_ends(bench, starts, monkeypatch, how, status):
     assert runs.entries(1, "record")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victims", "cause"),
     [(1, "supervises vLLM (DFlash, 15 drafts) was killed"), (2, "killed (SIGKILL)"), (3, "ended from outside")],
@@ -148,11 +165,55 @@ def test_a_missing_engine_says_how_to_get_it(lens, bench, monkeypatch, engine, a
     ("options", "cause"),
     [
         (["--method", "mtp"], "no MTP head"),
-        (["--method", "eagle3"], "needs an EAGLE-3 drafter"),
-        (["--attention-backend", "x --evil"], "attention_backend cannot be"),
+        (["--method", "eagle3"], "No EAGLE-3 drafter is given for the method eagle3"),
+        (["--attention-backend", "x --evil"], "Attention backend must match"),
         (["--tree-budget", "8"], "No server builds draft trees"),
     ],
 )
 def test_what_cannot_run_is_refused_before_any_start(lens, bench, starts, options, cause):
     outcome = lens(*bench, "vllm", *options)
     assert (outcome.status, cause in outcome.err, starts()) == (2, True, [])
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_each_start_has_a_key_of_its_own_which_is_in_no_command_line_or_log(
+    lens, bench, starts, tmp_path, monkeypatch, engine
+):
+    (own := tmp_path / "own.yaml").write_text("api_key: sk-theirs\nlog-level: debug\n")
+    flags = f"--api-key sk-theirs --own 1 --config {own}" if engine == "sglang" else "--api_key=sk-theirs --own 1"
+    monkeypatch.setenv(f"DFLASH_LENS_{engine.upper()}_FLAGS", flags)
+    outcome = lens(*bench, engine)
+    assert outcome.status == 0 and "without the key" not in outcome.err
+    keys = {start["key"] for start in starts()}
+    seen = json.dumps([start["arguments"] for start in starts()]) + log_tail(1) + lens("runs", "export", 1).out
+    assert len(keys - {None, "sk-theirs"}) == 2 and not [key for key in (*keys, "sk-theirs") if key in seen]
+    assert "api_key=[API key]" in seen and all(value(start, "--own") == "1" for start in starts())
+    assert engine == "vllm" or set(starts()[0]["settings"]) == {"api-key", "log-level"}
+
+
+@pytest.mark.parametrize(
+    ("command", "kept", "environment"),
+    [
+        ("vllm serve --api-key a b --own 1", "vllm serve --own 1", {}),
+        ("llama-server --api-key -a -hft b -c 4", "llama-server -c 4", {}),
+        ("vllm serve --hf-token --own 1 --admin-api-key=a", "vllm serve --own 1", {}),
+        ("env HF_TOKEN=a MAX_TOKENS=4 vllm", "env MAX_TOKENS=4 vllm", {"HF_TOKEN": "a"}),
+        ("docker run -e VLLM_API_KEY=a image", "docker run -e VLLM_API_KEY image", {"VLLM_API_KEY": "a"}),
+    ],
+)
+def test_the_operators_keys_leave_the_command(command, kept, environment):
+    assert without_secrets(command.split()) == Launch(kept.split(), environment)
+
+
+def test_flags_that_cannot_be_read_are_not_quoted(lens, bench, monkeypatch):
+    monkeypatch.setenv("DFLASH_LENS_VLLM_FLAGS", "--api-key 'sk-theirs")
+    outcome = lens(*bench, "vllm")
+    assert (outcome.status, "VLLM_FLAGS" in outcome.err, "sk-theirs" in outcome.err) == (2, True, False)
+
+
+def test_a_server_that_our_environment_does_not_reach_still_runs_and_is_said_to_be_open(
+    lens, bench, starts, monkeypatch
+):
+    monkeypatch.setenv("STUB_IS_IN_A_CONTAINER", "1")
+    outcome = lens(*bench, "vllm")
+    assert outcome.status == 0 and "answers without the key that it was given" in outcome.err

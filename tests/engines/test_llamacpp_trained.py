@@ -13,11 +13,11 @@ from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer, read_weights
 from dflash_core.decode.load_target import load_target
 from dflash_core.decode.speculation import Speculation
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.pair.examples import DEMO_FOLDER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.pair.pair import open_model
+from dflash_core.prompts.reading import load_prompts
 from dflash_core.store import runs
-from dflash_core.workload.prompt_files.reading import load_prompts
 from scripts.dashboard import free_port
 from scripts.demo_prompts import TRAINED
 from tests.support.ggufs import LLAMA_SERVER, exported, rewritten, stored_tensors
@@ -51,7 +51,7 @@ def builtin_length(demo_target):
         config, weights = generate_config(pair), read_weights(pair.drafter, target.embedding, lambda *_: None)
         proposer = build_proposer(config.spec, weights, target.embedding, target.model.get_output_embeddings())
         chain = Speculation(proposer, config.stated.drafts)
-        answers = (chat.encode(prompt, None) for prompt in load_prompts(prompts)[:PROMPTS])
+        answers = (chat.encode(prompt, {}) for prompt in load_prompts(prompts)[:PROMPTS])
         steps = [
             step for each in answers for step in list(Decoder(target, each, NEW_TOKENS, GREEDY, chain).steps())[1:]
         ]
@@ -122,7 +122,7 @@ def test_the_other_trained_families_draft_as_on_the_builtin_engine(export_and_me
     served = export_and_measure(TRAINED / family, DEMO_PROMPTS, "--gguf-type", "F32")
     expected = builtin_length(TRAINED / family, DEMO_PROMPTS)
     print(f"{family}: {served.length:.3f} on llama.cpp, {expected:.3f} built in")
-    assert expected >= 1.8 and served.length == pytest.approx(expected, rel=0.03)
+    assert expected >= {"dspark": 3.2, "eagle3": 2.5}[family] and served.length == pytest.approx(expected, rel=0.01)
 
 
 def test_q8_0_loads_and_costs_little(export_and_measure, builtin_length):

@@ -1,9 +1,14 @@
 """Each kind of fault, its severity, and the value that mends it."""
 
+from unittest.mock import patch
+
 import pytest
 
 from dflash_core.api import generate_config, open_pair, review_config
 from dflash_core.config.config import config_of_file
+from dflash_core.families.base.rule_input import rule
+from dflash_core.families.engines import REVIEWED_ENGINES
+from dflash_core.finding import WARNING, Finding
 from dflash_core.origins import Origin, Provenance
 from dflash_core.parsing.dotted import drop, put
 from dflash_core.parsing.jsonfile import JsonFile
@@ -12,6 +17,7 @@ from dflash_core.review.verdict import for_engine, verdicts
 from dflash_core.target.layer_types import FULL, SLIDING
 from tests.support import files
 from tests.support.files import drafter_shapes, make_drafter, make_target, target_shapes, write_json
+from tests.support.values import this_pair
 
 IDS, MASK = "dflash_config.target_layer_ids", "dflash_config.mask_token_id"
 ROPE = "rope_parameters"
@@ -49,14 +55,7 @@ def test_the_generated_config_is_clean_for_every_engine(pair):
         ({"attention_bias": True}, "attention_bias", "error", False, "no bias tensors"),
         ({"dflash_config.attention_sink_bias": True}, "attention_sink_bias", "error", False, "have none"),
         ({"architectures": ["Qwen3ForCausalLM"]}, "architectures", "warning", ["DFlashDraftModel"], "DFlash drafter"),
-        ({IDS: [1, 5]}, "target_layer_ids", "error", USUAL, "fc takes 3"),
-        ({IDS: [1, 5, 12]}, "target_layer_ids", "error", USUAL, "Out of range: [12]"),
-        ({IDS: [9, 5, 1]}, "target_layer_ids", "warning", USUAL, "increasing order"),
-        ({IDS: [1, 5, 5]}, "target_layer_ids", "warning", USUAL, "repeats"),
-        ({IDS: [1, 5, 11]}, "target_layer_ids", "warning", USUAL, "the target's last"),
-        ({IDS: [2, 6, 10]}, "target_layer_ids", "warning", USUAL, "shifted by one"),
-        ({IDS: [0, 4, 8]}, "target_layer_ids", "warning", USUAL, "shifted by one"),
-        ({IDS: None}, "target_layer_ids", "warning", USUAL, "3 taps, but not which"),
+        ({IDS: None}, "target_layer_ids", "error", USUAL, "3 taps, but not which"),
         ({"eagle_aux_hidden_state_layer_ids": USUAL}, "target_layer_ids", "warning", USUAL, "one higher"),
         ({IDS: None, "target_layer_ids": USUAL}, "target_layer_ids", "warning", USUAL, "where every engine looks"),
         ({MASK: None}, "mask_token_id", "error", files.PADDING_ROW, "no mask token"),
@@ -82,7 +81,7 @@ def test_the_generated_config_is_clean_for_every_engine(pair):
         ({"num_target_layers": None}, "num_target_layers", "warning", 12, "at the top level"),
         ({"num_target_layers": 36}, "num_target_layers", "error", 12, "right target"),
         ({"vocab_size": 992}, "vocab_size", "error", 1000, "padding included"),
-        ({"draft_vocab_size": 100}, "draft_vocab_size", "error", 1000, "no lm_head"),
+        ({"draft_vocab_size": 100}, "draft_vocab_size", "error", None, "no lm_head"),
         ({"dtype": "float16"}, "dtype", "warning", "bfloat16", "float16"),
         ({"max_position_embeddings": 512}, "max_position_embeddings", "warning", 4096, "allows 512"),
         ({"is_casual": True, "partial_rotary_factr": 1}, "partial_rotary_factor", "warning", 1, "meant"),
@@ -96,6 +95,41 @@ def test_a_fault_is_found_and_its_fix_mends_it(pair, changes, field, severity, s
     assert words in finding.message
     assert finding.consequence
     assert faults(pair, fixed(config, finding)) == []
+
+
+@pytest.mark.parametrize(
+    ("ids", "severity", "likelier", "words"),
+    [
+        ([1, 5], "error", None, "fc takes 3"),
+        ([1, 5, 12], "error", None, "Out of range: [12]"),
+        ([9, 5, 1], "warning", None, "increasing order"),
+        ([1, 5, 5], "warning", None, "repeats"),
+        ([1, 5, 11], "warning", None, "the target's last"),
+        ([2, 6, 10], "warning", USUAL, "shifted by one"),
+        ([0, 4, 8], "warning", USUAL, "shifted by one"),
+        ("early", "error", None, "must be"),
+    ],
+)
+def test_no_fix_replaces_stated_layer_ids(pair, ids, severity, likelier, words):
+    found = faults(pair, written_by_hand(pair, {IDS: ids}))
+    assert (found[0].severity, found[0].suggested, words in found[0].message) == (severity, likelier, True)
+    assert not any(finding.fix for finding in found)
+
+
+def test_a_fix_that_would_stop_another_engine_is_not_offered(pair):
+    @rule(knows=REVIEWED_ENGINES)
+    def gives_advice(given):
+        if given.config["max_position_embeddings"] == 4096:
+            for fix in ({"max_position_embeddings": 8192, "hidden_act": "gelu"}, {"block_size": 8}):
+                yield Finding(WARNING, "bad", f"Try {fix}.", "", fix, engines=("llamacpp",))
+            yield Finding(WARNING, "good", "Raise it.", "", {"max_position_embeddings": 8192}, engines=("llamacpp",))
+
+    with patch.object(pair.drafter.family, "rules", (*pair.drafter.family.rules, gives_advice)):
+        assert [(each.field, bool(each.fix)) for each in faults(pair)] == [
+            ("bad", False),
+            ("bad", False),
+            ("good", True),
+        ]
 
 
 @pytest.mark.parametrize(("mask", "words"), [(files.SPARE, "<|box|>, an unused special"), (990, "a padding row")])
@@ -127,7 +161,7 @@ def test_anchor_first_is_an_error_for_vllm_alone(pair):
 
 
 def test_convention_does_not_argue_with_a_measurement(pair):
-    measured = {"target_layer_ids": Provenance(Origin.MEASURED, "")}
+    measured = {"target_layer_ids": Provenance(Origin.MEASURED, "", measured_on=this_pair(pair))}
     assert faults(pair, generate_config(pair).with_values({"target_layer_ids": [2, 6, 10]}, measured)) == []
 
 

@@ -12,8 +12,10 @@ import pytest
 import torch
 import transformers
 
+from dflash_core.decode.fixed import preparing
 from dflash_core.decode.machine import compute_device, why_no_cuda
-from dflash_core.measure.gpus import describe_hardware, visible_gpus
+from dflash_core.hardware.gpus import describe_hardware, visible_gpus
+from tests.support import tape
 
 FIGURES = {}
 
@@ -70,3 +72,10 @@ def gpu(device):
     if device.type != "cuda":
         pytest.skip("a rehearsal has no GPU")
     return visible_gpus()[0]
+
+
+@pytest.fixture
+def capturing(device, monkeypatch):
+    """Call it with whether steps are captured from then on. A rehearsal records them on a tape."""
+    real = preparing.recorder_for if device.type == "cuda" else lambda _: tape.record
+    return lambda is_on: monkeypatch.setattr(preparing, "recorder_for", real if is_on else lambda _: None)

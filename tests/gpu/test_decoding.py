@@ -3,14 +3,17 @@ import warnings
 import pytest
 import torch
 
+from dflash_core.decode.fixed.preparing import CAPTURED, prepared_workspace
+from dflash_core.decode.fixed.workspace import SMALLEST_BUCKET
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.machine import kernels
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.decode.tree import chain
-from dflash_core.workload.request import Sampling
+from dflash_core.runs.request import Sampling
 from scripts.lines import largest_error, random_tree
+from scripts.reporter import MemoryReporter
 from scripts.synthetic import random_weights
 from tests.support.tiny import GREEDY, VOCABULARY, decoded, tiny_model, tiny_spec
 
@@ -51,8 +54,24 @@ def test_greedy_output_equals_generate_and_sampled_output_equals_plain_sampling(
     assert decoded(target, PROMPT, LIMIT, speculation, sampling) == decoded(target, PROMPT, LIMIT, None, sampling)
 
 
-@pytest.mark.parametrize(("budget", "most"), [(0, 1), (40, 2)], ids=["chain", "tree"])
-def test_a_step_waits_for_the_gpu_only_to_read_its_result_and_send_a_trees_path(gpu, device, budget, most):
+@pytest.mark.parametrize(
+    "sampling", [GREEDY, Sampling(temperature=0.8, top_p=0.9, top_k=50)], ids=["greedy", "sampled"]
+)
+@pytest.mark.parametrize("budget", [0, 40], ids=["chain", "tree"])
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5"])
+def test_captured_steps_answer_as_eager_ones_across_a_buckets_edge(device, capturing, family, budget, sampling):
+    capturing(True)
+    (target, speculation), reporter = built(family, device, torch.float32, budget), MemoryReporter()
+    prompt = (PROMPT * SMALLEST_BUCKET)[: SMALLEST_BUCKET - max(budget, 4) - LIMIT // 2]
+    workspace = prepared_workspace(target, [len(prompt)], LIMIT, sampling, [speculation, None], reporter)
+    assert reporter.facts.decoding_step == CAPTURED, reporter.notes
+    for way in (speculation, None):
+        captured, eager = (Decoder(target, prompt, LIMIT, sampling, way, each).steps() for each in (workspace, None))
+        assert list(captured) == list(eager)
+
+
+@pytest.mark.parametrize("budget", [0, 40], ids=["chain", "tree"])
+def test_a_step_waits_for_the_gpu_only_to_read_its_result(gpu, device, budget):
     target, speculation = built("qwen3.5", device, torch.bfloat16, budget)
     steps = Decoder(target, PROMPT, LIMIT, GREEDY, speculation).steps()
     next(steps), next(steps)
@@ -64,4 +83,4 @@ def test_a_step_waits_for_the_gpu_only_to_read_its_result_and_send_a_trees_path(
         finally:
             torch.cuda.set_sync_debug_mode("default")
     waits = [f"{each.filename}:{each.lineno}" for each in raised if "called a synchronizing" in str(each.message)]
-    assert 1 <= len(waits) <= most, waits
+    assert len(waits) == 1, waits

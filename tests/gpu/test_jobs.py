@@ -4,11 +4,13 @@ import pytest
 import torch
 
 from dflash_core.api import generate_config, open_pair
+from dflash_core.benchmark.summary import summarise
+from dflash_core.calibration.kind import CALIBRATION
+from dflash_core.calibration.request import calibration_request
 from dflash_core.decode.machine import SLOW_PATH_WARNING
-from dflash_core.jobs.kinds.calibration import CALIBRATION, calibration_request
+from dflash_core.hardware.gpus import visible_gpus
 from dflash_core.jobs.launch import start_job
-from dflash_core.jobs.results import load_results
-from dflash_core.measure.gpus import visible_gpus
+from dflash_core.kinds import load_results
 from tests.support.in_process import ran, request_for
 from tests.support.jobs import asking, calibration_of, ended, start_benchmark, steps_of
 from tests.support.tiny import BLOCK_FP8, store_in_fp8, tiny_pair
@@ -40,9 +42,17 @@ def test_a_live_tree_takes_replays_steps_and_the_run_names_its_card_and_kernels(
 
 
 def test_a_calibration_runs_in_the_usual_dtype(hybrid, device):
-    run = finished(start_job(CALIBRATION, calibration_request(hybrid, generate_config(hybrid), **WORK)).run_id)
+    config = generate_config(hybrid)
+    work = {"prompts": asking(*(f"{token} 9 2" for token in range(10))), "max_new_tokens": 16, "dtype": "auto"}
+    run = finished(start_job(CALIBRATION, calibration_request(hybrid, config, **work)).run_id)
     assert run.facts.dtype == ("bfloat16" if device.type == "cuda" else "float32")
-    assert calibration_of(run).after.value >= 1
+    found = calibration_of(run)
+    replayed = [
+        record for record in ran(hybrid, engine="replay", **work).records if record.prompt in found.held_out_prompts
+    ]
+    assert len(replayed) == 5 and found.before.value == pytest.approx(
+        summarise(replayed)[0].acceptance_length.value, rel=0.02
+    )
 
 
 def test_a_target_spread_over_two_cards_gives_the_same_steps(hybrid):

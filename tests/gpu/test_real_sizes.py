@@ -10,18 +10,20 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from dflash_core.calibrate import dimensions
-from dflash_core.calibrate.block_dimensions import attention_dimensions, mask_token_dimension
-from dflash_core.calibrate.scorer import Scorer, ScoringWeights
-from dflash_core.calibrate.search import Search
-from dflash_core.calibrate.shortlist import Shortlist
+from dflash_core.calibration import dimensions
+from dflash_core.calibration.block_dimensions import attention_dimensions, mask_token_dimension
+from dflash_core.calibration.scorer import Scorer, ScoringWeights
+from dflash_core.calibration.search import Search
+from dflash_core.decode.fixed.preparing import CAPTURED, EAGER, prepared_workspace
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.target import TargetModel
 from dflash_core.engines.serving import plan_engines, setting_for
-from dflash_core.measure.gpus import visible_gpus
-from dflash_core.plan.cards import cards_of
+from dflash_core.hardware.cards import cards_of
+from dflash_core.hardware.gpus import visible_gpus
+from dflash_core.replay.replay import Shortlist
+from dflash_core.runs.contender import Contender
 from scripts.benchmarks.launches import CONTEXT_TOKENS, costs, described
 from scripts.qwen27b import CONFIG, DRAFTS, PAIR, TREE_BUDGET, real_sized_target
 from scripts.reporter import MemoryReporter
@@ -34,8 +36,8 @@ CALIBRATION_PROMPTS = 18
 @pytest.fixture(scope="module")
 def models(device):
     if device.type == "cuda":
-        setting = setting_for(PAIR, CONFIG, context_length=CONTEXT_TOKENS, tree_budget=TREE_BUDGET)
-        plan = plan_engines(PAIR, CONFIG, setting, cards_of(visible_gpus(), as_if_idle=True)[:1])[0]
+        setting = setting_for(Contender.of(PAIR, CONFIG), context_length=CONTEXT_TOKENS, tree_budget=TREE_BUDGET)
+        plan = plan_engines(Contender.of(PAIR, CONFIG), setting, cards_of(visible_gpus(), as_if_idle=True)[:1])[0]
         if not plan.fits:
             pytest.skip(plan.verdict)
         target, spec, context = real_sized_target("cuda"), CONFIG.spec, CONTEXT_TOKENS
@@ -61,16 +63,29 @@ def test_a_verify_step_launches_and_holds_little_more_than_a_plain_one(models, r
         assert found["tree"].operations <= 1.4 * found["plain"].operations
 
 
-def test_whole_steps_stay_within_the_memory_plan(models, record_property):
+def test_whole_steps_stay_within_the_memory_plan(models, capturing, record_property):
     """Each step ends by reading from the device, so the clock needs no other wait. Times are recorded, never judged."""
     limit, chain = 3 * (DRAFTS + 1), Speculation(models.proposer, DRAFTS)
     prompt = torch.randint(len(models.target.embedding), (models.context - limit,)).tolist()
-    step_ms = {}
-    for name, speculation in (("plain", None), ("chain", chain), ("tree", replace(chain, tree_budget=TREE_BUDGET))):
-        ends = [time.perf_counter() for _ in Decoder(models.target, prompt, limit, GREEDY, speculation).steps()]
-        step_ms[name] = round(1000 * median(b - a for a, b in pairwise(ends)), 2)
-    record_property("median step, drafting included, ms", step_ms)
-    record_property("break-even acceptance length", {name: ms / step_ms["plain"] for name, ms in step_ms.items()})
+    ways = {"plain": None, "chain": chain, "tree": replace(chain, tree_budget=TREE_BUDGET)}
+    weights_bytes = sum(each.nbytes for each in models.target.model.parameters()) - models.target.embedding.nbytes
+    if models.plan:
+        torch.cuda.reset_peak_memory_stats()  # Counting the operations held two sets of caches.
+    for how in (EAGER, CAPTURED):
+        capturing(how == CAPTURED)
+        reporter, step_ms = MemoryReporter(), {}
+        workspace = prepared_workspace(models.target, [len(prompt)], limit, GREEDY, [*ways.values()], reporter)
+        assert reporter.facts.decoding_step == how, reporter.notes
+        for name, way in ways.items():
+            ends = [time.perf_counter() for _ in Decoder(models.target, prompt, limit, GREEDY, way, workspace).steps()]
+            step_ms[name] = round(1000 * median(b - a for a, b in pairwise(ends)), 2)
+        figures = {
+            "median step, drafting included, ms": step_ms,
+            "break-even acceptance length": {name: ms / step_ms["plain"] for name, ms in step_ms.items()},
+            "weights read by a plain step, GB/s": round(weights_bytes / step_ms["plain"] / 1e6, 1),
+        }
+        record_property(how, figures)
+        del workspace
     if not models.plan:
         pytest.skip("the steps ran, but a rehearsal has no GPU memory to judge")
     peak_bytes = torch.cuda.max_memory_allocated()

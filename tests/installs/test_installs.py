@@ -4,21 +4,22 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2
 import pytest
-from playwright.sync_api import expect
 
-from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
-from dflash_lens.app.navigation import ICONS
-from scripts.browser import go_to, visit
-from scripts.dashboard import Dashboard
+from scripts.browser import button, go_to, visit
+from scripts.dashboard import Dashboard, eventually, free_port
 from tests.conftest import ROOT
+from tests.support.browsing import POINTS, enter, every_page_is_served
 
-pytestmark = pytest.mark.installs
+pytestmark = [pytest.mark.installs, pytest.mark.usefixtures("cold_workers")]
 
 TOOLS = Path(sys.executable).parent
 DOCKERFILE = ROOT / "Dockerfile"
@@ -54,31 +55,65 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
-def every_page_is_served(tab, dashboard, **query):
-    visit(tab, dashboard.link(drafter=DEMO_DRAFTER, target=DEMO_TARGET, **query))
-    for page in ICONS:
-        go_to(tab, page)
-        expect(tab.locator('[data-testid="stException"], [data-testid="stAlertContentError"]')).to_have_count(0)
-        if page == "Tensors":
-            tab.locator(".treemaplayer").wait_for()
+def installed_files(site):
+    return {path.relative_to(site): path.read_bytes() for path in site.glob("dflash_[cl]*[es]/**/*") if path.is_file()}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_the_demo_and_serves_every_page(tab, tmp_path, clone, source):
-    if source == "wheel":
-        run(TOOLS / "uv", "build", "--out-dir", "dist", clone)
-    package = next(tmp_path.glob("dist/*.whl")) if source == "wheel" else f"git+{clone.as_uri()}"
+def test_a_wheel_runs_the_readmes_first_command_and_a_git_url_gives_the_same_files(shared_traces, tab, tmp_path, clone):
+    run(TOOLS / "uv", "build", "--out-dir", "dist", clone)
     run(TOOLS / "uv", "venv", "--python", sys.executable, "venv")
-    run(TOOLS / "uv", "pip", "install", "--python", "venv", "--constraint", ROOT / "requirements.txt", package)
+    install = [TOOLS / "uv", "pip", "install", "--python", "venv"]
+    run(*install, "--constraint", ROOT / "requirements.txt", next(tmp_path.glob("dist/*.whl")))
+    run(*install, "--no-deps", "--target", "from-git", f"git+{clone.as_uri()}")
     shutil.rmtree(clone)
-    lens = str(tmp_path / "venv" / "bin" / "dflash-lens")
-    assert not [*tmp_path.glob("venv/lib/*/site-packages/app"), *tmp_path.glob("venv/lib/*/site-packages/pages")]
+    site, programs = next(tmp_path.glob("venv/lib/*/site-packages")), tmp_path / "venv" / "bin"
+    assert len(installed_files(site)) > 500 and installed_files(site) == installed_files(tmp_path / "from-git")
+    assert not (site / "app").exists() and not (site / "pages").exists()
 
-    options = ["--limit", 1, "--max-new-tokens", 32, "--dtype", "float32", "--json"]
-    figures = json.loads(run(lens, "bench", DEMO_DRAFTER, "--target", DEMO_TARGET, *options))
-    assert figures["identical_outputs"] and figures["acceptance_length"] > 2
-    with Dashboard(command=[lens]) as dashboard:
+    first = re.search(r"^dflash-lens .*", (ROOT / "README.md").read_text(), re.MULTILINE)[0]
+    printed = run("sh", "-c", first, env=os.environ | {"PATH": f"{programs}{os.pathsep}{os.defpath}"})
+    assert printed.splitlines()[-2].startswith("Ready: ") and printed.splitlines()[-1].startswith("vllm serve")
+    assert printed.splitlines()[-2] in (tmp_path / "report.html").read_text()
+    with Dashboard(command=[str(programs / "dflash-lens")]) as dashboard:
         every_page_is_served(tab, dashboard)
+
+
+def linked(source, copy):
+    try:
+        os.link(source, copy)
+    except OSError:  # They are on different file systems.
+        shutil.copy2(source, copy)
+
+
+def test_make_run_opens_a_fresh_clone_signed_in_and_the_demo_streams_into_the_charts(tab, tmp_path, clone):
+    """The Makefile has built this very environment from nothing, so the clone starts with links to its packages."""
+    run(sys.executable, "-m", "venv", "--without-pip", clone / ".venv")
+    (site,) = clone.glob(".venv/lib/*/site-packages")
+    shutil.copytree(sysconfig.get_path("purelib"), site, copy_function=linked, dirs_exist_ok=True)
+    (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" >{tmp_path}/opened\n')
+    browser.chmod(0o700)
+    command, log = ["make", "run", f"ARGS=--port={free_port()}"], (tmp_path / "log").open("w")
+    environment = os.environ | {"BROWSER": str(browser)}
+    with (
+        log,
+        subprocess.Popen(command, cwd=clone, env=environment, stdout=log, stderr=log, start_new_session=True) as make,
+    ):
+        try:
+            eventually(lambda: (tmp_path / "opened").exists() or make.poll() is not None, patience_s=1200)
+            assert make.poll() is None, (tmp_path / "log").read_text()
+            visit(tab, (tmp_path / "opened").read_text().strip())
+            button(tab, "Runnable demo").click()
+            tab.get_by_text("small demonstration").wait_for()
+            go_to(tab, "Benchmark")
+            enter(tab, "How many prompts", "4")
+            enter(tab, "New tokens, at most", "40")
+            button(tab, "Start").click()
+            first = tab.wait_for_function(POINTS).json_value()
+            tab.wait_for_function(f"{POINTS} > {first}")
+            tab.get_by_text("Its output is identical to plain decoding's").wait_for()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(make.pid, signal.SIGKILL)
 
 
 def stage(name):
@@ -118,6 +153,6 @@ def test_an_images_steps_and_start_command(tab, tmp_path, clone, name, demo_targ
         health = json.loads(last["HEALTHCHECK"].removeprefix("CMD").replace(last["EXPOSE"], str(dashboard.port)))
         run(*health)
         assert httpx2.get(dashboard.url, trust_env=False).status_code == 401
-        every_page_is_served(tab, dashboard, token=dashboard.token)
+        every_page_is_served(tab, dashboard)
     assert subprocess.run(health, capture_output=True).returncode == 1
     assert Path(last["VOLUME"], "lens", "store.sqlite3").exists()

@@ -11,10 +11,12 @@ import pytest
 from dflash_core import api
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_PROMPTS, DEMO_TARGET
 from dflash_core.store import runs
+from dflash_core.store.run_record import RECORD, Status
 from scripts.dashboard import eventually, free_port
 from tests.support.engine import running
 from tests.support.jobs import is_gone
 
+pytestmark = pytest.mark.usefixtures("cold_workers")
 QUESTIONS = [f"Question {number}" for number in range(6)]
 
 
@@ -50,13 +52,13 @@ print(json.dumps([result.acceptance_length.value, result.speedup, result.run_id,
 
 def test_ctrl_c_stops_the_job_and_keeps_its_records():
     def interrupt(_stage, _fraction):
-        if runs.entries(1, runs.RECORD):
+        if runs.entries(1, RECORD):
             raise KeyboardInterrupt
 
     with running(delay_s=0.3) as stub, pytest.raises(KeyboardInterrupt):
         api.benchmark(engine="vllm", url=stub.url, prompts=QUESTIONS * 20, progress=interrupt)
     run = runs.load_run(1)
-    assert run.status is runs.Status.STOPPED and 0 < len(runs.entries(1, runs.RECORD)) < 120
+    assert run.status is Status.STOPPED and 0 < len(runs.entries(1, RECORD)) < 120
     assert eventually(lambda: is_gone(int(run.processes[1][0])), 10)
 
 
@@ -70,11 +72,13 @@ def test_bad_input_and_a_failed_run_raise_their_own_errors():
         api.benchmark(engine="vllm", url=url)
 
 
+@pytest.mark.slow
 def test_a_bare_drafter_is_calibrated_benchmarked_and_exported(shared_traces, tmp_path):
     pair = api.open_pair(DEMO_DRAFTER, DEMO_TARGET, bare=True)
     found = api.calibrate(pair, prompts=DEMO_PROMPTS, max_new_tokens=24)
     assert found.outcome is api.Outcome.TRUSTED
-    assert found.config.origins["target_layer_ids"].origin in (api.Origin.MEASURED, api.Origin.TIED)
+    assert found.config["target_layer_ids"] == [6, 15, 22, 28]
+    assert "6: a guess, the best estimate" in found.config.origins["target_layer_ids"].evidence  # From short answers.
     options = {"engine": "replay", "max_new_tokens": 24, "draft_lengths": [1, 7]}
     guessed, measured = (api.benchmark(pair, config, **options) for config in (None, found.config))
     assert ([each.drafts for each in measured.variants], measured.drafts, measured.tokens_per_s) == ([1, 7], 7, None)

@@ -8,22 +8,27 @@ from contextlib import suppress
 import pytest
 
 from dflash_core.errors import InputError, RunError
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.store import runs, traces
 from dflash_core.store.digests import file_digest, known_digest
-from dflash_core.store.runs import Status
+from dflash_core.store.run_record import Status
 from scripts.dashboard import LENS, eventually
 from tests.support.engine import running
+from tests.support.files import write_trace
 from tests.support.in_process import ran, request_for
 from tests.support.jobs import asking, attached, ended, measured, start_benchmark, steps_of, worker_of
 from tests.support.local import run_lens
 from tests.support.tiny import tiny_pair, tiny_spec
 
+pytestmark = pytest.mark.usefixtures("cold_workers")
+
 
 @pytest.fixture
 def fill(home):
     """The data folder is a small disk of its own. Call it to take all of its free space."""
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", home], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=16m,mode=700", "tmpfs", home], capture_output=True
+    ).returncode:
         pytest.skip("this user may not mount a tmpfs")
 
     def take_all():
@@ -42,7 +47,8 @@ def many_prompts(tmp_path):
 
 
 def test_a_disk_that_fills_fails_the_run_and_blocks_nothing(fill, home, many_prompts):
-    (trace := traces.trace_folder("t") / "a.safetensors").write_bytes(bytes(3_000_000))
+    trace = write_trace(0)
+    trace.write_bytes(trace.read_bytes().ljust(3_000_000))
     with running() as stub:
         command = [LENS, "bench", "--engine", "vllm", "--url", stub.url, "--prompts", many_prompts]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as bench:
@@ -97,7 +103,7 @@ def test_neither_a_hash_nor_a_trace_of_mixed_weights_is_kept(tmp_path, monkeypat
     with pytest.raises(RunError, match="rewritten while it was being hashed"):
         file_digest(weights, lambda _: os.utime(weights, (1, 1)))
     assert known_digest(weights) is None
-    monkeypatch.setattr("dflash_core.calibrate.trace.report_kernels", lambda *_: os.utime(weights, (2, 2)))
+    monkeypatch.setattr("dflash_core.replay.sources.builtin.report_kernels", lambda *_: os.utime(weights, (2, 2)))
     with pytest.raises(RunError, match=f"{weights} was rewritten"):
         ran(pair, engine="replay", prompts=asking("1 2 3"))
     assert not traces.trace_files()
@@ -106,7 +112,9 @@ def test_neither_a_hash_nor_a_trace_of_mixed_weights_is_kept(tmp_path, monkeypat
 @pytest.mark.parametrize("job", ["calibrate", "torch", "replay", "vllm", "sglang"])
 def test_every_job_refuses_what_is_past_the_limits_before_it_starts(lens, starts, tmp_path, job):
     positions = tiny_pair(tmp_path, "qwen3").target.max_position_embeddings
-    (prompts := tmp_path / "prompts.txt").write_text("1\n2\n3\n" + "4 " * positions)
+    (prompts := tmp_path / "prompts.txt").write_text(
+        "1\n2\n3\n" + "4 " * positions + "".join(f"\n5 {n}" for n in range(9))
+    )
     command = ["calibrate"] if job == "calibrate" else ["bench", "--engine", job]
     command += [tmp_path / "drafter.safetensors", "--target", tmp_path / "target", "--max-new-tokens", 8]
     command += ["--set", f"target_layer_ids={list(range(len(tiny_spec().target_layer_ids)))}"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
 from dflash_core.store import runs
 from tests.support.jobs import after
 from tests.support.tiny import tiny_pair
@@ -16,8 +16,8 @@ SHORT = ["--limit", 16, "--max-new-tokens", 8]
         (["bench", "--engine", "vllm", "--concurrency", 16], 80, "Lower the requests at once to"),
         (["bench", "--engine", "sglang", "--concurrency", "1,16"], 80, "or the draft length to"),
         (["bench", "--tree-budget", 4096], 80, "Lower the tree budget to"),
-        (["bench", "--engine", "replay"], 24, "more or larger GPUs, or an approximation"),
-        (["calibrate"], 24, "more or larger GPUs, or an approximation"),
+        (["bench", "--engine", "replay"], 24, "3 × Card 0 together, or an approximation"),
+        (["calibrate"], 24, "3 × Card 0 together, or an approximation"),
     ],
 )
 def test_a_job_that_cannot_fit_is_refused_before_it_is_queued(lens, gpus, starts, large_pair, command, gib, advice):
@@ -36,7 +36,7 @@ def test_the_user_can_overrule_it(lens, gpus, starts, on_vllm):
     gpus({"gib": 2})
     assert lens(*on_vllm).status == 2
     assert lens(*on_vllm, "--skip-memory-check").status == 0
-    assert load_results(1).facts.command.endswith("--skip-memory-check")
+    assert "--skip-memory-check" in load_results(1).facts.command
 
 
 def test_a_card_that_is_still_full_at_the_jobs_turn_ends_it_before_anything_is_hashed(lens, gpus, starts, on_vllm):

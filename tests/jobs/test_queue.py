@@ -5,16 +5,18 @@ import time
 
 import pytest
 
+from dflash_core.benchmark import report
 from dflash_core.errors import InputError
-from dflash_core.jobs import report
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
+from dflash_core.runs.request import Sampling
 from dflash_core.store import runs
 from dflash_core.store.database import database
-from dflash_core.store.runs import Status
-from dflash_core.workload.request import Sampling
+from dflash_core.store.run_record import Status
 from scripts.dashboard import LENS, eventually
 from tests.support.engine import running
 from tests.support.jobs import attached, ended, start_benchmark, stop_job, worker_of
+
+pytestmark = pytest.mark.usefixtures("cold_workers")
 
 
 def test_a_job_from_the_command_line_waits_for_the_dashboards(home):
@@ -30,7 +32,7 @@ def test_a_job_from_the_command_line_waits_for_the_dashboards(home):
             stop_job(first)
     assert second.returncode == 0
     assert [run.status for run in runs.recent_runs()] == [Status.FINISHED, Status.STOPPED]
-    assert load_results(first).headline.acceptance_length.value == 3
+    assert load_results(first).best.acceptance_length.value == 3
 
 
 def test_a_killed_worker_is_named_as_the_cause():

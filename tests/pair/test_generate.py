@@ -4,7 +4,7 @@ import pytest
 
 from dflash_core.api import generate_config, open_pair
 from dflash_core.errors import InputError
-from dflash_core.families.common.guesses import guesses
+from dflash_core.families.base.generate import guesses
 from dflash_core.origins import Origin
 from dflash_core.pair import examples
 from dflash_core.pair.generate import corrections

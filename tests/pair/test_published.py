@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dflash_core.api import generate_config, open_pair
-from dflash_core.families.common.fields import SIZES
+from dflash_core.families.base.fields import SIZES
 from dflash_core.families.dflash.fields import DFLASH2_SIZES
 from dflash_core.families.registry import stated_config
 from dflash_core.pair.pair import open_model

@@ -42,13 +42,14 @@ def test_reads_like_the_clean_file_and_says_what_engines_refuse(data, quirk):
         ('{"a": 1, "a": 2}', '"a" twice, as 1 and as 2'),
         ("{a: 1, /* or */ a: 2,}", '"a" twice, as 1 and as 2'),
         ("// Mine\n" + CLEAN[:30], "line 4.*cut short"),
+        ("{a: 1, 'b': 2 c: 3}", "line 1, column 15"),
         ("[1]", "a JSON object"),
         (" \n", "empty"),
         ('{"a":' + "[" * 100 + "]" * 100 + "}", "64 levels"),
         ('{"a":' + "[" * 100_000, "64 levels"),
         ('{"a":' + "9" * 10_000 + "}", "thousands of digits"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_names_the_line_or_the_cause(text, cause):
     with pytest.raises(InputError, match=cause):

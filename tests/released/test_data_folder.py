@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from dflash_core.benchmark.comparison import read_exported
+from dflash_core.calibration.kind import CALIBRATION
 from dflash_core.checkpoint.digest import checkpoint_digest
 from dflash_core.config import saved
-from dflash_core.jobs.comparison import read_exported
-from dflash_core.jobs.kinds.calibration import CALIBRATION
 from dflash_core.origins import Origin
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
 from dflash_core.pair.pair import open_model
@@ -56,15 +56,26 @@ def without_new_keys(now, then):
     return [without_new_keys(*each) for each in zip(now, then, strict=True)] if isinstance(then, list) else now
 
 
+def assert_keeps_the_rest(request, before):
+    """All of a released request but how it named its contenders."""
+    renamed = {"estimate": "answers_from_file", "beside": "replay_run"}
+    for key in before.keys() - {"drafter", "config", "methods", "eagle3", "rivals", "reference"}:
+        assert without_new_keys(request[renamed.get(key, key)], before[key]) == before[key], key
+
+
 def test_the_benchmark_has_all_that_the_release_exported(lens):
     (now,) = lens("runs", "export", 1).json
-    for key in EXPORTED.keys() - {"variants"}:
+    for key in EXPORTED.keys() - {"variants", "request"}:
         assert without_new_keys(now[key], EXPORTED[key]) == EXPORTED[key], key
+    assert now["request"]["contenders"] == [
+        {"method": "dflash", "drafter": DEMO_DRAFTER, "config": EXPORTED["request"]["config"], "name": ""}
+    ]
+    assert_keeps_the_rest(now["request"], EXPORTED["request"])
     assert lens("runs", "list", "--json").json["runs"][1]["speedup"] == EXPORTED["speedup"]
 
 
 def test_a_run_that_the_release_exported_can_be_compared_against():
-    assert read_exported(HERE / "run-1.json").judged.acceptance_length.value == EXPORTED["acceptance_length"]
+    assert read_exported(HERE / "run-1.json").best_setting.acceptance_length.value == EXPORTED["acceptance_length"]
 
 
 def test_the_calibration_keeps_its_findings(lens):

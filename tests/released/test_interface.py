@@ -9,10 +9,11 @@ from typer.main import get_command
 
 from dflash_core import api
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
-from dflash_lens.app.cli import app
+from dflash_lens.app.cli import command_line
 from tests.support.engine import running
 
 RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
+REMOVED_FLAGS = {"--rival", "--beside", "--estimate", "--eagle3"}  # CHANGELOG.md has their upgrade steps.
 
 
 def key_paths(value, prefix=""):
@@ -24,8 +25,13 @@ def key_paths(value, prefix=""):
 
 @pytest.mark.parametrize("name", RELEASED["flags"])
 def test_a_command_keeps_its_flags(name):
-    flags = {flag for each in get_command(app).commands[name].params for flag in (*each.opts, *each.secondary_opts)}
-    assert not set(RELEASED["flags"][name]) - flags
+    flags = {
+        flag
+        for each in get_command(command_line()).commands[name].params
+        for flag in (*each.opts, *each.secondary_opts)
+    }
+    assert not set(RELEASED["flags"][name]) - flags - REMOVED_FLAGS
+    assert not flags & REMOVED_FLAGS
 
 
 @pytest.mark.parametrize("call", RELEASED["calls"], ids=lambda call: call["command"].split()[0])
@@ -39,21 +45,6 @@ def test_bench_keeps_its_json_keys(lens):
     with running() as fast, running(speculates=False) as plain:
         outcome = lens("bench", "--engine", "vllm", "--url", fast.url, "--baseline-url", plain.url, "--json")
     assert not set(RELEASED["bench_keys"]) - key_paths(outcome.json)
-
-
-@pytest.mark.parametrize(
-    ("flags", "answer"),
-    [
-        (["--estimate"], "needs conversations that end in one"),
-        (["--answers-from-file"], "needs conversations that end in one"),
-        (["--rival", "example:demo"], "vocabulary is 49,152"),
-        (["--rank-with", "example:demo"], "vocabulary is 49,152"),
-        (["--beside", 7], "There is no run 7"),
-        (["--replay-run", 7], "There is no run 7"),
-    ],
-)
-def test_a_renamed_flag_means_the_same_under_both_names(lens, drafter, target, flags, answer):
-    assert answer in lens("bench", drafter, "--target", target, *flags).err
 
 
 def test_the_api_keeps_its_names_parameters_and_attributes():

@@ -6,7 +6,7 @@ import torch
 from dflash.model import DFlashDraftModel
 from transformers import AutoConfig
 
-from dflash_core.families.common.fields import ORIGINS_KEY
+from dflash_core.families.base.fields import ORIGINS_KEY
 from dflash_core.review.verdict import State
 from tests.support.changed_drafters import changed_drafters
 from tests.support.files import write_json

@@ -11,12 +11,14 @@ import pytest
 
 from dflash_core.api import open_pair, review_config
 from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
+from dflash_core.pair.pair import open_model
 from dflash_core.review.verdict import State, for_engine, verdicts
 from scripts.dashboard import free_port
 from tests.support.files import write_json
 from tests.support.ggufs import (
     LLAMA_SERVER,
     VOCABULARY,
+    as_a_fork_writes,
     exported,
     own_head,
     rewritten,
@@ -135,9 +137,9 @@ def test_offsets_in_d2t_are_an_error_that_an_export_mends(lens, tiny_ggufs, tmp_
     ("field", "removed", "added"),
     [
         ("is_causal", ["is_causal"], {}),
-        ("block_size", ["block_size"], {}),
+        (None, ["block_size"], {}),
         ("mask_token_id", ["dflash_config.mask_token_id"], {"mask_token_id": 259}),
-        ("target_layer_ids", ["dflash_config.target_layer_ids"], {"target_layer_ids": [0, 2]}),
+        (None, ["dflash_config.target_layer_ids"], {"target_layer_ids": [0, 2]}),
         ("use_sliding_window", ["use_sliding_window"], {}),
         ("sliding_window", ["layer_types"], {"max_window_layers": 0}),
     ],
@@ -150,8 +152,9 @@ def test_before_conversion_it_says_what_the_converter_would_lose(tiny_ggufs, tmp
     for parent, _, key in (path.rpartition(".") for path in removed):
         del config.get(parent, config)[key]
     write_json(folder / "config.json", config | added)
-    (finding,) = (faults := judged(folder, tiny_ggufs.target_folder)[1]).values()
-    assert field in faults and "llama.cpp" in finding.message + finding.consequence
+    faults = judged(folder, tiny_ggufs.target_folder)[1]
+    assert list(faults) == ([field] if field else [])
+    assert all("llama.cpp" in finding.message + finding.consequence for finding in faults.values())
 
 
 def test_the_27b_drafters_causality_is_a_warning_for_llama_cpp_alone(lens):
@@ -160,7 +163,18 @@ def test_the_27b_drafters_causality_is_a_warning_for_llama_cpp_alone(lens):
     assert "warning" not in lens("config", SHAPES_DRAFTER, "--target", SHAPES_TARGET).err
 
 
-def test_a_forks_drafter_is_listed_but_not_taken_for_dflash(lens, tiny_ggufs, tmp_path):
-    fork = rewritten(tiny_ggufs.drafter, tmp_path / "fork.gguf", {"general.architecture": "dflash-draft"})
-    assert lens("inspect", fork, "--json").json["kind"] == "unknown"
-    assert "its GGUF architecture is dflash-draft" in lens("check", fork, "--target", tiny_ggufs.target).err
+def test_a_forks_plain_drafter_is_translated_on_export_and_another_layout_is_only_listed(lens, tiny_ggufs, tmp_path):
+    fork = as_a_fork_writes(tiny_ggufs.drafter, tmp_path / "fork.gguf")
+    verdict, faults = judged(fork, tiny_ggufs.target)
+    assert verdict.state == "fails" and list(faults) == ["general.architecture"]
+    translated = exported(fork, tiny_ggufs.target, tmp_path / "translated.gguf")
+    assert stored_tensors(translated) == stored_tensors(tiny_ggufs.drafter)
+    keys = [
+        {key: text for key, text in open_model(str(each)).metadata.items() if not key.startswith("dflash_lens.")}
+        for each in (translated, tiny_ggufs.drafter)
+    ]
+    assert keys[0] == keys[1]
+
+    other = rewritten(tiny_ggufs.drafter, tmp_path / "other.gguf", {"general.architecture": "gemma4-dflash-draft"})
+    assert lens("inspect", other, "--json").json["kind"] == "unknown"
+    assert "its GGUF architecture is gemma4-dflash-draft" in lens("check", other, "--target", tiny_ggufs.target).err

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from dflash_core.api import generate_config, open_pair, review_config
-from dflash_core.families.common.guesses import guesses
+from dflash_core.families.base.generate import guesses
 from dflash_core.pair.pair import open_model
 from dflash_core.parsing.dotted import put
 from dflash_core.review.verdict import State, verdicts
@@ -83,7 +83,10 @@ def test_a_tensor_that_is_not_understood_is_named_and_leaves_every_engine_unknow
         (renamed(".mlp.", "._orig_mod.mlp."), '"_orig_mod."'),
         (renamed(".self_attn.", "._checkpoint_wrapped_module.self_attn."), "_checkpoint_wrapped_module"),
         ({f"draft_model.{name}": shape for name, shape in PLAIN.items()}, '"draft_model."'),
-        (renamed("hidden_norm.", "context_norm.", renamed("fc.", "context_proj.")), "TorchSpec's names"),
+        (
+            renamed("hidden_norm.", "context_norm.", renamed("fc.", "context_proj.")),
+            "TorchSpec's or ModelOpt's own names",
+        ),
     ],
     ids=range(4),
 )
@@ -118,7 +121,7 @@ def test_an_architecture_that_we_do_not_model_is_kept_and_unknown(checked, lens,
 def test_an_anchor_first_dspark_keeps_its_class_and_is_served_by_its_own_method(checked, lens, target, tmp_path, sound):
     nested = sound["dflash_config"] | {"block_size": 7}
     folder, found = checked(architectures=["Qwen3DSparkModel"], markov_rank=0, block_size=7, dflash_config=nested)
-    assert states(found) == [FAILS, LOADS, UNKNOWN, LOADS]
+    assert states(found) == [FAILS, UNKNOWN, FAILS, LOADS]
     vllm, sglang = map(shlex.split, lens("export", folder, "--target", target, "-o", tmp_path / "out").out.splitlines())
     assert json.loads(vllm[-1]).items() >= {"method": "dspark", "num_speculative_tokens": 7}.items()
     assert "DSPARK" in sglang
@@ -156,7 +159,7 @@ MLX = PLAIN | {f"{UP}.weight": ("U32", [96, 8]), f"{UP}.scales": [96, 1], f"{UP}
     [
         (FP8, {"quant_method": "fp8"}, [UNKNOWN] * 4),
         (FP8, {"quant_method": "modelopt"}, [FAILS, UNKNOWN, UNKNOWN, UNKNOWN]),
-        (FP8, {"quant_method": "home-made"}, [FAILS, FAILS, FAILS, UNKNOWN]),
+        (FP8, {"quant_method": "home-made"}, [FAILS, UNKNOWN, UNKNOWN, UNKNOWN]),
         (MLX, {"bits": 4, "group_size": 64}, [FAILS, FAILS, FAILS, UNKNOWN]),
     ],
     ids=range(4),
@@ -165,12 +168,12 @@ def test_a_quantised_drafter_gets_each_engines_own_verdict(checked, tensors, set
     assert states(checked(tensors, quantization_config=settings)[1]) == expected
 
 
-@pytest.mark.parametrize("field", ["rope_theta", "block_size", "rms_norm_eps"])
-def test_a_cleared_field_is_left_out_and_a_null_is_an_error(drafter, target, checked, sound, field):
+@pytest.mark.parametrize(("field", "served"), [("rope_theta", FAILS), ("block_size", UNKNOWN), ("rms_norm_eps", FAILS)])
+def test_a_cleared_field_is_left_out_and_a_null_is_an_error(drafter, target, checked, sound, field, served):
     cleared = generate_config(open_pair(str(drafter), str(target))).with_values({field: None}).settings
     assert f'"{field}"' not in json.dumps(cleared)
     _, found = checked(config=cleared | {field: None})
-    assert (states(found), found["findings"][0]["suggested"]) == ([FAILS, FAILS, FAILS, UNKNOWN], sound[field])
+    assert (states(found), found["findings"][0]["suggested"]) == ([FAILS, served, served, UNKNOWN], sound[field])
 
 
 @pytest.mark.parametrize(
@@ -218,10 +221,11 @@ def test_yarn_on_the_target_alone_and_a_block_size_that_is_only_nested_are_noted
     ("place", "value", "state"),
     [
         ("speculators_version", "0.5.0", LOADS),
-        ("block_size", None, FAILS),
-        ("architectures", [0], FAILS),
-        ("transformer_layer_config.model_type", None, FAILS),
-        ("transformer_layer_config.tie_word_embeddings", None, FAILS),
+        ("block_size", None, LOADS),
+        ("transformer_layer_config.model_type", None, LOADS),
+        ("speculators_model_type", None, FAILS),
+        ("mask_token_id", None, FAILS),
+        ("aux_hidden_state_layer_ids", ["2", 6, 10], FAILS),
         ("rope_scaling", {"rope_type": "yarn", "factor": 2.0}, UNKNOWN),
     ],
 )

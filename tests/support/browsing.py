@@ -6,15 +6,28 @@ from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from dflash_core.checkpoint.tensors import TensorInfo
+from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
+from dflash_lens.app.navigation import TITLES
 from scripts.benchmarks.upload import write_random
-from scripts.browser import go_to, settle
+from scripts.browser import go_to, settle, visit
 from scripts.dashboard import eventually
 from tests.support.files import drafter_shapes
+
+POINTS = "document.querySelector('.st-key-chart_acceptance_length .live-chart')?.data?.[0].y.length"
+"""In the browser, how many points a live benchmark's chart has."""
 
 
 def enter(tab, label, text):
     field(tab, label).fill(text)
     field(tab, label).press("Enter")
+
+
+def choose_prompts(tab, path):
+    """Their preview moves the fields below it, and what is typed into one just then is lost."""
+    tab.get_by_role("radio", name="A path or Hub data set").click()
+    enter(tab, "Path or Hub id of the prompts", str(path))
+    field(tab, "Read the first").wait_for()
+    settle(tab)
 
 
 def slow_uploads(tab, bytes_per_s):
@@ -87,3 +100,12 @@ def each_return(tab, page):
     tab.reload()
     settle(tab)
     yield "a reload"
+
+
+def every_page_is_served(tab, dashboard):
+    visit(tab, dashboard.link(drafter=DEMO_DRAFTER, target=DEMO_TARGET))
+    for page in TITLES:
+        go_to(tab, page)
+        expect(tab.locator('[data-testid="stException"], [data-testid="stAlertContentError"]')).to_have_count(0)
+        if page == "Tensors":
+            tab.locator(".treemaplayer").first.wait_for()

@@ -6,8 +6,8 @@ from copy import deepcopy
 from safetensors.torch import save_file
 
 from dflash_core.api import InputError, generate_config, open_pair, review_config
+from dflash_core.export.layouts import Format, formatted
 from dflash_core.families.dflash.fields import FIELDS
-from dflash_core.pair.export.layouts import Format, formatted
 from dflash_core.parsing.dotted import drop, find, put
 from dflash_core.review.verdict import verdicts
 from dflash_core.target.layer_types import FULL, SLIDING

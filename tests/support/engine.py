@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
+import yaml
+
 from tests.support.local import Server, serving
 
 CHUNKS = [[1], [2, 3, 4, 5], [6, 7], [8, 9, 10]]
@@ -37,13 +39,20 @@ SGLANG_FIGURES = {
 
 
 class Stub:
-    """`fault(handler, number)` may answer a request in its place, by returning True. Number 1 is the warm-up."""
+    """`fault(handler, number)` may answer a request in its place, by returning True. Number 1 is the warm-up.
 
-    def __init__(self, kind="vllm", speculates=True, per_request=True, key=None, fault=None, delay_s=0.0):
+    `flushes` has, for each time that its cache was cleared, how many requests had come.
+    """
+
+    def __init__(
+        self, kind="vllm", speculates=True, per_request=True, key=None, fault=None, delay_s=0.0, algorithm=None
+    ):
+        self.algorithm, self.flushes = algorithm, []
         self.kind, self.speculates, self.per_request = kind, speculates, per_request
         self.key, self.fault, self.delay_s = key, fault, delay_s
         self.bodies, self.counters, self.lock = [], Counter(), threading.Lock()
         self.open = self.most_open = 0
+        self.delay_by_load = lambda _load: 0
 
     @property
     def handler(self):
@@ -92,13 +101,18 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/metrics":
             self.answer(200, "".join(f"{stub.kind}:{name} {count}\n" for name, count in dict(stub.counters).items()))
         elif self.path == {"vllm": "/version", "sglang": "/server_info"}[stub.kind]:
-            self.answer(200, {"version": "0.0-stub"})
+            self.answer(200, {"version": "0.0-stub", "speculative_algorithm": stub.algorithm})
         elif self.path != "/v1/models":
             self.answer(404, "<html>Not found</html>")
         elif not self.refused():
             self.answer(200, {"data": [{"id": "served/model"}]})
 
     def do_POST(self):
+        if self.path.startswith("/flush_cache"):
+            self.stub.flushes.append(len(self.stub.bodies))
+            print(f"Cache flushed after {len(self.stub.bodies)} requests", flush=True)
+            self.refused() or self.answer(200, "Cache flushed.")
+            return
         stub, body = self.stub, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with stub.lock:
             stub.bodies.append(body)
@@ -119,7 +133,7 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(200)
         self.event({"choices": [{"delta": {"role": "assistant", "content": ""}}]})
         for chunk in CHUNKS:
-            time.sleep(stub.delay_s)
+            time.sleep(stub.delay_s + stub.delay_by_load(stub.open))
             ids = {"token_ids": chunk} if body.get("return_token_ids") else {}
             self.event({"choices": [{"delta": {"content": "".join(f"{token}\u2028" for token in chunk)}} | ids]})
         last = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 10}}
@@ -148,7 +162,13 @@ def main(arguments):
     child = subprocess.Popen(["sleep", "600"], start_new_session=True)
     speculation = json.loads(flags.get("--speculative-config", "{}"))
     folder = speculation.get("model") or flags.get("--speculative-draft-model-path")
+    key = os.environ.get("VLLM_API_KEY")
+    if settings := yaml.safe_load(Path(flags["--config"]).read_text()) if "--config" in flags else None:
+        key = settings["api-key"]
+    print(f"Settings: api_key={key}")
     start = {
+        "key": key,
+        "settings": settings,
         "arguments": arguments,
         "pids": [os.getpid(), child.pid],
         "environment": {name: os.environ.get(name) for name in ("PATH", "CUDA_VISIBLE_DEVICES")},
@@ -160,12 +180,22 @@ def main(arguments):
     per_request = "--per-request-spec-decode-metrics" in flags
     if per_request and os.environ.get("STUB_IS_OLD"):
         sys.exit("vllm: error: unrecognized arguments: --per-request-spec-decode-metrics detailed")
+    if (word := os.environ.get("STUB_FAILS_WITH")) and word in " ".join(arguments):
+        sys.exit("CUDA error")
     if failure := os.environ.get("STUB_FAILURE"):
         sys.exit(failure)
+    if "--middleware" in flags and os.environ.get("STUB_IS_IN_A_CONTAINER"):
+        sys.exit("ModuleNotFoundError: No module named 'dflash_lens_key_guard'")
     print("Loading safetensors checkpoint shards: 100%")
     kind = "vllm" if arguments[0] == "serve" else "sglang"
     speculates = bool(speculation or "--speculative-algorithm" in flags)
-    stub = Stub(kind, speculates, per_request or kind == "sglang", delay_s=float(os.environ.get("STUB_DELAY_S", 0)))
+    key = None if os.environ.get("STUB_IS_IN_A_CONTAINER") else key
+    stub = Stub(
+        kind, speculates, per_request or kind == "sglang", key, delay_s=float(os.environ.get("STUB_DELAY_S", 0))
+    )
+    if os.environ.get("STUB_DELAY_BY_LOAD"):  # Alone, its longest draft is the fastest. Under load, none is.
+        drafts = speculation.get("num_speculative_tokens") or int(flags.get("--speculative-num-draft-tokens", 1)) - 1
+        stub.delay_by_load = lambda load: {0: 0.016, 1: 0.012}.get(drafts, 0.002) if load == 1 else 0.02 * speculates
     Server((flags["--host"], int(flags["--port"])), stub.handler).serve_forever()
 
 

@@ -1,6 +1,6 @@
 """Run by vLLM's interpreter with a target and drafters' folders: what the engines' config classes make of each.
 
-Prints, by folder, the error or the settings that were read.
+Prints, by folder and reader, the error or the settings that were read.
 """
 
 import json
@@ -11,14 +11,26 @@ from speculators import SpeculatorModelConfig
 from vllm.config import ModelConfig, ParallelConfig, SpeculativeConfig
 
 target, *folders = sys.argv[1:]
-model, found = ModelConfig(model=target, dtype="float32", max_model_len=64), {}
-for folder in folders:
+model = ModelConfig(model=target, dtype="float32", max_model_len=64)
+
+
+def by_vllm(folder):
+    around = {"target_model_config": model, "target_parallel_config": ParallelConfig()}
+    draft = SpeculativeConfig(method="dflash", model=folder, num_speculative_tokens=3, **around).draft_model_config
+    return draft.hf_config.to_dict()
+
+
+def by_speculators(folder):
+    document = json.loads(Path(folder, "config.json").read_text())
+    return SpeculatorModelConfig.from_dict(document).to_dict() if "speculators_model_type" in document else {}
+
+
+def outcome(reader, folder):
     try:
-        document = json.loads(Path(folder, "config.json").read_text())
-        own = SpeculatorModelConfig.from_dict(document).to_dict() if "speculators_model_type" in document else {}
-        around = {"target_model_config": model, "target_parallel_config": ParallelConfig()}
-        draft = SpeculativeConfig(method="dflash", model=folder, num_speculative_tokens=3, **around).draft_model_config
-        found[folder] = {"vllm": draft.hf_config.to_dict(), "speculators": own}
+        return reader(folder)
     except Exception as error:
-        found[folder] = {"error": f"{error!r:.300}"}
+        return {"error": f"{error!r:.300}"}
+
+
+found = {each: {"vllm": outcome(by_vllm, each), "speculators": outcome(by_speculators, each)} for each in folders}
 print(json.dumps(found, default=str))

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 from dflash_core.decode.drafters.dspark import DSparkDrafter
 from dflash_core.decode.drafters.eagle3 import Eagle3Drafter
-from dflash_core.families.common.spec import Spec
+from dflash_core.families.base.spec import Spec
 from dflash_core.families.dspark.layout import DSparkSpec
 from dflash_core.families.eagle3.layout import Eagle3Spec
 from dflash_core.pair.generate import generate_config
@@ -33,7 +33,10 @@ CASES = {
     "eagle3 normed residual": {"norm_before_residual": True},
     "eagle3 3.1": {"norm_output": True, "fc_norm": True},
     "eagle3 qwen3": {"norm_before_fc": True},
+    "eagle3 normed taps": {"norm_before_fc": True},
 }
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 64}
 
 
 def _network(case):
@@ -44,7 +47,7 @@ def _network(case):
     return Eagle3Drafter(Eagle3Spec(**shared | CASES[case]), has_head_norms="qwen3" in case)
 
 
-def family_drafter(folder, target, case):
+def family_drafter(folder, target, case, rows=ROWS):
     """A folder with the weights and config of one of CASES."""
     network, generator = _network(case), torch.Generator().manual_seed(1)
     weights = {
@@ -56,7 +59,7 @@ def family_drafter(folder, target, case):
     if case.startswith("eagle3"):
         weights = {name.replace("layers.0.", "midlayer."): weight for name, weight in weights.items()}
     if case.startswith("eagle3") or "reduced" in case:
-        weights |= own_head(ROWS)
+        weights |= own_head(rows)
     folder.mkdir(parents=True)
     save_file(weights, folder / "model.safetensors")
     if case.startswith("dspark"):  # Without a head, only its class tells it from DFlash.

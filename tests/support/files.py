@@ -4,6 +4,7 @@ import json
 
 from dflash_core.checkpoint.tensors import TensorInfo
 from dflash_core.pair.examples import open_example
+from dflash_core.store.home import data_folder
 from scripts.listings import finite_bytes, write_listing
 
 HIDDEN, MLP, VOCABULARY, TARGET_LAYERS = 64, 96, 1000, 12
@@ -118,3 +119,15 @@ def trained_drafter(path):
     start = 8 + int.from_bytes(blank[:8], "little")
     path.write_bytes(blank[:start] + finite_bytes(len(blank) - start))
     return path
+
+
+def write_trace(number, size_bytes=300):
+    """A file with the name and the header of a prompt's trace."""
+    path = data_folder("traces", "0" * 24) / f"{number:024}.safetensors"
+    header = {"__metadata__": {"prompt_length": "1"}, "tokens": {"dtype": "I64", "shape": [2], "data_offsets": [0, 16]}}
+    path.write_bytes(header_bytes(header).ljust(size_bytes, b"\0"))
+    return path
+
+
+def mode_of(path):
+    return path.stat().st_mode & 0o777

@@ -32,6 +32,7 @@ HYBRID = {
         "mrope_section": [4, 2, 2],
     },
 }
+TEMPLATE = "{% for m in messages %}<|im_start|>{{ m['content'] }}<|im_end|>{% endfor %}<|im_start|>"
 DFLASH2 = {"conv_kernel_size": 2, "conv_group_size": 16, "selector_rank": 32, "selector_top_k": 4}
 
 
@@ -40,9 +41,8 @@ def save_byte_tokenizer(folder):
     tokenizer = Tokenizer(models.BPE(vocabulary, [("~", "~")]))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     tokenizer.add_special_tokens(["<|im_end|>", "<|im_start|>", "<|spare|>"])
-    template = "{% for m in messages %}<|im_start|>{{ m['content'] }}<|im_end|>{% endfor %}<|im_start|>"
     wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>")
-    wrapped.chat_template = template
+    wrapped.chat_template = TEMPLATE
     wrapped.save_pretrained(folder)
 
 
@@ -114,3 +114,21 @@ def rewritten(source, path, values=None, tensors=None, keep_record=False, **opti
 
 def stored_tensors(path):
     return {t.name: (t.tensor_type.name, t.data.tobytes()) for t in gguf.GGUFReader(path).tensors}
+
+
+def as_a_fork_writes(source, path):
+    """Under the names of the forks that had DFlash before llama.cpp did. Their layer ids are config.json's."""
+    reader, theirs = gguf.GGUFReader(source), "dflash-draft"
+    stored = {key: field.contents() for key, field in reader.fields.items() if key.startswith("dflash.")}
+    values = dict.fromkeys([*stored, "tokenizer.ggml.mask_token_id"]) | {"general.architecture": theirs}
+    values[f"{theirs}.dflash.mask_token_id"] = reader.fields["tokenizer.ggml.mask_token_id"].contents()
+    values[f"{theirs}.dflash.target_layer_ids"] = [layer - 1 for layer in stored.pop("dflash.target_layers")]
+    values[f"{theirs}.dflash.block_size"] = stored.pop("dflash.block_size")
+    values |= {key.replace("dflash", theirs): value for key, value in stored.items()}
+    renames = {"fc.": "dflash_fc.", "enc.output_norm.": "dflash_hidden_norm.", "ffn_norm.": "post_attention_norm."}
+    tensors = {}
+    for tensor in reader.tensors:
+        for old, new in renames.items():
+            if old in tensor.name:
+                tensors |= {tensor.name: None, tensor.name.replace(old, new): tensor.data}
+    return rewritten(source, path, values, tensors)

@@ -1,18 +1,20 @@
 """Benchmarks run in the test's own process."""
 
 from dflash_core.api import generate_config
-from dflash_core.jobs.kinds.benchmark import run_benchmark
-from dflash_core.pair.pair import open_model, open_pair
+from dflash_core.benchmark.request import BenchRequest
+from dflash_core.pair.pair import ConfiguredPair, open_model, open_pair
+from dflash_core.runs.contender import Contender
+from dflash_core.runs.contender_list import contender_list
+from dflash_core.runs.request import Method
 from dflash_core.target.target import read_target
-from dflash_core.workload.contender import Contender
-from dflash_core.workload.request import BenchRequest, Method
-from scripts.reporter import MemoryReporter
+from scripts.reporter import MemoryReporter, run_benchmark
 
 
-def request_for(pair, **options):
-    drafter, target = pair.drafter.checkpoint.location, pair.target.checkpoint.location
-    values = {"drafter": drafter, "target": target, "config": generate_config(pair).document, "dtype": "float32"}
-    return BenchRequest(**values | options)
+def request_for(pair, config=None, others=(), **options):
+    """`others` are further contenders: methods, or drafters' locations."""
+    contenders = contender_list(pair.target, [ConfiguredPair(pair, config or generate_config(pair)), *others])
+    values = {"target": pair.target.checkpoint.location, "contenders": contenders, "dtype": "float32"}
+    return BenchRequest.model_validate(values | options, extra="forbid")
 
 
 def ran(pair, **options):

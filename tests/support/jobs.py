@@ -2,15 +2,15 @@
 
 import psutil
 
+from dflash_core.benchmark.kind import BENCHMARK
+from dflash_core.benchmark.request import BenchRequest
+from dflash_core.calibration.results import CalibrationRun
 from dflash_core.jobs.job import Job
-from dflash_core.jobs.kinds.benchmark import BENCHMARK
-from dflash_core.jobs.kinds.calibration import CalibrationRun
 from dflash_core.jobs.launch import start_job
-from dflash_core.jobs.results import load_results
+from dflash_core.kinds import load_results
+from dflash_core.prompts.prompt import user_prompt
+from dflash_core.runs.records import Acceptance, Record, Variant
 from dflash_core.store import runs
-from dflash_core.workload.prompts import user_prompt
-from dflash_core.workload.records import Acceptance, Record, Variant
-from dflash_core.workload.request import BenchRequest
 from scripts.dashboard import eventually
 
 DFLASH = Variant(method="dflash", drafts=4)

@@ -12,14 +12,17 @@ import httpx2
 from dflash_core.engines.vllm import Vllm
 from scripts.dashboard import LENS, eventually
 
+UNCOMPILED = {"TORCHDYNAMO_DISABLE": "1", "VLLM_USE_AOT_COMPILE": "0"}
+"""The CPU build would spend minutes compiling. These stand in the environment, so that the command stays as printed."""
+
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
 
 @contextmanager
-def serving(handler):
-    with Server(("127.0.0.1", 0), handler) as server:
+def serving(handler, port=0):
+    with Server(("127.0.0.1", port), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

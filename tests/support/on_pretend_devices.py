@@ -18,11 +18,12 @@ from tests.support import pretend
 pretend.install()
 
 from dflash_core.api import generate_config  # noqa: E402
-from dflash_core.calibrate import calibration, trace  # noqa: E402
-from dflash_core.calibrate.elimination import eliminate_candidates  # noqa: E402
-from dflash_core.decode import generate, hybrid, load_target, machine  # noqa: E402
+from dflash_core.calibration import calibrate as calibration  # noqa: E402
+from dflash_core.calibration.elimination import eliminate_candidates  # noqa: E402
+from dflash_core.calibration.request import CalibrationRequest  # noqa: E402
+from dflash_core.decode import hybrid, load_target, machine, steps  # noqa: E402
 from dflash_core.decode.generate import Decoder  # noqa: E402
-from dflash_core.workload.request import CalibrationRequest  # noqa: E402
+from dflash_core.replay import trace  # noqa: E402
 from scripts.reporter import MemoryReporter  # noqa: E402
 from tests.support.in_process import ran  # noqa: E402
 from tests.support.jobs import asking  # noqa: E402
@@ -69,10 +70,12 @@ def calibrate(pair, devices):
         stated=["block_size"],
     )
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(calibration, USEFUL_LENGTH=0, BLOCK_SIZES=(4,)))
-        stack.enter_context(patch.multiple("dflash_core.calibrate.search", MAX_QUICK_ROUNDS=1, MAX_THOROUGH_ROUNDS=1))
-        stack.enter_context(patch("dflash_core.calibrate.scorer.PHASES", (0,)))
-        stack.enter_context(patch("dflash_core.calibrate.search.eliminate_candidates", eliminate_among_few))
+        stack.enter_context(
+            patch.multiple(calibration, USEFUL_LENGTH=0, BLOCK_SIZES=(4,), FEWEST_PROMPTS=4, MIN_TERMS=2)
+        )
+        stack.enter_context(patch.multiple("dflash_core.calibration.search", MAX_QUICK_ROUNDS=1, MAX_THOROUGH_ROUNDS=1))
+        stack.enter_context(patch("dflash_core.calibration.scorer.PHASES", (0,)))
+        stack.enter_context(patch("dflash_core.calibration.search.eliminate_candidates", eliminate_among_few))
         assert calibration.calibrate(request, pair, config, MemoryReporter()).results
 
 
@@ -112,12 +115,12 @@ def main(folder):
         with_fault, hybrid, "_windows", lambda real, *given: real(*given).to(first), on_two
     )
     cases["planted: a second read"] = partial(
-        with_fault, generate, "_is_sound", lambda real, logits: real(logits) * bool(real(logits)), on_two
+        with_fault, steps, "is_sound", lambda real, logits: real(logits) * bool(real(logits)), on_two
     )
     with ExitStack() as stack:
         for module in (load_target, machine, trace):
             stack.enter_context(patch.object(module, "compute_device", lambda: first))
-        stack.enter_context(patch("dflash_core.decode.benchmark.WARM_UP_TOKENS", 1))
+        stack.enter_context(patch("dflash_core.benchmark.decoding.WARM_UP_TOKENS", 1))
         stack.enter_context(pretend.Factories())
         print(json.dumps({name: outcome(case) for name, case in cases.items()}))
 

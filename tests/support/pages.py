@@ -5,7 +5,7 @@ import sys
 
 from streamlit.testing.v1 import AppTest
 
-from dflash_lens.app.navigation import ICONS
+from dflash_lens.app.navigation import TITLES
 from dflash_lens.app.server import ENTRY_SCRIPT
 
 
@@ -23,7 +23,7 @@ def text_of(elements):
 if __name__ == "__main__":
     pages = {}
     for number, query in enumerate(json.loads(sys.argv[1])):
-        for title in ICONS:
+        for title in TITLES:
             app = rendered(title, **query)
             pages[f"{title} {number}"] = app.title[0].value == title and not app.exception and not app.error
     print(json.dumps({"pages": pages, "imported": sorted({"torch", "transformers"} & set(sys.modules))}))

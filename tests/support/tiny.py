@@ -11,9 +11,10 @@ from dflash_core.api import open_pair
 from dflash_core.decode.drafters.dflash import Drafter
 from dflash_core.decode.generate import Decoder
 from dflash_core.decode.load_drafter import build_proposer
+from dflash_core.decode.target import TargetModel
 from dflash_core.families.dflash.spec import DrafterSpec
+from dflash_core.runs.request import Sampling
 from dflash_core.target.layer_types import FULL, LINEAR, SLIDING
-from dflash_core.workload.request import Sampling
 from tests.support.files import write_json
 
 HIDDEN, VOCABULARY, WINDOW, BLOCK = 32, 97, 6, 5
@@ -65,6 +66,9 @@ HYBRID_FAMILIES = {
     "qwen3.5 multimodal": ("Qwen3_5ForConditionalGeneration", {"text_config": HYBRID, "vision_config": VISION}),
 }
 FAMILIES = ATTENTION_FAMILIES | HYBRID_FAMILIES
+BY_TRANSFORMERS = ", by transformers"
+PASSES = [*FAMILIES, f"qwen3{BY_TRANSFORMERS}", f"qwen3.5{BY_TRANSFORMERS}"]
+"""Each family, and two that have our own pass also without it, as on several cards."""
 
 
 def tiny_model(family="llama", **changes):
@@ -74,6 +78,14 @@ def tiny_model(family="llama", **changes):
     model = kind(kind.config_class(**settings | changes)).eval().requires_grad_(False)
     model.get_input_embeddings().weight.mul_(8)  # Or the context drowns the last token, and answers repeat one word.
     return model
+
+
+def tiny_target_model(name, *arguments):
+    """By one of the names in PASSES."""
+    target = TargetModel(tiny_model(name.removesuffix(BY_TRANSFORMERS)), *arguments)
+    if name.endswith(BY_TRANSFORMERS):
+        target.why_not_fused = "a test says so"
+    return target
 
 
 def tiny_spec(**changes):

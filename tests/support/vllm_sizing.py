@@ -1,7 +1,8 @@
 """Run by vLLM's interpreter with a hybrid target's config.json and a drafter's: vLLM's own sizing of its cache.
 
-Prints, for each [context length, drafts] on standard input, the bytes that vLLM reckons for one request. No model is
-built: each layer's spec is made from the configs as vLLM's layers make theirs, and the rest is vLLM's own code.
+Prints, for each [context length, drafts] or [context length, 1, extracted layers] on standard input, the bytes that
+vLLM reckons for one request. No model is built: each layer's spec is made from the configs as vLLM's layers make
+theirs, and the rest is vLLM's own code.
 """
 
 import json
@@ -16,9 +17,9 @@ from vllm.model_executor.models.qwen3_next import Qwen3NextForCausalLM as Model
 from vllm.platforms.interface import Platform
 from vllm.v1.attention.backend import AttentionBackend, MultipleOf
 from vllm.v1.core import kv_cache_utils
-from vllm.v1.kv_cache_interface import FullAttentionSpec, MambaSpec, SlidingWindowSpec
+from vllm.v1.kv_cache_interface import FullAttentionSpec, HiddenStateCacheSpec, MambaSpec, SlidingWindowSpec
 
-POOL_BYTES = 100 * 2**30
+POOL_BYTES = 2**42
 
 
 class GpuBackend(AttentionBackend):
@@ -29,7 +30,7 @@ class GpuBackend(AttentionBackend):
         return [MultipleOf(16)]
 
 
-def request_bytes(target, drafter, context_length, drafts):
+def request_bytes(target, drafter, context_length, drafts, extracted=0):
     # The CPU build refuses a drafter with both kinds of layer. Any method makes it keep a state for each draft.
     config = EngineArgs(
         model=target,
@@ -61,7 +62,13 @@ def request_bytes(target, drafter, context_length, drafts):
         num_speculative_blocks=config.num_speculative_tokens,
     )
     specs = [state if kind == "linear_attention" else attention(text.to_dict()) for kind in text.layer_types]
-    specs += [attention(drafter, drafter["sliding_window"] * ("sliding" in kind)) for kind in drafter["layer_types"]]
+    if extracted:
+        sizes = {"num_kv_heads": extracted, "head_size": text.hidden_size}
+        specs.append(HiddenStateCacheSpec(block_size=cache.block_size, dtype=torch.bfloat16, **sizes))
+    else:
+        specs += [
+            attention(drafter, drafter["sliding_window"] * ("sliding" in kind)) for kind in drafter["layer_types"]
+        ]
     with set_current_vllm_config(config):
         named = {f"model.layers.{i}.attn": spec for i, spec in enumerate(specs)}
         (pool,) = kv_cache_utils.get_kv_cache_configs(config, [named], [POOL_BYTES])

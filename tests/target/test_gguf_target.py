@@ -9,14 +9,14 @@ from transformers import AutoModelForCausalLM
 from dflash_core.api import generate_config, open_pair
 from dflash_core.decode.load_target import load_target
 from dflash_core.describe.compare import compare, profile_of
+from dflash_core.hardware.plan.caches import target_caches
+from dflash_core.hardware.plan.prompts import prompt_lengths
 from dflash_core.pair.examples import DEMO_TARGET, SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.pair.pair import open_model
-from dflash_core.plan.caches import target_caches
-from dflash_core.plan.prompts import prompt_lengths
+from dflash_core.prompts.prompt import SHIPPED_PROMPTS
+from dflash_core.prompts.reading import load_prompts
 from dflash_core.target.quantisation import TRANSFORMERS_GGUF_ARCHITECTURES
 from dflash_core.target.target import read_target
-from dflash_core.workload.prompt_files.reading import load_prompts
-from dflash_core.workload.prompts import SHIPPED_PROMPTS
 from scripts.sparse_gguf import write_27b
 from tests.support.ggufs import END, rewritten, tiny_target
 

@@ -19,7 +19,8 @@ from dflash_core.weights.report import read_values
 from tests.support.ggufs import exported, own_head
 from tests.support.in_process import ran
 from tests.support.jobs import asking
-from tests.support.values import DOWN, changed_copy, with_nan
+from tests.support.pages import rendered, text_of
+from tests.support.values import DOWN, changed_copy, overwrite_keeping_times, with_nan
 
 
 def report_of(path, tensors):
@@ -134,7 +135,7 @@ def test_the_review_warns_when_an_export_meets_another_target(lens, tiny_ggufs, 
     assert not any(map(about_the_target, (target, narrower, tiny_ggufs.target)))
     assert [each.severity for each in about_the_target(target / "config.json")] == ["note"]
     (warning,) = about_the_target(fine_tune)
-    assert warning.severity == "warning" and '"target", and this target has other weights' in warning.message
+    assert warning.severity == "warning" and "a local target, and this target has other weights" in warning.message
     pair = open_pair(str(out), str(fine_tune))
     assert "target" not in [each.field for each in review_config(pair, fixed(generate_config(pair), warning))]
 
@@ -146,3 +147,39 @@ def test_two_targets_compare_at_the_tapped_layers(lens, tiny_ggufs, fine_tune):
     assert [(row["layer"], row["relative_change"]) for row in rows if row["relative_change"]] == [
         (2, pytest.approx(0.25))
     ]
+
+
+def test_a_file_replaced_with_the_same_size_and_time_is_read_again(lens, tmp_path):
+    own, broken = (changed_copy(DEMO_FOLDER, tmp_path / name, {DOWN: f}) for name, f in (("a", abs), ("b", with_nan)))
+    assert lens("weights", own).status == 0
+    overwrite_keeping_times(own / "model.safetensors", (broken / "model.safetensors").read_bytes())
+    assert lens("weights", own).status == 1
+
+
+def test_a_comparison_counts_a_broken_reference_and_takes_a_true_median(tiny_ggufs, tmp_path):
+    source, gate = tiny_ggufs.drafter_folder, DOWN.replace("down", "gate")
+    later = changed_copy(source, tmp_path / "later", {"fc.weight": lambda w: w * 1.1, gate: lambda w: w * 1.5})
+    reference = changed_copy(source, tmp_path / "reference", {DOWN: with_nan})
+    report = read_values(open_model(str(later)), no_progress, open_model(str(reference)))
+    assert report.findings[0].message == f"reference has 1 NaN or infinite value in {DOWN}."
+    assert "show 1 error. 3 moved: 2 by a median of 30% and at most 50%" in report.verdict
+
+
+@pytest.mark.parametrize("finder", ["weights", "reference", "export"])
+def test_weights_in_which_a_nan_was_found_do_not_load_wherever_they_are(lens, tiny_ggufs, tmp_path, finder):
+    sound, target = tiny_ggufs.drafter_folder, tiny_ggufs.target_folder
+    drafter = changed_copy(sound, tmp_path / "step-7", {DOWN: with_nan})
+    commands = {
+        "weights": ["weights", drafter],
+        "reference": ["weights", sound, "--against", drafter],
+        "export": ["export", drafter, "--target", target, "-o", tmp_path / "out"],
+    }
+    assert lens(*commands[finder]).status == 1
+    copy = shutil.copytree(drafter, tmp_path / "copy")
+    shutil.copy(sound / "model.safetensors", drafter)
+    states = [
+        lens("check", each, "--target", target, "--json").json["engines"]["vllm"]["state"] for each in (copy, drafter)
+    ]
+    assert states == ["fails", "loads"]
+    page = text_of(rendered("Config", drafter=copy, target=target).markdown)
+    assert "Runs wrongly: the drafter's values" in page and "Loads" not in page

@@ -10,17 +10,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from dflash_core.checkpoint.formats.gguf_forks import is_forks_dflash, upstream_name, upstream_values
 from dflash_core.checkpoint.formats.gguf_names import usual_names
 from dflash_core.checkpoint.metadata import LENGTH, Value, ValueType
-from dflash_core.checkpoint.tensors import DTYPE_BITS, GGUF, Header, TensorInfo
+from dflash_core.checkpoint.tensors import DTYPE_BITS, GGUF, UNKNOWN_TYPE, Header, TensorInfo
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value, human_bytes, plural
-from dflash_core.parsing.foreign import wrong_file_cause
+from dflash_core.parsing.foreign import refuse_wrong_file
 
 MAGIC = b"GGUF"
 VERSIONS = (2, 3)
 ARCHITECTURE, ALIGNMENT = "general.architecture", "general.alignment"
 USUAL_ALIGNMENT = 32
+NEWER_TYPES = {42: ("Q2_0", 64, 18)}
+"""By number, those that llama.cpp has and the gguf package lacks: the name, and a block's values and bytes."""
 MAX_HEADER_BYTES = 100_000_000
 MAX_KEYS = 10_000
 MAX_TENSORS = 100_000
@@ -106,6 +109,7 @@ def read_header(file: str, size_bytes: int, read: Callable[[int, int], bytes]) -
     tensors = tuple(_tensor(cursor) for _ in range(tensor_count))
     alignment = _alignment(cursor, values)
     data_start = padded(cursor.place, alignment)
+    tensors = _sized_by_their_room(tensors, size_bytes - data_start)
     expected = data_start + _covered_bytes(cursor, tensors, alignment) if tensors else 0
     damage = (
         f"{file} is cut short by {plural(expected - size_bytes, 'byte')}: it has {size_bytes:,} of {expected:,}. "
@@ -131,8 +135,8 @@ def padded(length: int, alignment: int = USUAL_ALIGNMENT) -> int:
 def _require_known_version(cursor: _Cursor) -> None:
     file, start = cursor.file, bytes(cursor.data[:512])
     if not start.startswith(MAGIC):
-        found = f"is not a GGUF file: it starts with {start[:16]!r}, where {MAGIC!r} was expected."
-        raise InputError(f"{file} {wrong_file_cause(start) or found}")
+        refuse_wrong_file(start, file)
+        raise InputError(f"{file} is not a GGUF file: it starts with {start[:16]!r}, where {MAGIC!r} was expected.")
     raw = cursor.take(8)[4:]
     if int.from_bytes(raw, "big") in VERSIONS:
         raise InputError(f"{file} is a big-endian GGUF. Convert it with gguf-convert-endian, from the gguf package.")
@@ -161,17 +165,25 @@ def _tensor(cursor: _Cursor) -> TensorInfo:
     dimensions = cursor.within(cursor.number("I"), MAX_DIMENSIONS, f"dimensions for {name}")
     shape = tuple(reversed([cursor.number("Q") for _ in range(dimensions)]))  # The format lists the innermost first.
     cursor.within(max([math.prod(shape), *shape]), MAX_ELEMENTS, f"values in {name}")
-    if (number := cursor.number("I")) not in GGML_QUANT_SIZES:
-        raise InputError(
-            f"In {cursor.file}, tensor {format_value(name)} has the unknown type {number}. It may be from a fork of "
-            "llama.cpp, or newer than the installed gguf package."
-        )
-    kind = GGMLQuantizationType(number)
-    block_values, block_bytes = GGML_QUANT_SIZES[kind]
+    if (number := cursor.number("I")) in GGML_QUANT_SIZES:
+        dtype, (block_values, block_bytes) = GGMLQuantizationType(number).name, GGML_QUANT_SIZES[number]  # type: ignore[index]
+    else:
+        dtype, block_values, block_bytes = NEWER_TYPES.get(number, (f"{UNKNOWN_TYPE}{number}", 1, 1))
     if (row := shape[-1] if shape else 1) % block_values:
-        raise cursor.damaged(f"{name} has rows of {row}, but {kind.name} stores blocks of {block_values}")
-    bits = None if kind.name in DTYPE_BITS else 8 * block_bytes / block_values
-    return TensorInfo(name, kind.name, shape, cursor.number("Q"), bits)
+        raise cursor.damaged(f"{name} has rows of {row}, but {dtype} stores blocks of {block_values}")
+    bits = None if dtype in DTYPE_BITS else 8 * block_bytes / block_values
+    return TensorInfo(name, dtype, shape, cursor.number("Q"), bits)
+
+
+def _sized_by_their_room(tensors: tuple[TensorInfo, ...], data_bytes: int) -> tuple[TensorInfo, ...]:
+    """A tensor of an unknown type is taken to fill the room up to the next one."""
+    ends = [*(tensor.offset for tensor in tensors[1:]), data_bytes]
+    return tuple(
+        replace(tensor, block_bits=8 * (max(0, end - tensor.offset) + 0.5) / max(1, tensor.elements))  # It rounds down.
+        if tensor.dtype.startswith(UNKNOWN_TYPE)
+        else tensor
+        for tensor, end in zip(tensors, ends, strict=False)
+    )
 
 
 def _alignment(cursor: _Cursor, values: dict[str, Value]) -> int:
@@ -217,7 +229,11 @@ def join_parts(headers: tuple[Header, ...]) -> tuple[Header, ...]:
         raise InputError(f"{first.file} names no {ARCHITECTURE}, so it is not a model that llama.cpp loads.")
     layers, mtp_layers = (stated(first, f"{architecture}.{key}", 0) for key in ("block_count", "nextn_predict_layers"))
     has_mtp = type(layers) is type(mtp_layers) is int and mtp_layers > 0
-    aliases = usual_names(names, first_mtp_layer=layers - mtp_layers if has_mtp else None)
+    aliases = usual_names(names, layers - mtp_layers if has_mtp else None, architecture)
+    if is_forks_dflash(architecture, names):
+        aliases = usual_names(list(map(upstream_name, names)), None, "dflash")
+        aliases = {name: aliases[upstream_name(name)] for name in names}
+        headers = (replace(first, values=upstream_values(first.values, architecture), fork=architecture), *headers[1:])
     return tuple(
         replace(header, tensors=tuple(replace(tensor, alias=aliases[tensor.name]) for tensor in header.tensors))
         for header in headers

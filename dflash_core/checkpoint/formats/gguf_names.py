@@ -17,6 +17,7 @@ _WHOLE_MODEL = {
     "markov_w2": "markov_head.markov_w2",
     "conf_proj": "confidence_head.proj",
 }
+_EAGLE3 = {"enc.output_norm": "input_norm"}
 _LAYER = {
     "attn_norm": "input_layernorm",
     "attn_norm_2": "hidden_norm",
@@ -37,14 +38,15 @@ _RECURRENT_LAYER = _LAYER | {"attn_qkv": "linear_attn.in_proj_qkv", "attn_gate":
 _BLOCK = re.compile(r"blk\.(\d{1,9})\.(.+)")
 
 
-def usual_names(names: Sequence[str], first_mtp_layer: int | None) -> dict[str, str]:
+def usual_names(names: Sequence[str], first_mtp_layer: int | None, architecture: str) -> dict[str, str]:
     """By GGUF name. GGUF counts an MTP head as layers after the last. What is not known keeps the rest of its name."""
     blocks = {name: block for name in names if (block := _BLOCK.fullmatch(name))}
     recurrent = {block[1] for block in blocks.values() if block[2].startswith("ssm_")}
+    whole_model = _WHOLE_MODEL | (_EAGLE3 if architecture == "eagle3" else {})
 
     def usual(name: str) -> str:
         if (block := blocks.get(name)) is None:
-            return _renamed(name, _WHOLE_MODEL) or name
+            return _renamed(name, whole_model) or name
         layer, inner = int(block[1]), block[2]
         other = f"linear_attn.{inner}" if inner.startswith("ssm_") else inner
         inner = _renamed(inner, _RECURRENT_LAYER if block[1] in recurrent else _LAYER) or other
@@ -57,7 +59,8 @@ def usual_names(names: Sequence[str], first_mtp_layer: int | None) -> dict[str, 
 def gguf_name(usual_name: str) -> str | None:
     """For a drafter's tensor. None if GGUF has no name for it."""
     layer = re.fullmatch(r"layers\.(\d+)\.(.+)", usual_name)
-    table = {usual: own for own, usual in (_LAYER if layer else _WHOLE_MODEL).items()}
+    pairs = _LAYER.items() if layer else (*_WHOLE_MODEL.items(), *_EAGLE3.items())
+    table = {usual: own for own, usual in pairs}
     found = _renamed(layer[2] if layer else usual_name, table)
     return f"blk.{layer[1]}.{found}" if layer and found else found
 

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 from dflash_core.checkpoint.tensors import DTYPE_BITS, Header, TensorInfo
 from dflash_core.errors import InputError
 from dflash_core.formatting import format_value, human_bytes, plural
-from dflash_core.parsing.foreign import wrong_file_cause
+from dflash_core.parsing.foreign import refuse_wrong_file
 
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 MAX_TENSORS = 1_000_000
@@ -39,8 +39,8 @@ def read_header(file: str, size_bytes: int, read: Callable[[int, int], bytes]) -
 def _header_length(file: str, size_bytes: int, start: bytes) -> int:
     length = int.from_bytes(start[:8], "little")
     opens_an_object = start[8:].lstrip().startswith(b"{")
-    if not (opens_an_object and length <= MAX_HEADER_BYTES) and (cause := wrong_file_cause(start[:512])):
-        raise InputError(f"{file} {cause}")
+    if not (opens_an_object and length <= MAX_HEADER_BYTES):
+        refuse_wrong_file(start[:512], file)
     if not opens_an_object or length >= 2**40:
         raise InputError(
             f"{file} is not a safetensors checkpoint: it starts with {start[:16]!r}, where a header length and "

@@ -29,3 +29,11 @@ def require_allowed_path(path: Path) -> None:
     if not is_allowed_path(path):
         allowed = ", ".join(map(str, allowed_folders() or ())) or "none; see --allow-folder"
         raise InputError(f"{path} is, or leads, outside the folders that this dashboard may use ({allowed}).")
+
+
+def require_export_path(folder: Path) -> None:
+    """Every user may export to a folder in the data folder's exports/."""
+    from dflash_core.store.home import EXPORTS, data_folder  # `config` needs no data folder, and must start fast.
+
+    if folder.resolve().parent != data_folder(EXPORTS).resolve():
+        require_allowed_path(folder)

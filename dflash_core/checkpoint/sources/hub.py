@@ -1,98 +1,62 @@
 """Checkpoints on the Hugging Face Hub. Only headers and small files move until a job needs the weights."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import httpx2
 from huggingface_hub import (
-    HfApi,
     RepoFile,
-    errors,
     get_hf_file_metadata,
-    get_session,
     hf_hub_download,
     hf_hub_url,
-    try_to_load_from_cache,
 )
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, tqdm  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff, tqdm  # type: ignore[attr-defined]
 
 from dflash_core.checkpoint.assemble import assemble
-from dflash_core.checkpoint.files import LocalFiles, Progress
+from dflash_core.checkpoint.file_names import entry_points, gguf_entry_points, is_gguf_name
+from dflash_core.checkpoint.files import Files, LocalFiles, Progress
 from dflash_core.checkpoint.formats.registry import SUFFIXES
+from dflash_core.checkpoint.gguf_roles import drafters_among, has_quantisation, in_same_role, likeliest_first
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.shards import entry_points, gguf_entry_points, is_gguf_name
+from dflash_core.checkpoint.sources.hub_api import (
+    HubUnreachableError,
+    NoSuchPathError,
+    cached_snapshot,
+    listed_files,
+    patience,
+    sizes_below,
+    translating_errors,
+)
 from dflash_core.checkpoint.sources.hub_id import HubId
 from dflash_core.errors import InputError
 from dflash_core.formatting import human_bytes, join_truncated
 
-TIMEOUT_S = 30
-USUAL_QUANTISATION = "Q4_K_M"  # What llama.cpp takes from a repository unless it is told otherwise.
+FilesIn = Callable[[PurePosixPath], Files]
+"""The files of one folder of a repository."""
 
 
-class HubUnreachableError(InputError):
-    """No answer from the Hub, as opposed to a refusal."""
-
-
-class NoSuchPathError(InputError):
-    """The repository exists, but the path inside it does not."""
-
-
-@contextmanager
-def translating_errors(hub_id: HubId, noun: str = "model") -> Iterator[None]:
-    """Replace the Hub library's errors with ours. Its messages can quote request headers, and so the token."""
-    repo = hub_id.repo
-    try:
-        yield
-    except errors.GatedRepoError:
-        message = f"{repo} is gated. Accept its terms on huggingface.co, and set HF_TOKEN where DFlash Lens starts."
-        raise InputError(message) from None
-    except errors.RevisionNotFoundError:
-        raise InputError(f"{repo} has no branch, tag or commit named {hub_id.revision}.") from None
-    except errors.RemoteEntryNotFoundError:
-        raise NoSuchPathError(f"{repo} has no file or folder named {hub_id.path}.") from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise InputError(
-            f"{repo} is neither a path on this machine nor a {noun} on the Hub. Check the spelling; "
-            "if it is private, set HF_TOKEN where DFlash Lens starts."
-        ) from None
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        if status in (401, 403, 404):
-            raise InputError(
-                f"{repo} is not a path on this machine, and the Hub refused it (HTTP {status}). "
-                "Check the spelling, and that HF_TOKEN may read it."
-            ) from None
-        raise HubUnreachableError(f"The Hub answered HTTP {status} for {repo}. Try again later.") from None
-    except (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, httpx2.HTTPError):
-        raise HubUnreachableError(
-            f"{repo} is not a path on this machine, and the Hub cannot be reached: this machine is offline, or "
-            f"HF_HUB_OFFLINE is set. Download the {noun} elsewhere and point at it."
-        ) from None
-    except OSError as error:
-        raise InputError(f"{repo} cannot be saved to the Hub cache: {error.strerror}.") from None
-
-
-class HubFiles:
+class HubFiles(Files):
     """One folder of a repository, at one commit: a push meanwhile cannot mix old files with new ones."""
-
-    local_folder = None
 
     def __init__(self, hub_id: HubId, folder: PurePosixPath) -> None:
         self.hub_id, self.folder, self.revision = hub_id, folder, hub_id.revision
         with translating_errors(hub_id):
-            self._sizes = self._listing()
-            if self._sizes:
-                self.revision = get_hf_file_metadata(self._url(min(self._sizes))).commit_hash or self.revision
-                self._sizes = self._listing()
+            self._entries = self._listing()
+            if self._entries:
+                self.revision = (
+                    get_hf_file_metadata(self._url(min(self._entries)), retry_on_errors=True).commit_hash
+                    or self.revision
+                )
+                self._entries = self._listing()
+        self._sizes = {name: entry.size for name, entry in self._entries.items()}
 
-    def _listing(self) -> dict[str, int]:
-        inside = str(self.folder) if self.folder.parts else None
-        entries = HfApi().list_repo_tree(self.hub_id.repo, inside, revision=self.revision)
-        return {PurePosixPath(entry.path).name: entry.size for entry in entries if isinstance(entry, RepoFile)}
+    def _listing(self) -> dict[str, RepoFile]:
+        inside = str(self.folder) if self.folder.parts else ""
+        entries = listed_files(HubId(self.hub_id.repo, self.revision, inside))
+        return {PurePosixPath(entry.path).name: entry for entry in entries}
 
     def _url(self, name: str) -> str:
         return hf_hub_url(self.hub_id.repo, str(self.folder / name), revision=self.revision)
@@ -101,6 +65,10 @@ class HubFiles:
     def sizes(self) -> Mapping[str, int]:
         return self._sizes
 
+    def stated_digest(self, name: str) -> str | None:
+        large_file = self._entries[name].lfs
+        return large_file.sha256 if large_file else None
+
     def read(self, name: str, start: int, length: int) -> bytes:
         if not length:
             return b""
@@ -108,7 +76,7 @@ class HubFiles:
         headers = {**build_hf_headers(), "Range": f"bytes={start}-{start + length - 1}"}
         with (
             translating_errors(self.hub_id),
-            get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_S) as response,
+            http_stream_backoff("GET", url, headers=headers, follow_redirects=True, **patience()) as response,
         ):
             hf_raise_for_status(response)
             skip = 0 if response.status_code == 206 else start  # A mirror may ignore the range.
@@ -165,50 +133,80 @@ class HubFiles:
 
 
 def open_hub(hub_id: HubId) -> Checkpoint:
+    try:
+        return _open(hub_id, partial(HubFiles, hub_id), partial(_all_paths, hub_id))
+    except HubUnreachableError as unreachable:
+        if (snapshot := cached_snapshot(hub_id)) is None:
+            raise
+        try:
+            cached = _open(hub_id, partial(_cached_files, snapshot), partial(sizes_below, snapshot))
+        except InputError as error:
+            raise HubUnreachableError(f"{unreachable} Its copy in the local cache does not do: {error}") from None
+        return replace(
+            cached, notes=("The Hub cannot be reached, so this is the copy in its local cache.", *cached.notes)
+        )
+
+
+def _all_paths(hub_id: HubId) -> list[str]:
+    with translating_errors(hub_id):
+        return [entry.path for entry in listed_files(replace(hub_id, path=""), recursive=True)]
+
+
+def _cached_files(snapshot: Path, folder: PurePosixPath) -> Files:
+    if not (snapshot / folder).is_dir():
+        raise NoSuchPathError(f"It has no folder named {folder}.")
+    return LocalFiles(snapshot / folder)
+
+
+def _open(hub_id: HubId, files_in: FilesIn, all_paths: Callable[[], Iterable[str]]) -> Checkpoint:
     path = PurePosixPath(hub_id.path)
     entry = path.name if path.suffix in (*SUFFIXES, ".json") else None
     folder = path.parent if entry else path
     try:
-        files = HubFiles(hub_id, folder)
+        files = files_in(folder)
     except NoSuchPathError:
-        if entry or not (chosen := _open_quantisation(hub_id)):
+        if entry or not (chosen := _open_quantisation(hub_id, files_in, all_paths)):
             raise
         return chosen
-    except HubUnreachableError:
-        cached = try_to_load_from_cache(hub_id.repo, str(folder / (entry or "config.json")), revision=hub_id.revision)
-        if not isinstance(cached, str):
-            raise
-        checkpoint = assemble(LocalFiles(Path(cached).parent), str(hub_id), str(hub_id), entry)
-        return replace(checkpoint, notes=("The Hub cannot be reached, so this is the copy in its local cache.",))
     if entry and entry not in files.sizes:
         raise InputError(f"{hub_id.repo} has no file named {path}.")
-    if not hub_id.path and all(map(is_gguf_name, entry_points(files.sizes))) and (chosen := _open_quantisation(hub_id)):
+    has_only_ggufs = all(map(is_gguf_name, entries := entry_points(files.sizes)))
+    names_ggufs = not entry and has_only_ggufs and (entries or not hub_id.path)
+    if names_ggufs and (chosen := _open_quantisation(hub_id, files_in, all_paths)):
         return chosen
     checkpoint = assemble(files, str(hub_id), str(hub_id), entry)
-    siblings = [replace(hub_id, path=str(folder / other.rpartition("/")[2])) for other in checkpoint.siblings]
-    return replace(checkpoint, siblings=tuple(map(str, siblings)))
+
+    def located(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(str(replace(hub_id, path=str(folder / name.rpartition("/")[2]))) for name in names)
+
+    drafters = drafters_among(gguf_entry_points(files.sizes), entry) if entry and checkpoint.is_gguf else []
+    return replace(checkpoint, siblings=located(checkpoint.siblings), drafters_beside=located(drafters))
 
 
-def _open_quantisation(hub_id: HubId) -> Checkpoint | None:
-    """One of a repository's GGUFs, in any folder, with the others as its siblings. None if it has none.
+def _open_quantisation(hub_id: HubId, files_in: FilesIn, all_paths: Callable[[], Iterable[str]]) -> Checkpoint | None:
+    """One of a repository's GGUFs, in any folder, with the others of its role as its siblings. None if it has none.
 
-    The id's path may be a quantisation's name, as in llama.cpp's `owner/name:Q4_K_M`.
+    The id's path may be a quantisation's name, as in llama.cpp's `owner/name:Q4_K_M`, or a folder.
     """
-    with translating_errors(hub_id):
-        entries = HfApi().list_repo_tree(hub_id.repo, recursive=True, revision=hub_id.revision)
-        paths = gguf_entry_points(entry.path for entry in entries)
-    if not paths:
+    if not (paths := gguf_entry_points(all_paths())):
         return None
-    named = re.compile(rf"(^|[-_./]){re.escape(hub_id.path or USUAL_QUANTISATION)}([-./]|$)", re.IGNORECASE)
-    fitting = sorted(filter(named.search, paths), key=len)
-    if hub_id.path and not fitting:
+    fitting = [path for path in paths if not hub_id.path or has_quantisation(path, hub_id.path)]
+    if not fitting:
         raise InputError(
             f"{hub_id.repo} has no folder or quantisation {hub_id.path}. It has {join_truncated(paths, 30)}."
         )
-    chosen = (fitting or paths)[0]
-    checkpoint = open_hub(replace(hub_id, path=chosen))
+
+    def located(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(str(replace(hub_id, path=name)) for name in names)
+
+    chosen = likeliest_first(fitting, hub_id.path)[0]
+    checkpoint = _open(replace(hub_id, path=chosen), files_in, all_paths)
     if len(paths) == 1:
         return checkpoint
-    others = join_truncated([path for path in paths if path != chosen], 30)
-    note = f"Opened {chosen}. Name another as {hub_id.repo}:FILE; the repository also holds {others}."
-    return replace(checkpoint, notes=(note,), siblings=tuple(str(replace(hub_id, path=path)) for path in paths))
+    alike, others = in_same_role(paths, chosen), join_truncated([path for path in paths if path != chosen], 30)
+    return replace(
+        checkpoint,
+        notes=(f"Opened {chosen}. Name another as {hub_id.repo}:FILE; the repository also holds {others}.",),
+        siblings=located(alike) if len(alike) > 1 else (),
+        drafters_beside=located(drafters_among(paths, chosen, hub_id.path)),
+    )

@@ -7,10 +7,21 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from dflash_core.checkpoint.assemble import assemble
+from dflash_core.checkpoint.file_names import (
+    DISTRIBUTED_SUFFIX,
+    entry_points,
+    gguf_entry_points,
+    is_distributed,
+    is_staging,
+    is_torch_name,
+    is_training_step,
+    natural_order,
+    without_links,
+)
 from dflash_core.checkpoint.files import LocalFiles, reading
 from dflash_core.checkpoint.formats.registry import SUFFIXES
+from dflash_core.checkpoint.gguf_roles import drafters_among
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.checkpoint.shards import entry_points, is_training_step, natural_order
 from dflash_core.checkpoint.sources.allowed_paths import is_allowed_path, require_allowed_path
 from dflash_core.errors import InputError
 
@@ -46,12 +57,22 @@ def open_path(path: Path) -> Checkpoint:
     files = _allowed_files(path.parent)
     if path.name not in files.sizes:
         raise InputError(f"{path} is not a regular file or a folder.")
-    return assemble(files, str(path), name_of(path), path.name)
+    return _with_drafters(assemble(files, str(path), name_of(path), path.name), path.parent)
+
+
+def _with_drafters(checkpoint: Checkpoint, folder: Path) -> Checkpoint:
+    if not checkpoint.is_gguf:
+        return checkpoint
+    names = drafters_among(gguf_entry_points(checkpoint.files.sizes), checkpoint.weight_files[0])
+    return replace(checkpoint, drafters_beside=tuple(str(folder / name) for name in names))
 
 
 def name_of(path: Path) -> str:
     """A display name. A file with a generic name, such as model.safetensors, is shown with its folder."""
-    is_usual = path.name.startswith(("model", "config.")) and path.suffix in (*SUFFIXES, ".json")
+    is_usual = path.name.startswith(("model", "config.", "pytorch_model", "training_state")) and path.suffix in (
+        *SUFFIXES,
+        ".json",
+    )
     return f"{_folder_name(path.parent)}/{path.name}" if is_usual else _folder_name(path)
 
 
@@ -68,10 +89,14 @@ def _open_folder(folder: Path) -> Checkpoint:
     if is_allowed_path(main) and main.is_file() and (folder / "snapshots").is_dir():  # A repository in the Hub's cache.
         return open_path(folder / "snapshots" / Path(main.read_text(errors="replace").strip()).name)
     files = _allowed_files(folder)
-    has_own = bool(entry_points(files.sizes))
-    inner = [child for child in _inner_checkpoints(folder) if is_training_step(child.name) or not has_own]
+    entries, below = entry_points(files.sizes), _inner_checkpoints(folder)
+    is_converted = [child.name for child in below] == ["model"]
+    has_own = bool(entries) and (
+        not is_torch_name(entries[-1]) or "config.json" in files.sizes or is_converted or not below
+    )
+    inner = [child for child in below if is_training_step(child.name) or not has_own]
     if has_own or not inner:
-        own = assemble(files, str(folder), _folder_name(folder))
+        own = _with_drafters(assemble(files, str(folder), _folder_name(folder)), folder)
         return replace(own, siblings=(*map(str, inner), *(own.siblings or [own.location]))) if inner else own
     latest = _open_folder(inner[-1])
     if len(inner) == 1:
@@ -85,9 +110,17 @@ def _inner_checkpoints(folder: Path) -> list[Path]:
     level = [folder]
     for _ in range(SEARCH_DEPTH):
         level = [child for parent in level for child in subfolders(parent)][:MAX_SEARCHED_FOLDERS]
-        if found := [child for child in level if entry_points(entry.name for entry in child.iterdir())]:
-            return found
+        if found := [child for child in level if not is_staging(child.name) and _holds_a_model(child)]:
+            return without_links(found)
     return []
+
+
+def _holds_a_model(folder: Path) -> bool:
+    """TorchSpec saves its optimiser in the same way as its model, in a folder beside it."""
+    names = [entry.name for entry in folder.iterdir()]
+    if is_distributed(names):
+        return not re.search("optim|sched", folder.name)
+    return bool(entry_points(names)) or any(folder.glob(f"model/*{DISTRIBUTED_SUFFIX}"))
 
 
 def subfolders(folder: Path) -> list[Path]:

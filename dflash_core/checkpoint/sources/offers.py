@@ -8,18 +8,20 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel, Field
 
-from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, SIDE_SUFFIXES
-from dflash_core.checkpoint.shards import (
+from dflash_core.checkpoint.file_names import (
     INDEX_SUFFIX,
     entry_points,
     gguf_entry_points,
     holds_weights,
     is_gguf_name,
+    is_torch_name,
     is_training_step,
     natural_order,
     shard_family,
-    why_no_weights,
+    weight_files_among,
 )
+from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE, MODELOPT_STATE, SIDE_SUFFIXES
+from dflash_core.checkpoint.shards import refuse_distributed
 from dflash_core.errors import InputError
 from dflash_core.formatting import human_bytes, join_truncated
 from dflash_core.parsing.jsonfile import MAX_JSON_BYTES
@@ -45,6 +47,11 @@ class Offered:
     files: dict[int, UploadedFile]
     """Keyed by the file's index in the browser's list."""
 
+    @property
+    def has_headers(self) -> bool:
+        """A torch file is listed from its end, so it has to arrive whole first."""
+        return not any(file.is_weights and is_torch_name(file.name) for file in self.files.values())
+
 
 def checkpoints_in(offers: Sequence[Offer]) -> tuple[list[Offered], list[str]]:
     """Return the checkpoints, with the one to open last, and the folders with weights that were skipped.
@@ -56,6 +63,8 @@ def checkpoints_in(offers: Sequence[Offer]) -> tuple[list[Offered], list[str]]:
         path = PurePosixPath(offer.path.replace("\\", "/"))
         folders[path.parent][place] = path.name
     holders = [folder for folder, names in folders.items() if any(map(holds_weights, names.values()))]
+    if not holders:
+        refuse_distributed(None, (name for names in folders.values() for name in names.values()))
     ordered = sorted(holders or folders, key=lambda folder: (-len(folder.parts), natural_order(str(folder))))
     # Inside a model's own folder, only a trainer's steps are checkpoints of their own.
     left_out = [f for f in holders if not set(holders).isdisjoint(f.parents) and not is_training_step(f.name)]
@@ -89,19 +98,18 @@ def _in_folder(folder: PurePosixPath, names: dict[int, str], offers: Sequence[Of
 
 def _wanted_files(names: dict[int, str], offers: Sequence[Offer]) -> dict[int, UploadedFile]:
     safe = {place: _safe_name(name) for place, name in names.items()}
-    if len(safe) > 1 and not entry_points(safe.values()) and (cause := why_no_weights(safe.values())):
-        raise InputError(cause)
-    files = {}
+    files, weights = {}, weight_files_among(names.values())
     for place, name in safe.items():
         size_bytes = offers[place].size
-        is_small = (name.lower().endswith(SIDE_SUFFIXES) and not name.endswith(".py")) or name == MASK_EMBEDDING_FILE
+        is_text = name.lower().endswith(SIDE_SUFFIXES) and not name.endswith(".py")
+        is_small = is_text or name in (MASK_EMBEDDING_FILE, MODELOPT_STATE)
         if is_small and size_bytes > MAX_JSON_BYTES and len(safe) == 1:
             raise InputError(f"{name} is {human_bytes(size_bytes)}; a config may have {human_bytes(MAX_JSON_BYTES)}.")
-        if len(safe) == 1 or (size_bytes <= MAX_JSON_BYTES if is_small else holds_weights(names[place])):
+        if len(safe) == 1 or (size_bytes <= MAX_JSON_BYTES if is_small else names[place] in weights):
             files[place] = UploadedFile(name, size_bytes, offers[place].fingerprint, is_weights=not is_small)
     if not files:
         raise InputError(
-            f"None of these is a safetensors file, a GGUF or a config: {join_truncated(list(safe.values()))}."
+            f"None of these is a safetensors, GGUF or torch file, or a config: {join_truncated(list(safe.values()))}."
         )
     if len({file.name.lower() for file in files.values()}) < len(files):
         raise InputError("Two of these files have the same name. Upload them one at a time, or in their folders.")

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dflash_core.checkpoint.assemble import assemble
-from dflash_core.checkpoint.files import LocalFiles, Progress
+from dflash_core.checkpoint.files import Files, LocalFiles, Progress
 from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.errors import InputError
 from dflash_core.store.library import find_entry
 from dflash_core.store.uploads import Upload, load_upload
 
 
-class UploadFiles:
-    revision = None
+class UploadFiles(Files):
+    local_folder: Path
 
     def __init__(self, upload: Upload) -> None:
         self.upload, self.local_folder = upload, upload.folder / "files"

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dflash_core.decode.drafters.layers import Attention, Context, Network, Norm
 from dflash_core.decode.drafters.proposer import Proposals, Proposer, chains
 from dflash_core.decode.speculation import Speculation
-from dflash_core.families.common.spec import Spec
+from dflash_core.families.base.spec import Spec
 
 
 class ChainedLayer(nn.Module):
@@ -44,18 +44,14 @@ class ChainedDrafter(Network):
         """Whether the next draft reads the state after the last norm."""
         return True
 
-    @property
-    def window(self) -> int | None:
-        return None
-
 
 @dataclass(frozen=True)
 class ChainedProposer(Proposer):
     drafter: ChainedDrafter
 
-    def context(self, mixed: Tensor, following: Tensor, start: int = 0) -> Context:
+    def context(self, mixed: Tensor, following: Tensor, start: int | Tensor = 0) -> Context:
         x, _ = self.drafter.entry(self.embedding[following].expand_as(mixed), mixed)
-        rotate = self.drafter.rotary(torch.arange(start, start + x.shape[1], device=x.device)[None], x.dtype)
+        rotate = self.drafter.rotary(start + torch.arange(x.shape[1], device=x.device)[None], x.dtype)
         keys, values = self.drafter.layer.self_attn.keys_and_values(x, rotate)
         return Context(keys[None], values[None], mixed[None, :, None])
 
@@ -79,9 +75,10 @@ class ChainedProposer(Proposer):
         """Each call takes the tokens [batch, anchors] before the next drafts, and returns those drafts' states."""
         drafter, layer, inputs = self.drafter, self.drafter.layer, context.inputs[0, :, 0]
         state = inputs[torch.arange(len(inputs), device=inputs.device)[:, None], anchors - 1]
-        keys, values, count = context.keys[0], context.values[0], anchors.shape[1]
+        seen, count = context.within(drafter.window), anchors.shape[1]
+        keys, values = context.keys[0, :, :, seen.start :], context.values[0, :, :, seen.start :]
         positions = anchors - 1 + torch.arange(drafts, device=anchors.device)[:, None, None]
-        upcoming = zip(positions, _visibility(positions, keys.shape[2], drafter.window), strict=True)
+        upcoming = zip(positions, _visibility(positions, seen, drafter.window), strict=True)
 
         def step(tokens: Tensor) -> Tensor:
             nonlocal state, keys, values
@@ -98,13 +95,13 @@ class ChainedProposer(Proposer):
         return step
 
 
-def _visibility(positions: Tensor, context_length: int, window: int | None) -> Tensor:
+def _visibility(positions: Tensor, in_context: range, window: int | None) -> Tensor:
     """[drafts, batch, 1, anchors, context + drafts * anchors], for entries at `positions` [drafts, batch, anchors].
 
     An entry sees the context before its chain's first entry, and the entries of its own chain.
     """
     drafts, batch, count = positions.shape
-    context = torch.arange(context_length, device=positions.device).expand(batch, -1)
+    context = torch.arange(in_context.start, in_context.stop, device=positions.device).expand(batch, -1)
     own = torch.eye(count, dtype=torch.bool, device=positions.device).repeat(batch, 1, drafts)
     visible = torch.cat([context[:, None] < positions[0, :, :, None], own], dim=2).expand(drafts, -1, -1, -1)
     if window:

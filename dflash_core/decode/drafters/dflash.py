@@ -21,10 +21,10 @@ from dflash_core.families.dflash.spec import DrafterSpec, LayerMask
 WHOLE_BLOCK = slice(None)
 
 
-def visibility(mask: LayerMask, anchors: Tensor, block_size: int, context_length: int) -> Tensor:
+def visibility(mask: LayerMask, anchors: Tensor, block_size: int, in_context: range) -> Tensor:
     """[batch, 1, queries, context + queries]: a block sees the context before its anchor, and itself."""
     block = torch.arange(anchors.shape[1], device=anchors.device).repeat_interleave(block_size)
-    context = torch.arange(context_length, device=anchors.device).expand(len(anchors), -1)
+    context = torch.arange(in_context.start, in_context.stop, device=anchors.device).expand(len(anchors), -1)
     own = (block == block[:, None]).expand(len(anchors), -1, -1)
     visible = torch.cat([context[:, None] < anchors[:, block, None], own], dim=2)
     if mask.causal or mask.window:
@@ -100,9 +100,14 @@ class Drafter(Network):
     def mixes_linearly(self) -> bool:
         return True
 
-    def context(self, mixed: Tensor, start: int = 0) -> Context:  # [batch, tokens, hidden], at positions from `start`
+    @property
+    def window(self) -> int | None:
+        return self.spec.sliding_window if all(mask.window for mask in self.spec.masks) else None
+
+    def context(self, mixed: Tensor, start: int | Tensor = 0) -> Context:
+        """From `mixed` [batch, tokens, hidden], at positions from `start`."""
         x = self.hidden_norm(mixed)
-        rotate = self.rotary(torch.arange(start, start + x.shape[1], device=x.device)[None], x.dtype)
+        rotate = self.rotary(start + torch.arange(x.shape[1], device=x.device)[None], x.dtype)
         keys, values = zip(*(layer.self_attn.keys_and_values(x, rotate) for layer in self._layers), strict=True)
         return Context(torch.stack(keys), torch.stack(values), x[None, :, None, :, :0])
 
@@ -113,10 +118,11 @@ class Drafter(Network):
         """
         block_size, masks = blocks.shape[2], self.spec.masks
         rotate = self.rotary(_block_positions(anchors, block_size), blocks.dtype)
-        visible = {mask: visibility(mask, anchors, block_size, context.keys.shape[3]) for mask in set(masks)}
+        visible = {mask: visibility(mask, anchors, block_size, context.within(mask.window)) for mask in set(masks)}
         x = blocks
         for layer, mask, keys, values in zip(self._layers, masks, context.keys, context.values, strict=True):
-            x = layer(x, rotate, keys, values, visible[mask], offsets if layer is self._layers[-1] else WHOLE_BLOCK)
+            first, wanted = context.within(mask.window).start, offsets if layer is self._layers[-1] else WHOLE_BLOCK
+            x = layer(x, rotate, keys[:, :, first:], values[:, :, first:], visible[mask], wanted)
         out: Tensor = self.norm(x)
         return out
 
@@ -131,7 +137,7 @@ class Drafter(Network):
 class BlockProposer(Proposer):
     drafter: Drafter
 
-    def context(self, mixed: Tensor, following: Tensor, start: int = 0) -> Context:
+    def context(self, mixed: Tensor, following: Tensor, start: int | Tensor = 0) -> Context:
         return self.drafter.context(mixed, start)
 
     def states(
@@ -167,14 +173,26 @@ class BlockProposer(Proposer):
     def propose(
         self, tokens: Tensor, anchors: Tensor, context: Context, speculation: Speculation, rooms: list[int]
     ) -> Proposals:
-        drafts = speculation.drafts
-        states = self.block(tokens[:, None], anchors[:, None], context, drafts, slice(-drafts, None))[:, 0].contiguous()
-        logits = self.logits(states)
+        states, logits = self._drafted(tokens, anchors, context, speculation.drafts)
         trees = [
             self.tree(tokens[row : row + 1], states[row, :room], logits[row, :room], speculation.tree_budget)
             for row, room in enumerate(rooms)
         ]
         return Proposals(trees, logits)
+
+    def propose_all(
+        self, token: Tensor, anchor: Tensor, context: Context, speculation: Speculation, room: Tensor
+    ) -> Proposals:
+        if not speculation.tree_budget:
+            return super().propose_all(token, anchor, context, speculation, room)
+        states, logits = self._drafted(token, anchor, context, speculation.drafts)
+        is_beyond = torch.arange(speculation.drafts, device=room.device)[:, None] >= room
+        within = logits[0].masked_fill(is_beyond, -torch.inf)  # So that the budget is spent within the room.
+        return Proposals([self.tree(token, states[0], within, speculation.tree_budget)], logits)
+
+    def _drafted(self, tokens: Tensor, anchors: Tensor, context: Context, drafts: int) -> tuple[Tensor, Tensor]:
+        states = self.block(tokens[:, None], anchors[:, None], context, drafts, slice(-drafts, None))[:, 0].contiguous()
+        return states, self.logits(states)
 
     def tree(self, anchor: Tensor, states: Tensor, logits: Tensor, budget: int) -> Tree:
         """One block's drafts: the likeliest chain, or with a `budget` the best tree of that many nodes."""

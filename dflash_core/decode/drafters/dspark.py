@@ -51,10 +51,13 @@ class DSparkDrafter(Drafter):
 
     def confidence(self, states: Tensor, previous: Tensor) -> Tensor:
         """The chance that it gives each draft of being accepted, from its state and the token before it."""
+        return self.confidence_logits(states, previous).sigmoid()
+
+    def confidence_logits(self, states: Tensor, previous: Tensor) -> Tensor:
         if self.markov_head and self.spec.confidence_head_with_markov:
             states = torch.cat([states, self.markov_head.markov_w1(previous)], dim=-1)
         rating: Tensor = self.confidence_head["proj"](states.contiguous())
-        return rating[..., 0].float().sigmoid()
+        return rating[..., 0].float()
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,9 @@ class DSparkProposer(BlockProposer):
 
     def takes_likeliest(self, speculation: Speculation) -> bool:
         return not (speculation.min_confidence and self.drafter.confidence_head)
+
+    def has_fixed_shape(self, speculation: Speculation) -> bool:
+        return self.takes_likeliest(speculation)
 
     def propose(
         self, tokens: Tensor, anchors: Tensor, context: Context, speculation: Speculation, rooms: list[int]

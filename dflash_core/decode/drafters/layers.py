@@ -11,7 +11,7 @@ from transformers.activations import ACT2FN
 
 from dflash_core.decode.attention import grouped_attention
 from dflash_core.decode.rotary import Rotary, Rotation
-from dflash_core.families.common.spec import Spec
+from dflash_core.families.base.spec import Spec
 
 Norm = Callable[[int, float], nn.Module]
 """Makes a norm of that width and epsilon."""
@@ -24,9 +24,16 @@ class Context:
     keys: Tensor  # [layers, batch, kv_heads, tokens, head_dim]
     values: Tensor
     inputs: Tensor  # [1, batch, 1, tokens, hidden], or of width 0 where no draft starts from the target's state
+    earliest_anchor: int = 0
+    """No draft starts before it, so a windowed layer need not look at what lies further back than its window."""
 
-    def part(self, rows: list[int] | slice, length: int) -> "Context":
-        return Context(*(each[:, rows, :, :length] for each in (self.keys, self.values, self.inputs)))
+    def part(self, rows: list[int] | slice, length: int, earliest_anchor: int) -> "Context":
+        keys, values, inputs = (each[:, rows, :, :length] for each in (self.keys, self.values, self.inputs))
+        return Context(keys, values, inputs, earliest_anchor)
+
+    def within(self, window: int | None) -> range:
+        """The positions that a layer with that window may see."""
+        return range(max(0, self.earliest_anchor - window) if window else 0, self.keys.shape[3])
 
 
 class Network(nn.Module):
@@ -44,6 +51,11 @@ class Network(nn.Module):
         """Whether `mix` is one product with fc.weight."""
         return False
 
+    @property
+    def window(self) -> int | None:
+        """How far back any of its layers sees. None if one sees everything."""
+        return None
+
     def with_spec(self, spec: Spec) -> Self:
         """The same weights with other hidden settings."""
         other = copy(self)
@@ -59,7 +71,7 @@ class Attention(nn.Module):
         super().__init__()
         self.head_dim, self.is_gated = spec.head_dim, is_gated
         q_width, kv_width = spec.num_attention_heads * spec.head_dim, spec.num_key_value_heads * spec.head_dim
-        self.q_proj = nn.Linear(width, q_width * (1 + is_gated), bias=spec.attention_bias)
+        self.q_proj = nn.Linear(width, 2 * q_width if is_gated else q_width, bias=spec.attention_bias)
         self.k_proj = nn.Linear(width, kv_width, bias=spec.attention_bias)
         self.v_proj = nn.Linear(width, kv_width, bias=spec.attention_bias)
         self.o_proj = nn.Linear(q_width, spec.hidden_size, bias=spec.attention_bias)

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.tree import Tree, chain
-from dflash_core.workload.request import NGRAM_SIZES
+from dflash_core.runs.request import NGRAM_SIZES
 
 
 class NgramLookup:

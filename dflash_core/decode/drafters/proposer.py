@@ -10,11 +10,10 @@ from torch import Tensor
 
 from dflash_core.decode.drafters.layers import Context, Network
 from dflash_core.decode.packed import fast_linear
+from dflash_core.decode.sampling import top_rows
 from dflash_core.decode.speculation import Speculation
 from dflash_core.decode.tree import Tree, chain
-from dflash_core.families.common.spec import Spec
-
-BLOCK_ROWS = 128
+from dflash_core.families.base.spec import Spec
 
 
 class Proposals(NamedTuple):
@@ -33,7 +32,7 @@ class Proposer(ABC):
     """For a reduced head, the target's id of each row."""
 
     @abstractmethod
-    def context(self, mixed: Tensor, following: Tensor, start: int = 0) -> Context:
+    def context(self, mixed: Tensor, following: Tensor, start: int | Tensor = 0) -> Context:
         """From the mixed taps [batch, tokens, hidden] at positions from `start`, and the token that follows each."""
 
     @abstractmethod
@@ -51,6 +50,16 @@ class Proposer(ABC):
         self, tokens: Tensor, anchors: Tensor, context: Context, speculation: Speculation, rooms: list[int]
     ) -> Proposals:
         """For each sequence, drafts under the anchor `tokens` at positions `anchors`, no deeper than its room."""
+
+    def has_fixed_shape(self, speculation: Speculation) -> bool:
+        """Whether `propose_all` stands for `propose`."""
+        return True
+
+    def propose_all(
+        self, token: Tensor, anchor: Tensor, context: Context, speculation: Speculation, room: Tensor
+    ) -> Proposals:
+        """For one sequence, in one shape whatever its `room`. The nodes within that are those of `propose`."""
+        return self.propose(token, anchor, context, speculation, [speculation.drafts])
 
     def takes_likeliest(self, speculation: Speculation) -> bool:
         """Whether it proposes a whole chain of the top tokens of `logits`."""
@@ -97,25 +106,28 @@ class DraftState:
             raise ValueError("A drafter needs the target's tapped states.")
         added = self.proposer.context(self.proposer.drafter.mix(taps[None]), following[None], self.length)
         parts, end = (added.keys, added.values, added.inputs), self.length + len(taps)
-        self.buffers = self.buffers or [each.new_empty(*each.shape[:3], self.capacity, each.shape[4]) for each in parts]
+        self.buffers = self.buffers or [each.new_zeros(*each.shape[:3], self.capacity, each.shape[4]) for each in parts]
         for buffer, part in zip(self.buffers, parts, strict=True):
             buffer[..., self.length : end, :] = part
         self.length = end
 
+    def write(self, taps: Tensor, following: Tensor, positions: Tensor) -> None:
+        """Like `extend`, at consecutive `positions` that only the device knows."""
+        added = self.proposer.context(self.proposer.drafter.mix(taps[None]), following[None], positions[:1])
+        for buffer, part in zip(self.buffers, (added.keys, added.values, added.inputs), strict=True):
+            buffer.index_copy_(3, positions, part)
+
+    @property
+    def whole_context(self) -> Context:
+        """With zeros where nothing has been added."""
+        keys, values, inputs = self.buffers
+        return Context(keys, values, inputs)
+
     @property
     def context(self) -> Context:
-        return Context(*self.buffers).part(slice(None), self.length)
+        return self.whole_context.part(slice(None), self.length, self.length)
 
     def propose(self, anchor: Tensor, speculation: Speculation, room: int) -> tuple[Tree, Tensor]:
         position = torch.full_like(anchor, self.length)
         trees, logits = self.proposer.propose(anchor, position, self.context, speculation, [room])
         return trees[0], logits[0]
-
-
-def top_rows(logits: Tensor) -> Tensor:
-    """`argmax` over the last axis. On a CPU that is eight times as slow as `amax`, so the best block is found first."""
-    if logits.device.type != "cpu" or logits.shape[-1] % BLOCK_ROWS:
-        return logits.argmax(-1)
-    blocks: Tensor = logits.unflatten(-1, (-1, BLOCK_ROWS))
-    best = blocks.amax(-1).argmax(-1)
-    return best * BLOCK_ROWS + blocks.take_along_dim(best[..., None, None], dim=-2)[..., 0, :].argmax(-1)

@@ -11,7 +11,7 @@ from dflash_core.decode.drafters.dspark import DSparkDrafter, DSparkProposer
 from dflash_core.decode.drafters.eagle3 import Eagle3Drafter
 from dflash_core.decode.drafters.proposer import Proposer
 from dflash_core.decode.packed import fast_linear
-from dflash_core.families.common.spec import Spec
+from dflash_core.families.base.spec import Spec
 from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.families.dspark.layout import DSparkSpec
 from dflash_core.families.eagle3.layout import Eagle3Spec

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dflash_core.workload.records import Acceptance
+from dflash_core.runs.records import Acceptance
 
 Counters = Mapping[tuple[str, int | None], float]
 """Prometheus counters by name and, where they have one, draft position."""

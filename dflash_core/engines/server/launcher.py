@@ -19,8 +19,8 @@ import httpx2
 
 from dflash_core.engines.server.supervisor import SERVER_EXITED
 from dflash_core.errors import RunError
+from dflash_core.runs.reporter import Reporter
 from dflash_core.store.processes import kill_run_processes, run_marker_environment
-from dflash_core.workload.reporter import Reporter
 
 START_TIMEOUT_S = 3600
 REMEMBERED_LINES = 400
@@ -53,8 +53,8 @@ class StartError(RunError):
 
 
 @contextmanager
-def launched(command: list[str], environment: dict[str, str], name: str, reporter: Reporter) -> Iterator[str]:
-    """Yields the URL of the healthy server."""
+def launched(command: list[str], environment: dict[str, str], name: str, reporter: Reporter, key: str) -> Iterator[str]:
+    """Yields the URL of the healthy server. `key` is kept out of the log, since some servers print their settings."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command, url = [*command, "--host", "127.0.0.1", "--port", str(port)], f"http://127.0.0.1:{port}"
@@ -71,7 +71,7 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
         text=True,
         errors="replace",
     ) as supervisor:
-        copier = threading.Thread(target=_copy_to_log, args=(supervisor.stdout, lines), daemon=True)
+        copier = threading.Thread(target=_copy_to_log, args=(supervisor.stdout, lines, key), daemon=True)
         cleaner = threading.Thread(target=_kill_leftovers_after, args=(supervisor, reporter.scratch), daemon=True)
         copier.start()
         cleaner.start()
@@ -83,7 +83,7 @@ def launched(command: list[str], environment: dict[str, str], name: str, reporte
 
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
-            while not _is_healthy(url):
+            while not answers(f"{url}/health"):
                 if supervisor.poll() is not None:
                     copier.join(5)
                     require_supervisor()
@@ -126,17 +126,18 @@ def _path_for(command: list[str]) -> str:
     return f"{program.parent}{os.pathsep}{inherited}"
 
 
-def _copy_to_log(output: IO[str], lines: deque[str]) -> None:
+def _copy_to_log(output: IO[str], lines: deque[str], key: str) -> None:
     for line in output:
-        if text := re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line).rstrip():
+        if text := re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line).replace(key, "[API key]").rstrip():
             lines.append(text)
             with suppress(OSError):  # On a full disk the pipe must still be drained, or the server would block.
                 print(text, flush=True)
 
 
-def _is_healthy(url: str) -> bool:
+def answers(url: str) -> bool:
+    """True if the URL answers a request that has no key."""
     with suppress(httpx2.HTTPError):
-        return httpx2.get(f"{url}/health", timeout=10, trust_env=False, verify=False).status_code == 200
+        return httpx2.get(url, timeout=10, trust_env=False, verify=False).status_code == 200
     return False
 
 

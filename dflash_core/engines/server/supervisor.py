@@ -45,7 +45,7 @@ def main(command: list[str]) -> None:
     else:
         print(f"{SERVER_EXITED} {server.returncode}.", flush=True)
     kill_all(psutil.Process().children(recursive=True))
-    os.killpg(0, signal.SIGKILL)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":

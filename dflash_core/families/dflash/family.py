@@ -4,29 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.family import Family
-from dflash_core.families.common.generate import Sourced
-from dflash_core.families.common.gguf_layout import GgufLayout
-from dflash_core.families.common.guesses import Guess, known_sizes
-from dflash_core.families.common.layout import Layout, StatedConfig
-from dflash_core.families.common.proof import Prover
-from dflash_core.families.common.releases import Release
-from dflash_core.families.common.rule_input import Rule
-from dflash_core.families.common.rules import COMMON_RULES
-from dflash_core.families.common.spec import Spec
-from dflash_core.families.common.tensors import Shape
+from dflash_core.families.base.drafter import DrafterFiles
+from dflash_core.families.base.family import Family, Rule
+from dflash_core.families.base.gguf_layout import GgufLayout
+from dflash_core.families.base.guesses import Guess, Release, known_sizes
+from dflash_core.families.base.layout import Layout, StatedConfig
+from dflash_core.families.base.proof import Prover, Shape
+from dflash_core.families.base.spec import Spec
 from dflash_core.families.dflash.fields import ARCHITECTURES, is_modelled_architecture, usual_architecture
 from dflash_core.families.dflash.gguf_layout import DFlashGguf
-from dflash_core.families.dflash.guesses import dflash_conventions
+from dflash_core.families.dflash.guesses import dflash_conventions, matching, published_releases
 from dflash_core.families.dflash.layout import DFLASH_LAYOUT
-from dflash_core.families.dflash.releases import matching, published_releases
 from dflash_core.families.dflash.rules import DFLASH_RULES
 from dflash_core.families.dflash.spec import DrafterSpec
 from dflash_core.families.dflash.speculators import as_authors_layout, block_speculators_config
 from dflash_core.families.dflash.tensors import expected_shapes, prove_options
 from dflash_core.families.kind import Kind
-from dflash_core.origins import Origin, Provenance
+from dflash_core.families.rules import COMMON_RULES
+from dflash_core.origins import Origin, Provenance, Sourced
 from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_core.target.target import Target
 
@@ -40,6 +35,7 @@ class DFlash(Family):
     gguf: GgufLayout = DFlashGguf(DFLASH_LAYOUT)
     spec_type: type[Spec] = DrafterSpec
     rules: Sequence[Rule] = (*COMMON_RULES, *DFLASH_RULES)
+    model_types: tuple[str, ...] = ("qwen3", "muse_glimmer_assistant")
     builds_trees = True
 
     def expected_shapes(self, sizes: Mapping[str, Any], taps: int) -> dict[str, Shape]:
@@ -67,7 +63,9 @@ class DFlash(Family):
 
     def dependent_values(self, found: Sourced, from_file: Sourced, ranked: dict[str, list[Guess]]) -> Sourced:
         slides, source = SLIDING in found["layer_types"][0], found["layer_types"][1].origin
-        values: Sourced = {"use_sliding_window": (slides, Provenance(source, "follows layer_types"))}
+        values: Sourced = {}
+        if slides or "use_sliding_window" not in from_file:
+            values["use_sliding_window"] = (slides, Provenance(source, "follows layer_types"))
         if "sliding_window" not in from_file:
             window = next(guess for guess in ranked["sliding_window"] if (guess.value is not None) == slides)
             values["sliding_window"] = (window.value, Provenance(Origin.GUESS, window.reason))
@@ -101,4 +99,4 @@ class DFlash(Family):
 
     def not_implemented(self, drafter: DrafterFiles, config: StatedConfig) -> list[str]:
         changed = [name for name in NOT_IMPLEMENTED if config[name] != config.fields[name].absent]
-        return [MASK_EMBEDDING_FILE] * drafter.has_mask_embedding + changed
+        return [MASK_EMBEDDING_FILE, *changed] if drafter.has_mask_embedding else changed

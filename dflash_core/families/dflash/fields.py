@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dflash_core.families.common.fields import (
+from dflash_core.families.base.fields import (
     AUX_LAYER_IDS,
     TRANSFORMER_FIELDS,
     UNUSED_FIELDS,
@@ -10,17 +10,7 @@ from dflash_core.families.common.fields import (
     by_name,
     is_language_models_class,
 )
-from dflash_core.parsing.values import (
-    Reader,
-    depth,
-    flag,
-    list_of,
-    number,
-    one_of,
-    positive,
-    size,
-    whole,
-)
+from dflash_core.parsing.values import Reader, depth, flag, list_of, number, one_of, positive, size, whole
 from dflash_core.target.layer_types import FULL, SLIDING
 
 D = "dflash_config."
@@ -57,7 +47,7 @@ FIELDS = by_name(
     _nested("selector_rank", size, "DFlash2: width of the selector's codebooks."),
     _nested("selector_top_k", size, "DFlash2: candidates that the selector weighs for each draft."),
     _nested("attention_sink_bias", flag, "Whether each head has a learned attention sink.", False),
-    _nested("input_embedding_scale", positive, "Multiplies the block's embeddings.", 1),
+    _nested("input_embedding_scale", positive, "Multiplies the block's embeddings, as a Gemma target does its own.", 1),
     _nested("output_multiplier", positive, "Multiplies the draft logits.", 1),
     _nested("final_logit_softcapping", number, "Caps the draft logits."),
     _nested(
@@ -74,10 +64,7 @@ ARCHITECTURES = {
     "dflash2": ("DFlash2DraftModel", "DFlash2BeamDraftModel"),
 }
 # The servers' names for variants that we do not model.
-VARIANT_ARCHITECTURES = {
-    "laguna": "DFlashLagunaForCausalLM",
-    "lilicorr": "LiLiCorrDraftModel",
-}
+VARIANT_ARCHITECTURES = {"laguna": "DFlashLagunaForCausalLM", "lilicorr": "LiLiCorrDraftModel"}
 DFLASH2_SIZES = ("conv_kernel_size", "conv_group_size", "selector_rank")
 
 

@@ -6,19 +6,9 @@ from typing import Any
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
 from dflash_core.checkpoint.metadata import ValueType
 from dflash_core.checkpoint.table import index_ranges
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.gguf_layout import (
-    REAL,
-    SWITCH,
-    TEXT,
-    WHOLE,
-    WHOLE_ARRAY,
-    GgufLayout,
-    Key,
-    KeyType,
-    Loss,
-)
-from dflash_core.families.common.layout import StatedConfig
+from dflash_core.families.base.drafter import DrafterFiles
+from dflash_core.families.base.gguf_layout import REAL, SWITCH, TEXT, WHOLE, WHOLE_ARRAY, GgufLayout, Key, KeyType, Loss
+from dflash_core.families.base.layout import StatedConfig
 from dflash_core.families.dflash.fields import DFLASH2_SIZES, usual_architecture
 from dflash_core.families.dflash.spec import layer_mask
 from dflash_core.families.kind import Kind
@@ -60,7 +50,7 @@ class DFlashGguf(GgufLayout):
         return {"architectures": [usual_architecture(kind)], "model_type": "qwen3"}
 
     def required_keys(self, metadata: dict[str, Any]) -> list[str]:
-        return [*super().required_keys(metadata), *[PATTERN] * bool(metadata.get(WINDOW))]
+        return [*super().required_keys(metadata), *([PATTERN] if metadata.get(WINDOW) else [])]
 
     def values_of(self, config: StatedConfig, multimodal_rope: bool) -> dict[str, Any]:
         """Layers that differ in causality all become non-causal, which is llama.cpp's default.

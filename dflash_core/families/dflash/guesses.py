@@ -1,12 +1,30 @@
 """The values that DFlash's trainers use for the settings that no file proves."""
 
+import json
 import re
+from functools import cache
+from pathlib import Path
+from typing import Any
 
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.guesses import Guess, known_sizes, layer_conventions, spaced
+from dflash_core.families.base.drafter import DrafterFiles
+from dflash_core.families.base.fields import SIZES
+from dflash_core.families.base.guesses import Guess, Release, known_sizes, layer_conventions, spaced
 from dflash_core.families.kind import Kind
 from dflash_core.target.layer_types import FULL, SLIDING
 from dflash_core.target.target import Target
+
+
+@cache
+def published_releases() -> tuple[Release, ...]:
+    return tuple(Release(**entry) for entry in json.loads(Path(__file__).with_name("releases.json").read_text()))
+
+
+def matching(releases: tuple[Release, ...], sizes: dict[str, Any], taps: int | None, target: Target) -> list[Release]:
+    """A config alone may not say how many taps it has."""
+    known = {name: sizes.get(name) for name in SIZES} | {"dflash2": bool(sizes.get("selector_rank"))}
+    known |= {"taps": taps} if taps else {}
+    return [release for release in releases if known.items() <= release.drafter.items() and release.is_for(target)]
+
 
 USUAL_TAPS = 5
 MAX_SPARE_TOKENS = 4
@@ -64,7 +82,12 @@ def dflash_conventions(drafter: DrafterFiles, target: Target) -> dict[str, list[
     unset = Guess(None, "unset, as in most drafters: sliding layers are causal, full layers are not")
     both_ways = Guess(False, "every layer sees its whole block, as in DFlash2")
     blocks = [Guess(size, "a block size that published drafters use") for size in (16, 8, 10)]
+    scales = [
+        Guess(1, "the stored rows, as vLLM and speculators take them"),
+        Guess(target.embedding_scale, "scaled as the target scales them, as SGLang and DFlash's authors do"),
+    ]
     return layer_conventions(target) | {
+        "input_embedding_scale": scales if target.embedding_scale != 1 else [],
         "target_layer_ids": layer_id_guesses(target.num_hidden_layers, taps or USUAL_TAPS, dflash2),
         "mask_token_id": mask_token_guesses(target),
         "block_size": [blocks[1], *blocks] if dflash2 else blocks,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from dflash_core.families.common.layout import Layout, StatedConfig
+from dflash_core.families.base.layout import Layout, StatedConfig
 from dflash_core.families.dflash.fields import FIELDS, D
 from dflash_core.parsing.dotted import drop, find
 from dflash_core.target.layer_types import FULL, SLIDING

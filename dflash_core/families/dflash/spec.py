@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from dflash_core.families.common.spec import Spec
+from dflash_core.families.base.spec import Spec
 from dflash_core.target.layer_types import SLIDING
 
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from dflash_core.families.common.fields import AUX_LAYER_IDS
-from dflash_core.families.common.layout import Layout, StatedConfig
-from dflash_core.families.common.speculators import (
-    DEFAULT_DRAFT_VOCAB_SIZE,
+from dflash_core.families.base.fields import AUX_LAYER_IDS
+from dflash_core.families.base.layout import Layout, StatedConfig
+from dflash_core.families.base.speculators import (
     ENVELOPE,
     LAYER_CONFIG,
     enveloped,
@@ -18,7 +17,8 @@ from dflash_core.target.layer_types import SLIDING
 from dflash_core.target.target import Target
 
 DEFAULT_BLOCK_SIZE = 8
-_ENVELOPE = (*ENVELOPE, "aux_hidden_state_layer_ids", "sliding_window_non_causal", "target_hidden_size")
+NON_CAUSAL = "sliding_window_non_causal"
+_ENVELOPE = (*ENVELOPE, "aux_hidden_state_layer_ids", NON_CAUSAL, "target_hidden_size")
 _TOP_LEVEL = (
     "architectures", "dtype", "tie_word_embeddings", "block_size", "mask_token_id", "sample_from_anchor",
     *DFLASH2_SIZES, "selector_top_k", "input_embedding_scale", "output_multiplier", "final_logit_softcapping",
@@ -45,9 +45,8 @@ def as_authors_layout(document: dict[str, Any], layout: Layout) -> dict[str, Any
     if not is_speculators(document):
         return document
     kind = str(document.get("speculators_model_type") or "dflash")
-    is_dflash2 = kind == "dflash2"
     layer = read_key(document, LAYER_CONFIG, mapping, None)
-    non_causal = read_key(document, "sliding_window_non_causal", flag, is_dflash2)
+    non_causal = read_key(document, NON_CAUSAL, flag, kind != "dspark")  # As vLLM reads a file without the key.
     ids = read_key(document, "aux_hidden_state_layer_ids", FIELDS["target_layer_ids"].read, [])
     merged = layer | {key: value for key, value in document.items() if key not in _ENVELOPE}
     stated = layout.read(merged)
@@ -61,8 +60,6 @@ def as_authors_layout(document: dict[str, Any], layout: Layout) -> dict[str, Any
     values |= {name: None for name in stated.nulls if name not in values}  # The format writes null for "not set".
     if "block_size" not in merged:
         values["block_size"] = DEFAULT_BLOCK_SIZE
-    if "draft_vocab_size" not in merged:
-        values["draft_vocab_size"] = DEFAULT_DRAFT_VOCAB_SIZE
     if ids:
         values["target_layer_ids"] = [i - 1 for i in ids]
     values.pop("use_sliding_window", None)  # The format slides wherever layer_types says so.
@@ -101,7 +98,7 @@ def block_speculators_config(kind: str, config: StatedConfig, target: Target) ->
         **{name: config.values[name] for name in top_level if name in config.values},
         **({"sample_from_anchor": True} if config["sample_from_anchor"] else {}),
         "aux_hidden_state_layer_ids": [i + 1 for i in config["target_layer_ids"]],
-        "sliding_window_non_causal": _non_causal(config["layer_types"], config["is_causal"]),
+        NON_CAUSAL: _non_causal(config["layer_types"], config["is_causal"]),
     }
     layer = {key: value for key, value in document.items() if key not in (*top_level, *_NOT_IN_A_LAYER)}
     return enveloped(kind, config, target, outer, layer)

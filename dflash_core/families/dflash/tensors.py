@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dflash_core.families.common.proof import Prover
-from dflash_core.families.common.tensors import Shape, layer_shapes
+from dflash_core.families.base.proof import Prover, Shape, layer_shapes
 from dflash_core.families.dflash.fields import ARCHITECTURES
 from dflash_core.families.kind import Kind
 

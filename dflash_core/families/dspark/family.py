@@ -1,15 +1,15 @@
 """The DSpark family."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.generate import Sourced
-from dflash_core.families.common.guesses import Guess
-from dflash_core.families.common.layout import StatedConfig
-from dflash_core.families.common.proof import Prover
-from dflash_core.families.common.rule_input import rules_in
-from dflash_core.families.common.tensors import Shape
+from dflash_core.families.base.drafter import DrafterFiles
+from dflash_core.families.base.family import Rule
+from dflash_core.families.base.gguf_layout import GgufLayout
+from dflash_core.families.base.guesses import Guess
+from dflash_core.families.base.layout import Layout, StatedConfig
+from dflash_core.families.base.proof import Prover, Shape
+from dflash_core.families.base.rule_input import rules_in
 from dflash_core.families.dflash.family import DFlash
 from dflash_core.families.dflash.rules.keys import anchor_first
 from dflash_core.families.dflash.rules.sizes import architecture
@@ -18,7 +18,7 @@ from dflash_core.families.dspark.gguf_layout import DSparkGguf
 from dflash_core.families.dspark.layout import ANCHOR_FIRST, DSPARK_CLASSES, DSPARK_LAYOUT, DSparkSpec
 from dflash_core.families.dspark.tensors import head_shapes, prove_heads
 from dflash_core.families.kind import Kind
-from dflash_core.origins import Origin, Provenance
+from dflash_core.origins import Origin, Provenance, Sourced
 from dflash_core.target.target import Target
 
 ONLY_FOR_DFLASH = (architecture, anchor_first)
@@ -26,12 +26,12 @@ ONLY_FOR_DFLASH = (architecture, anchor_first)
 
 class DSpark(DFlash):
     method = "dspark"
-    kinds = (Kind.DSPARK,)
-    may_look_like = (Kind.DFLASH,)  # With a markov_rank of 0.
-    layout = DSPARK_LAYOUT
-    gguf = DSparkGguf(DSPARK_LAYOUT)
+    kinds: tuple[Kind, ...] = (Kind.DSPARK,)
+    may_look_like: tuple[Kind, ...] = (Kind.DFLASH,)  # With a markov_rank of 0.
+    layout: Layout = DSPARK_LAYOUT
+    gguf: GgufLayout = DSparkGguf(DSPARK_LAYOUT)
     spec_type = DSparkSpec
-    rules = (*(each for each in DFlash.rules if each not in ONLY_FOR_DFLASH), *rules_in(own_rules))
+    rules: Sequence[Rule] = (*(each for each in DFlash.rules if each not in ONLY_FOR_DFLASH), *rules_in(own_rules))
     builds_trees = False
 
     def expected_shapes(self, sizes: Mapping[str, Any], taps: int) -> dict[str, Shape]:
@@ -41,7 +41,7 @@ class DSpark(DFlash):
         super().prove_options(prover, kind)
         prove_heads(prover)
         if prover.values["markov_rank"] or prover.values["enable_confidence_head"]:
-            prover.prove("architectures", [DSPARK_CLASSES[0]], "DFlash's tensors with DSpark's heads")
+            prover.prove("architectures", [self.architectures(kind)[0]], "DFlash's tensors with DSpark's heads")
 
     def architectures(self, kind: Kind) -> tuple[str, ...]:
         return DSPARK_CLASSES

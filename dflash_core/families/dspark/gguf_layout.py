@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from dflash_core.checkpoint.listing import Checkpoint
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.gguf_layout import SWITCH, Key, Loss
-from dflash_core.families.common.layout import StatedConfig
-from dflash_core.families.common.proof import Prover
+from dflash_core.families.base.drafter import DrafterFiles
+from dflash_core.families.base.gguf_layout import SWITCH, Key, Loss
+from dflash_core.families.base.layout import StatedConfig
+from dflash_core.families.base.proof import Prover
 from dflash_core.families.dflash.gguf_layout import DFlashGguf
 from dflash_core.families.dspark.layout import ANCHOR_FIRST, DSPARK_CLASSES, OWN_FIELDS
 from dflash_core.families.dspark.tensors import prove_heads

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dflash_core.families.common.fields import NULLABLE, Field, by_name
+from dflash_core.families.base.fields import NULLABLE, Field, by_name
 from dflash_core.families.dflash.fields import FIELDS, D
 from dflash_core.families.dflash.layout import DFlashLayout
 from dflash_core.families.dflash.spec import DrafterSpec

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.common.rules.sizes import unmodelled_architecture
+from dflash_core.families.base.rule_input import RuleInput, rule
+from dflash_core.families.base.scope import MODELLED
 from dflash_core.families.dflash.fields import D
-from dflash_core.families.dspark.layout import ANCHOR_FIRST, DSPARK_CLASSES, OWN_FIELDS
-from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, PYTORCH_SERVERS, SGLANG, VLLM
+from dflash_core.families.dspark.layout import ANCHOR_FIRST, OWN_FIELDS
+from dflash_core.families.engines import AUTHORS, PYTORCH_SERVERS, REVIEWED_ENGINES, SGLANG, VLLM
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated, plural
 from dflash_core.parsing.dotted import find
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES, understands=MODELLED)
 def what_it_is(given: RuleInput) -> Iterator[Finding]:
     config = given.config
     alignment = "anchor-first" if config[ANCHOR_FIRST] else "aligned as DFlash is"
@@ -22,7 +22,7 @@ def what_it_is(given: RuleInput) -> Iterator[Finding]:
     yield Finding(NOTE, ANCHOR_FIRST, message, consequence, refused_by=(AUTHORS,), gist="a DSpark drafter")
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES, understands=MODELLED)
 def dspark_architecture(given: RuleInput) -> Iterator[Finding]:
     stated = given.config["architectures"]
     if "architectures" in given.config.unreadable:
@@ -30,13 +30,11 @@ def dspark_architecture(given: RuleInput) -> Iterator[Finding]:
     if not stated or given.drafter.family.is_wrong_architecture(stated[0], given.drafter.kind):
         message = f"This is a DSpark drafter, but architectures is {format_value(stated)}."
         consequence = "vLLM refuses it. Loaded as plain DFlash, it loses its heads and may draft one position off."
-        fix = {"architectures": [DSPARK_CLASSES[0]]}
+        fix = {"architectures": [given.drafter.family.architectures(given.drafter.kind)[0]]}
         yield Finding(ERROR, "architectures", message, consequence, fix=fix, refused_by=(VLLM,))
-    elif stated[0] not in DSPARK_CLASSES:
-        yield unmodelled_architecture(stated[0])
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def heads_are_where_engines_look(given: RuleInput) -> Iterator[Finding]:
     """SpecForge nests these keys."""
     config, servers = given.config, PYTORCH_SERVERS
@@ -52,20 +50,16 @@ def heads_are_where_engines_look(given: RuleInput) -> Iterator[Finding]:
         yield Finding(ERROR, "markov_rank", "The config has no markov_rank.", NO_LOAD, refused_by=servers)
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def engines_have_this_head(given: RuleInput) -> Iterator[Finding]:
     config, kind = given.config, given.config["markov_head_type"]
-    doubts = [
-        (
-            VLLM,
-            "markov_head_type",
-            config["markov_rank"] and kind != "vanilla",
-            f"vLLM 0.32 has no {kind} Markov head.",
-        ),
-        (SGLANG, "markov_rank", config["markov_rank"] == 0, "Some versions of SGLang require a Markov head."),
-        (SGLANG, ANCHOR_FIRST, not config[ANCHOR_FIRST], "Some versions of SGLang take every block as anchor-first."),
-    ]
-    for engine, name, holds, message in doubts:
-        if holds:
-            consequence = "Benchmark it there before you rely on it."
-            yield Finding(WARNING, name, message, consequence, engines=(engine,), unknown_to=(engine,))
+    rank = config["markov_rank"]
+    if rank and kind != "vanilla":
+        message = f"vLLM has only the vanilla Markov head, and this one is {kind}."
+        yield Finding(NOTE, "markov_head_type", message, NO_LOAD, engines=(VLLM,), refused_by=(VLLM,))
+    if rank == 0:
+        message, consequence = "markov_rank is 0.", "SGLang requires a Markov head. vLLM's would stay untrained."
+        yield Finding(NOTE, "markov_rank", message, consequence, None, PYTORCH_SERVERS, (SGLANG,), unknown_to=(VLLM,))
+    if rank and given.lacks("markov_head_type"):
+        message, fix = "SGLang requires markov_head_type.", {"markov_head_type": kind} if given.proof else None
+        yield Finding(WARNING, "markov_head_type", message, NO_LOAD, fix, engines=(SGLANG,), refused_by=(SGLANG,))

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dflash_core.families.common.proof import Prover
-from dflash_core.families.common.tensors import Shape
+from dflash_core.families.base.proof import Prover, Shape
 
 MARKOV, CONFIDENCE = "markov_head.markov_w1", "confidence_head.proj"
 
@@ -21,7 +20,7 @@ def head_shapes(sizes: Mapping[str, Any]) -> dict[str, Shape]:
     if rank and sizes.get("markov_head_type") == "rnn":
         linears["markov_head.joint_proj"] = (3 * rank, hidden + 2 * rank)
     if sizes.get("enable_confidence_head"):
-        linears[CONFIDENCE] = (1, hidden + rank * bool(sizes.get("confidence_head_with_markov")))
+        linears[CONFIDENCE] = (1, hidden + rank if sizes.get("confidence_head_with_markov") else hidden)
     for name, shape in linears.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     return shapes

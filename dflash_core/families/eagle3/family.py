@@ -4,24 +4,24 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.family import Family
-from dflash_core.families.common.fields import is_language_models_class
-from dflash_core.families.common.generate import Sourced
-from dflash_core.families.common.guesses import Guess, known_sizes, layer_conventions, spaced
-from dflash_core.families.common.layout import StatedConfig
-from dflash_core.families.common.proof import Prover
-from dflash_core.families.common.rule_input import rules_in
-from dflash_core.families.common.rules import COMMON_RULES
-from dflash_core.families.common.speculators import is_speculators
-from dflash_core.families.common.tensors import Shape
+from dflash_core.families.base.drafter import DrafterFiles
+from dflash_core.families.base.family import Family
+from dflash_core.families.base.fields import is_language_models_class
+from dflash_core.families.base.guesses import Guess, known_sizes, layer_conventions, spaced
+from dflash_core.families.base.layout import StatedConfig
+from dflash_core.families.base.proof import Prover, Shape
+from dflash_core.families.base.rule_input import rules_in
+from dflash_core.families.base.speculators import is_speculators
 from dflash_core.families.eagle3 import rules as own_rules
+from dflash_core.families.eagle3 import sglang_rules
 from dflash_core.families.eagle3.gguf_layout import Eagle3Gguf
 from dflash_core.families.eagle3.layout import (
     EAGLE3_CLASSES,
     EAGLE3_LAYOUT,
+    NESTED_IDS,
     VLLM_CLASSES,
     Eagle3Spec,
+    counts_inputs,
     eagle3_speculators_config,
     from_speculators,
 )
@@ -35,8 +35,10 @@ from dflash_core.families.eagle3.tensors import (
     unmodelled_settings,
 )
 from dflash_core.families.kind import Kind
+from dflash_core.families.rules import COMMON_RULES
 from dflash_core.formatting import plural
-from dflash_core.origins import Origin, Provenance
+from dflash_core.origins import Origin, Provenance, Sourced
+from dflash_core.parsing.dotted import find
 from dflash_core.target.target import Target
 
 USUAL_HEAD_DIMS = (128, 64, 256)
@@ -48,7 +50,8 @@ class Eagle3(Family):
     layout = EAGLE3_LAYOUT
     gguf = Eagle3Gguf(EAGLE3_LAYOUT)
     spec_type = Eagle3Spec
-    rules = (*COMMON_RULES, *rules_in(own_rules))
+    model_types = tuple(EAGLE3_CLASSES)
+    rules = (*COMMON_RULES, *rules_in(own_rules, sglang_rules))
 
     def plain_name(self, stored_name: str) -> str:
         name = super().plain_name(stored_name)
@@ -77,6 +80,9 @@ class Eagle3(Family):
             "architectures": ([EAGLE3_CLASSES["llama"]], usual),
             "model_type": ("llama", usual),
             "tie_word_embeddings": (False, own_head),
+            **(
+                {"draft_vocab_size": (None, Provenance(Origin.WEIGHTS, "there is no lm_head"))} if drafter.proof else {}
+            ),
         }
 
     def conventions(self, drafter: DrafterFiles, target: Target) -> dict[str, list[Guess]]:
@@ -95,11 +101,20 @@ class Eagle3(Family):
     def in_own_layout(self, document: dict[str, Any]) -> dict[str, Any]:
         return from_speculators(document) if is_speculators(document) else document
 
+    def read_beside(self, document: dict[str, Any], target: Target) -> StatedConfig:
+        """Ids that count inputs can be told only by the target's depth, so the config gets that too."""
+        own, layers = self.in_own_layout(document), target.num_hidden_layers
+        is_told = counts_inputs(find(own, NESTED_IDS), layers)
+        return self.layout.read({"num_target_layers": layers} | own if is_told else own)
+
+    def unmodelled_values(self, config: StatedConfig) -> list[str]:
+        return unmodelled_settings(config)
+
     def to_speculators(self, config: StatedConfig, target: Target) -> dict[str, Any]:
         return eagle3_speculators_config(config, target)
 
     def not_implemented(self, drafter: DrafterFiles, config: StatedConfig) -> list[str]:
-        return unmodelled_settings(config)
+        return []
 
 
 def _id_guesses(target: Target, taps: int) -> list[Guess]:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dflash_core.families.common.drafter import DrafterFiles
-from dflash_core.families.common.layout import StatedConfig
-from dflash_core.families.common.proof import Prover
-from dflash_core.families.common.tensors import Shape, layer_shapes
+from dflash_core.families.base.drafter import DrafterFiles
+from dflash_core.families.base.layout import StatedConfig
+from dflash_core.families.base.proof import Prover, Shape, layer_shapes
 from dflash_core.families.eagle3.layout import EAGLE3_CLASSES
-from dflash_core.parsing.dotted import find
+from dflash_core.families.gguf.rope_factors import ROPE_FACTORS
+from dflash_core.parsing.dotted import find, has
 
+TAPS_SWITCH = "eagle_config.use_aux_hidden_state"
 LAYER, MIDLAYER = "layers.0.", "midlayer."
 """speculators' name for the one layer, which is the plain one here, and that of the authors and SpecForge."""
 
@@ -20,6 +21,8 @@ def eagle3_shapes(sizes: Mapping[str, Any], taps: int) -> dict[str, Shape]:
     shapes = {"fc.weight": (hidden, taps * hidden), **{LAYER + name: shape for name, shape in layer.items()}}
     if sizes.get("norm_before_fc"):
         shapes["input_norm.weight"] = (taps * hidden,)
+    if count := sizes.get("rope_factors"):
+        shapes[ROPE_FACTORS] = (count,)
     if sizes.get("fc_norm"):
         shapes |= {f"fc_norm.{tap}.weight": (hidden,) for tap in range(taps)}
     return shapes | {"norm.weight": (hidden,)}
@@ -36,6 +39,8 @@ def prove_eagle3(prover: Prover) -> None:
     for name, tensor in (("query_width", "self_attn.q_proj"), ("key_width", "self_attn.k_proj")):
         if tensor in prover.shapes and not has_norms:
             prover.layout[name] = prover.shapes[tensor][0]
+    if factors := prover.shapes.get(ROPE_FACTORS.removesuffix(".weight")):
+        prover.layout["rope_factors"] = factors[0]
 
 
 def projection_rows(drafter: DrafterFiles, name: str) -> int | None:
@@ -44,11 +49,10 @@ def projection_rows(drafter: DrafterFiles, name: str) -> int | None:
 
 
 def unmodelled_settings(config: StatedConfig) -> list[str]:
+    """By their paths."""
     unusual = {
-        "num_hidden_layers": config["num_hidden_layers"] != 1,
+        "num_hidden_layers": config.values.get("num_hidden_layers", 1) != 1,
         "target_hidden_size": config["target_hidden_size"] not in (None, config["hidden_size"]),
-        "model_type": config["model_type"] not in EAGLE3_CLASSES,
-        "use_aux_hidden_state": find(config.document, "eagle_config.use_aux_hidden_state") is False,
-        "logit_scale": config.document.get("logit_scale", 1) != 1,
+        TAPS_SWITCH: has(config.document, TAPS_SWITCH) and not find(config.document, TAPS_SWITCH),
     }
     return [name for name, holds in unusual.items() if holds]

@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from dflash_core.families.common.fields import AUX_LAYER_IDS, Field
-from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.common.speculators import speculators_faults
+from dflash_core.families.base.fields import AUX_LAYER_IDS, Field
+from dflash_core.families.base.rule_input import RuleInput, rule
+from dflash_core.families.base.speculators import speculators_faults
 from dflash_core.families.dflash.fields import DFLASH2_SIZES, D
-from dflash_core.families.dflash.speculators import is_torchspecs, misplaced_layer_settings
-from dflash_core.families.engine_names import (
+from dflash_core.families.dflash.speculators import NON_CAUSAL, is_torchspecs, misplaced_layer_settings
+from dflash_core.families.engines import (
     AUTHORS,
-    FOUR_ENGINES,
     PYTORCH_ENGINES,
     PYTORCH_SERVERS,
+    REVIEWED_ENGINES,
+    SERVER_ENGINES,
     SGLANG,
     VLLM,
 )
 from dflash_core.families.kind import Kind
 from dflash_core.finding import ERROR, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, join_truncated
+from dflash_core.target.layer_types import FULL
 
 # For a field that is stated only in an unusual place: the engines that do not look there.
 IGNORED_AT = {
@@ -32,17 +34,18 @@ IGNORED_AT = {
 }
 # Settings that some engines do not implement, wherever they stand.
 NOT_IMPLEMENTED: dict[str, tuple[str, ...]] = {
-    "input_embedding_scale": (SGLANG,),
     "attention_value_scale": (AUTHORS,),
     "is_neox_style": (AUTHORS,),
 }
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
+    runs_only_on_v2 = given.drafter.kind is not Kind.DFLASH
+    ignored_at = IGNORED_AT | ({"target_layer_ids": ()} if runs_only_on_v2 else {})
     for name, places in given.config.places.items():
         if blind := tuple(
-            engine for engine in PYTORCH_ENGINES if all(engine in IGNORED_AT.get(place, ()) for place in places)
+            engine for engine in PYTORCH_ENGINES if all(engine in ignored_at.get(place, ()) for place in places)
         ):
             message = (
                 f"The config has {join_truncated(list(places))}, but not "
@@ -58,14 +61,9 @@ def every_engine_finds_it(given: RuleInput) -> Iterator[Finding]:
     if "num_target_layers" not in given.config.document and not (given.is_speculators or given.is_gguf):
         fix = {"num_target_layers": given.target.num_hidden_layers}
         message = "There is no num_target_layers at the top level."
+        consequence = "The authors' package fails."
         yield Finding(
-            WARNING,
-            "num_target_layers",
-            message,
-            "The authors' package fails.",
-            fix=fix,
-            engines=(AUTHORS,),
-            refused_by=(AUTHORS,),
+            WARNING, "num_target_layers", message, consequence, fix=fix, engines=(AUTHORS,), refused_by=(AUTHORS,)
         )
 
 
@@ -98,13 +96,11 @@ def _moved(path: str, field: Field, value: object) -> dict[str, object] | None:
 def every_engine_implements_it(given: RuleInput) -> Iterator[Finding]:
     for name, engines in NOT_IMPLEMENTED.items():
         if given.config[name] != given.config.fields[name].absent:
-            if name == "input_embedding_scale" and given.drafter.kind is not Kind.DFLASH2:
-                engines = PYTORCH_SERVERS
             message = f"{name} is {format_value(given.config[name])}, which not every engine implements."
             yield Finding(WARNING, name, message, SILENT, engines=engines)
 
 
-@rule(knows=PYTORCH_ENGINES)
+@rule(knows=PYTORCH_ENGINES, unseen_by=SERVER_ENGINES)
 def anchor_first(given: RuleInput) -> Iterator[Finding]:
     if given.config["sample_from_anchor"]:
         size = given.config["block_size"]
@@ -131,12 +127,19 @@ def speculators_format(given: RuleInput) -> Iterator[Finding]:
     message = "This is the speculators format. Its ids are one higher than the target_layer_ids shown here."
     consequence = "Only vLLM reads it. The config that DFlash Lens writes is in the layout that all engines share."
     yield Finding(NOTE, "speculators_model_type", message, consequence, fix={}, engines=others, refused_by=others)
-    if faults := speculators_faults(given.file.content, given.config.layout):
+    if faults := speculators_faults(given.file.content):
         consequence = "vLLM cannot parse the file. The config that DFlash Lens writes is clean."
         yield Finding(ERROR, "config.json", " ".join(faults), consequence, fix={}, engines=(VLLM,), refused_by=(VLLM,))
     if misplaced := misplaced_layer_settings(given.file.content, given.config.layout):
         message = f"These stand at the top level, not in transformer_layer_config: {join_truncated(misplaced)}."
         consequence = "vLLM ignores them there, or fails on them."
         yield Finding(WARNING, misplaced[0], message, consequence, fix={}, engines=(VLLM,), unknown_to=(VLLM,))
+    is_false = not given.file.content.get(NON_CAUSAL, True)
     if warning := given.drafter.family.lost_in_speculators(given.config):
-        yield Finding(WARNING, "sliding_window_non_causal", warning, SILENT, fix={}, engines=(VLLM,))
+        yield Finding(WARNING, NON_CAUSAL, warning, SILENT, fix={}, engines=(VLLM,))
+    elif is_false and given.drafter.family.method == "dflash" and FULL in given.config["layer_types"]:
+        message = (
+            f"vLLM reads {NON_CAUSAL}: false as causal masks for every layer, but full layers are trained both ways."
+        )
+        consequence = f"{SILENT} The config that DFlash Lens writes keeps the trained masks."
+        yield Finding(WARNING, NON_CAUSAL, message, consequence, fix={}, engines=(VLLM,))

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.common.rules.layers import IDS, lacks_plus_one
+from dflash_core.families.base.rule_input import RuleInput, rule
+from dflash_core.families.base.scope import MODELLED
 from dflash_core.families.dflash.guesses import layer_id_guesses
-from dflash_core.families.engine_names import FOUR_ENGINES, LLAMACPP, PYTORCH_ENGINES, SGLANG, VLLM
+from dflash_core.families.engines import LLAMACPP, PYTORCH_ENGINES, REVIEWED_ENGINES, SERVER_ENGINES, SGLANG, VLLM
+from dflash_core.families.rules.layers import CALIBRATE, IDS, lacks_plus_one
 from dflash_core.finding import ERROR, NOTE, SILENT, WARNING, Finding
 from dflash_core.formatting import format_value, plural
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES, understands=MODELLED)
 def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
     if not given.lacks(IDS):
         return
@@ -19,7 +20,7 @@ def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
         f"; fc proves {plural(taps, 'tap')}, but not which." if taps else "."
     )
     fallback = f"llama.cpp refuses it, vLLM takes 3 layers of its choice, and the others space {layers} by a formula."
-    refusing = tuple(e for e in PYTORCH_ENGINES if taps and taps != (3 if e == VLLM else layers))
+    refusing = tuple(e for e in PYTORCH_ENGINES if taps and (taps != layers or (e == VLLM and taps != 3)))
     yield Finding(
         ERROR if refusing == PYTORCH_ENGINES else WARNING,
         IDS,
@@ -30,7 +31,7 @@ def ids_are_stated(given: RuleInput) -> Iterator[Finding]:
     )
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES, unseen_by=SERVER_ENGINES)
 def last_layer(given: RuleInput) -> Iterator[Finding]:
     last = given.target.num_hidden_layers - 1
     if last in (given.config[IDS] or ()):
@@ -38,17 +39,13 @@ def last_layer(given: RuleInput) -> Iterator[Finding]:
             "The authors' package reads it after the final norm and vLLM before. llama.cpp cannot capture it, nor "
             "can SGLang on Qwen or Llama."
         )
-        fix = (
-            None
-            if IDS in given.measured or given.guesses[IDS][0].value == given.config[IDS]
-            else given.likeliest_fix(IDS)
-        )
+        fix = None if given.guesses[IDS][0].value == given.config[IDS] else given.fix_for_ids()
         refusing = (SGLANG,) if str(given.target.model_type).startswith(("qwen3", "llama")) else ()
         message = f"Layer {last} is the target's last, on which engines disagree."
         yield Finding(WARNING, IDS, message, consequence, fix=fix, refused_by=(*refusing, LLAMACPP))
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
     ids = given.config[IDS]
     if not ids or IDS in given.measured or given.is_published(IDS) or min(ids) < 0:
@@ -66,7 +63,7 @@ def shifted_by_one(given: RuleInput) -> Iterator[Finding]:
             )
             if given.is_gguf and ids < right:
                 message = lacks_plus_one(given, right, "the usual ids")
-            yield Finding(WARNING, IDS, message, SILENT, fix={IDS: right})
+            yield Finding(WARNING, IDS, message, f"{SILENT} {CALIBRATE}", fix=given.fix_for_ids(right), likelier=right)
             return
     if not given.releases:
         message = f"{format_value(ids)} follows no common spacing."

@@ -2,34 +2,30 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.common.rules.llamacpp import ONLY
+from dflash_core.families.base.rule_input import RuleInput, rule
 from dflash_core.families.dflash.fields import D
 from dflash_core.families.dflash.gguf_layout import BLOCK_SIZE, WINDOW, causal_layers
-from dflash_core.families.engine_names import FOUR_ENGINES
+from dflash_core.families.engines import REVIEWED_ENGINES
+from dflash_core.families.rules.llamacpp import ONLY
 from dflash_core.finding import NOTE, Finding
+from dflash_core.parsing.dotted import find
 
 CONVERTERS_BLOCK_SIZE = 16
 OUR_EXPORT = "An export to GGUF from here has it right."
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def the_converter_finds_it(given: RuleInput) -> Iterator[Finding]:
-    """convert_hf_to_gguf.py looks for each key in one place."""
+    """What convert_hf_to_gguf.py loses of a config."""
     if given.is_gguf or given.is_speculators:
         return
     config, places = given.config, given.config.places
-    missed = {}
-    if "block_size" not in places.get("block_size", ["block_size"]) and config["block_size"] != CONVERTERS_BLOCK_SIZE:
-        missed["block_size"] = f"at the top level, and writes {CONVERTERS_BLOCK_SIZE} without it"
     if D + "mask_token_id" not in places.get("mask_token_id", [D + "mask_token_id"]):
-        missed["mask_token_id"] = "in dflash_config, and without it the server fails"
-    if D + "target_layer_ids" not in places.get("target_layer_ids", [D + "target_layer_ids"]):
-        missed["target_layer_ids"] = "in dflash_config, and without it the file does not load"
-    for name, where in missed.items():
-        message = f"llama.cpp's converter reads {name} only {where}."
-        yield Finding(NOTE, name, message, OUR_EXPORT, fix={name: config[name]}, engines=ONLY, warning_for=ONLY)
-    if config["sliding_window"] and "layer_types" in config.values and "layer_types" not in places:
+        message = "llama.cpp's converter reads mask_token_id only in dflash_config, and without it the server fails."
+        fix = {"mask_token_id": config["mask_token_id"]}
+        yield Finding(NOTE, "mask_token_id", message, OUR_EXPORT, fix=fix, engines=ONLY, warning_for=ONLY)
+    is_implied = "layer_types" in config.values and "layer_types" not in places
+    if config["sliding_window"] and is_implied and not find(config.document, D + "use_swa"):
         message = "llama.cpp's converter drops the window unless layer_types lists the sliding layers."
         fix = {name: config[name] for name in ("layer_types", "sliding_window")}
         yield Finding(NOTE, "sliding_window", message, OUR_EXPORT, fix=fix, engines=ONLY, warning_for=ONLY)
@@ -38,7 +34,7 @@ def the_converter_finds_it(given: RuleInput) -> Iterator[Finding]:
         yield Finding(NOTE, "is_causal", message, OUR_EXPORT, fix={"is_causal": True}, engines=ONLY, warning_for=ONLY)
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def converters_defaults(given: RuleInput) -> Iterator[Finding]:
     """These look just like values that were meant, so without the config that it came from they are only noted."""
     checkpoint = given.drafter.checkpoint

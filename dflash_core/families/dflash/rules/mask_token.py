@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, LLAMACPP, VLLM
+from dflash_core.families.base.rule_input import RuleInput, rule
+from dflash_core.families.base.scope import MODELLED
+from dflash_core.families.engines import AUTHORS, LLAMACPP, REVIEWED_ENGINES, VLLM
 from dflash_core.finding import ERROR, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value
 from dflash_core.target.gguf_tokenizer import token_texts
@@ -13,32 +14,23 @@ MASK = "mask_token_id"
 IN_USE = "If training used another token, far fewer drafts are accepted, with no error."
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES, understands=MODELLED)
 def mask_is_a_row(given: RuleInput) -> Iterator[Finding]:
     mask, rows = given.config[MASK], given.target.vocab_size
     if given.lacks(MASK):
         consequence = "SGLang invents a token that the drafter has never seen, and the other engines fail."
+        fix = given.likeliest_fix(MASK)
         yield Finding(
-            ERROR,
-            MASK,
-            "The config has no mask token.",
-            consequence,
-            fix=given.likeliest_fix(MASK),
-            refused_by=(AUTHORS, VLLM, LLAMACPP),
+            ERROR, MASK, "The config has no mask token.", consequence, fix=fix, refused_by=(AUTHORS, VLLM, LLAMACPP)
         )
     elif mask is not None and not 0 <= mask < rows:
         message = f"Token {mask} is outside the target's embedding, whose rows are 0 to {rows - 1}."
-        yield Finding(
-            ERROR,
-            MASK,
-            message,
-            "Engines fail on the first draft.",
-            fix=given.likeliest_fix(MASK),
-            refused_by=FOUR_ENGINES,
-        )
+        consequence = "Engines fail on the first draft."
+        fix = given.likeliest_fix(MASK)
+        yield Finding(ERROR, MASK, message, consequence, fix=fix, refused_by=REVIEWED_ENGINES)
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES, understands=MODELLED)
 def mask_is_unused(given: RuleInput) -> Iterator[Finding]:
     mask = given.config[MASK]
     if mask is None or not 0 <= mask < given.target.vocab_size:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from dflash_core.checkpoint.table import index_ranges
-from dflash_core.families.common.rule_input import RuleInput, rule
+from dflash_core.families.base.rule_input import RuleInput, rule
 from dflash_core.families.dflash.fields import D
 from dflash_core.families.dflash.spec import layer_mask
-from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, PYTORCH_ENGINES, SGLANG
+from dflash_core.families.engines import AUTHORS, PYTORCH_ENGINES, REVIEWED_ENGINES, SGLANG
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import plural
 from dflash_core.parsing.dotted import find
@@ -30,35 +30,28 @@ def a_type_for_each_layer(given: RuleInput) -> Iterator[Finding]:
         yield Finding(ERROR, "layer_types", message, NO_LOAD, fix=fix, refused_by=PYTORCH_ENGINES)
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def sliding_layers_have_a_window(given: RuleInput) -> Iterator[Finding]:
     if SLIDING not in given.config["layer_types"] or find(given.config.document, D + "use_swa"):
         return
-    if given.lacks("sliding_window"):
+    has_default = "sliding_window" not in given.config.document and not given.is_speculators
+    if given.lacks("sliding_window") and has_default and given.config["use_sliding_window"]:
+        message = "Some layers are sliding_attention, but there is no sliding_window, so transformers takes 4096."
+        consequence, fix = "That is right only if the drafter was trained with it.", _window_fix(given)
+        yield Finding(ERROR, "sliding_window", message, consequence, fix, unknown_to=PYTORCH_ENGINES)
+    elif given.lacks("sliding_window"):
         message = "Some layers are sliding_attention, but there is no sliding_window."
-        yield Finding(
-            ERROR,
-            "sliding_window",
-            message,
-            NO_WINDOW,
-            fix=_window_fix(given),
-            refused_by=PYTORCH_ENGINES,
-        )
+        yield Finding(ERROR, "sliding_window", message, NO_WINDOW, fix=_window_fix(given), refused_by=PYTORCH_ENGINES)
     elif not given.config["use_sliding_window"] and given.config["model_type"] in ("qwen3", None):
         message = (
             "Some layers are sliding_attention, but Qwen3Config drops the window unless use_sliding_window is true."
         )
         yield Finding(
-            ERROR,
-            "use_sliding_window",
-            message,
-            NO_WINDOW,
-            fix=_window_fix(given),
-            refused_by=PYTORCH_ENGINES,
+            ERROR, "use_sliding_window", message, NO_WINDOW, fix=_window_fix(given), refused_by=PYTORCH_ENGINES
         )
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def window_takes_effect(given: RuleInput) -> Iterator[Finding]:
     window = given.config["sliding_window"]
     if window and SLIDING not in given.config["layer_types"]:
@@ -85,14 +78,14 @@ def use_swa(given: RuleInput) -> Iterator[Finding]:
         yield Finding(WARNING, "use_swa", message, consequence, fix=fix, engines=(AUTHORS, SGLANG))
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def effective_masks(given: RuleInput) -> Iterator[Finding]:
     layers: dict[str, list[int]] = {}
     for i, kind in enumerate(given.config["layer_types"]):
         mask = layer_mask(kind, given.config["sliding_window"], given.config["is_causal"])
         visible = f"a window of {mask.window}" if mask.window else "all context"
         layers.setdefault(f"{visible}, {'causal' if mask.causal else 'both ways'} within the block", []).append(i)
-    masks = "; ".join(f"layer{'s' * (len(ids) > 1)} {index_ranges(ids)}: {mask}" for mask, ids in layers.items())
+    masks = "; ".join(f"layer{'s' if len(ids) > 1 else ''} {index_ranges(ids)}: {mask}" for mask, ids in layers.items())
     source = "the default for each layer type" if given.config["is_causal"] is None else "declared"
     consequence = "Shapes cannot show the masks, and prompts shorter than a window cannot test it."
     yield Finding(NOTE, "layer_types", f"Effective masks: {masks}. Causality is {source}.", consequence)

@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator
 
-from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.common.rules.sizes import HEADS, copies_target_heads, heads_text
-from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES, is_modelled_architecture
-from dflash_core.families.dflash.releases import published_releases
-from dflash_core.families.engine_names import (
+from dflash_core.families.base.rule_input import RuleInput, rule
+from dflash_core.families.base.scope import MODELLED
+from dflash_core.families.dflash.fields import ARCHITECTURES, DFLASH2_SIZES
+from dflash_core.families.dflash.guesses import published_releases
+from dflash_core.families.engines import (
     AUTHORS,
-    FOUR_ENGINES,
     LLAMACPP,
     PYTORCH_ENGINES,
     PYTORCH_SERVERS,
+    REVIEWED_ENGINES,
+    SERVER_ENGINES,
     SGLANG,
     VLLM,
 )
 from dflash_core.families.kind import Kind
+from dflash_core.families.rules.sizes import HEADS, copies_target_heads, heads_text
 from dflash_core.finding import ERROR, NO_LOAD, NOTE, WARNING, Finding
 from dflash_core.formatting import format_value
 from dflash_core.limits import MAX_BLOCK_SIZE
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def heads_copied_before_training(given: RuleInput) -> Iterator[Finding]:
     """Only weights can make this an error: some published drafters do share their target's heads."""
     if given.proof is not None or given.releases or not copies_target_heads(given):
@@ -43,14 +45,6 @@ def architecture(given: RuleInput) -> Iterator[Finding]:
     kind, stated = given.drafter.kind, given.config["architectures"] or []
     if "architectures" in given.config.unreadable:
         return
-    if not kind.is_modelled or not all(map(is_modelled_architecture, stated)):
-        name = format_value(stated[0]) if kind.is_modelled else f"a {kind.label}"
-        message = f"DFlash Lens does not model {name}, so its architecture is left as it is."
-        consequence = "Whether an engine knows it, and what else it needs, is not reviewed here."
-        yield Finding(
-            WARNING, "architectures", message, consequence, gist=f"{name} is not modelled", unknown_to=PYTORCH_ENGINES
-        )
-        return
     fitting = ARCHITECTURES[kind]
     if not stated or stated[0] not in fitting:
         fix = {"architectures": [fitting[0]]}
@@ -59,9 +53,15 @@ def architecture(given: RuleInput) -> Iterator[Finding]:
             consequence = "vLLM refuses it; the others run the wrong model, and accept fewer drafts."
             yield Finding(ERROR, "architectures", message, consequence, fix=fix, refused_by=(VLLM,))
         else:
-            consequence = "The servers choose the model class by this name, and vLLM knows no such drafter."
+            consequence = "The servers choose the model class by this name, and know no such drafter."
             yield Finding(
-                WARNING, "architectures", message, consequence, fix=fix, engines=PYTORCH_SERVERS, refused_by=(VLLM,)
+                WARNING,
+                "architectures",
+                message,
+                consequence,
+                fix=fix,
+                engines=PYTORCH_SERVERS,
+                refused_by=PYTORCH_SERVERS,
             )
 
 
@@ -74,22 +74,23 @@ def model_type(given: RuleInput) -> Iterator[Finding]:
             ERROR, "model_type", "The config has no model_type.", consequence, fix=fix, refused_by=PYTORCH_ENGINES
         )
     elif name not in (None, "qwen3"):
-        unknown_to = (
-            (AUTHORS,) if name == "muse_glimmer_assistant" else PYTORCH_ENGINES
-        )  # Both servers bring a class for that.
+        is_muses = name == "muse_glimmer_assistant"  # Both servers bring a class for that.
+        unknown_to = (AUTHORS,) if is_muses else PYTORCH_ENGINES
         message = f"model_type is {format_value(name)}, and these rules know only the class and the defaults of qwen3."
         consequence = "An engine may not know that type, or may read other keys."
         gist = f"model_type {format_value(name)}"
         yield Finding(WARNING, "model_type", message, consequence, engines=unknown_to, gist=gist, unknown_to=unknown_to)
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def dflash2_keys(given: RuleInput) -> Iterator[Finding]:
     if given.drafter.kind is Kind.DFLASH2:
         for name in ("selector_top_k", *(DFLASH2_SIZES if given.proof is None else ())):
             if given.lacks(name):
                 fix = given.likeliest_fix(name) if name in given.guesses else None
-                yield Finding(ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix=fix, refused_by=FOUR_ENGINES)
+                yield Finding(
+                    ERROR, name, f"A DFlash2 config needs {name}.", NO_LOAD, fix=fix, refused_by=REVIEWED_ENGINES
+                )
 
 
 @rule(knows=PYTORCH_ENGINES)
@@ -106,7 +107,7 @@ def declared_parts_exist(given: RuleInput) -> Iterator[Finding]:
         yield Finding(ERROR, "selector_rank", message, "An engine that obeys them runs untrained weights.", fix=fix)
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES, understands=MODELLED, unseen_by=SERVER_ENGINES)
 def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
     if given.config["block_size"] < 2:
         message = "A block of 1 holds only its anchor."
@@ -122,11 +123,5 @@ def block_has_drafts(given: RuleInput) -> Iterator[Finding]:
     elif given.lacks("block_size"):
         message = "The config leaves out block_size, so 16 is assumed."
         consequence = "A drafter trained on another size drafts worse."
-        yield Finding(
-            WARNING,
-            "block_size",
-            message,
-            consequence,
-            fix=given.likeliest_fix("block_size"),
-            engines=(AUTHORS, SGLANG, LLAMACPP),
-        )
+        fix = given.likeliest_fix("block_size")
+        yield Finding(WARNING, "block_size", message, consequence, fix=fix, engines=(AUTHORS, SGLANG, LLAMACPP))

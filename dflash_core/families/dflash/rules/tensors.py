@@ -4,28 +4,27 @@ import re
 from collections.abc import Iterator
 
 from dflash_core.checkpoint.listing import MASK_EMBEDDING_FILE
-from dflash_core.families.common.rule_input import RuleInput, rule
-from dflash_core.families.common.rules.tensors import by_pattern
-from dflash_core.families.engine_names import AUTHORS, FOUR_ENGINES, PYTORCH_ENGINES, SGLANG, VLLM
+from dflash_core.families.base.rule_input import RuleInput, rule
+from dflash_core.families.engines import AUTHORS, PYTORCH_ENGINES, REVIEWED_ENGINES, SGLANG, VLLM
+from dflash_core.families.rules.tensors import by_pattern
 from dflash_core.finding import ERROR, WARNING, Finding
 from dflash_core.formatting import join_truncated
 
 
 @rule(knows=PYTORCH_ENGINES)
 def unknown_tensors(given: RuleInput) -> Iterator[Finding]:
-    kind, architectures = given.drafter.kind, given.config["architectures"] or []
-    has_own_class = not all(map(given.drafter.family.models_architecture, architectures))
+    kind = given.drafter.kind
     for names in by_pattern(given.proof.unknown if given.proof else ()):
         message = f"This {kind.label} has tensors that are not modelled: {join_truncated(names, 8)}."
-        if has_own_class or re.search("qkv_proj|gate_up_proj", names[0]):
+        if re.search("qkv_proj|gate_up_proj", names[0]):
             consequence = "Only an engine that knows them uses them, and they are not reviewed here."
             yield Finding(WARNING, names[0], message, consequence, refused_by=(AUTHORS,))
         else:
             consequence = "vLLM refuses the file. The others ignore these weights, and accept fewer drafts."
-            yield Finding(ERROR, names[0], message, consequence, refused_by=(VLLM,))
+            yield Finding(ERROR, names[0], message, consequence, refused_by=(VLLM,), unknown_to=(SGLANG,))
 
 
-@rule(knows=FOUR_ENGINES)
+@rule(knows=REVIEWED_ENGINES)
 def own_head(given: RuleInput) -> Iterator[Finding]:
     if given.proof and (rows := given.proof.values.get("draft_vocab_size")) and not given.is_gguf:
         others = (AUTHORS, SGLANG)

@@ -1,0 +1,1 @@
+"""A benchmark: acceptance and speed of ways of drafting, beside plain decoding."""

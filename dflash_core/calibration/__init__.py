@@ -1,0 +1,1 @@
+"""A calibration: recovering a drafter's hidden settings by measurement."""

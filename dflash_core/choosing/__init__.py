@@ -1,0 +1,1 @@
+"""A choice: which of several ways of drafting to ship."""

@@ -1,0 +1,1 @@
+"""A decoding step that changes no shape and no Python number, so that a GPU can replay it as one graph."""

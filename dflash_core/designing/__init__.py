@@ -1,0 +1,1 @@
+"""A config to train, for a target that has no drafter yet."""

@@ -1,0 +1,1 @@
+"""Asking an installed engine's own loader about a drafter, without weights."""

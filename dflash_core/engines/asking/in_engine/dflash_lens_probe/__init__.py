@@ -1,0 +1,1 @@
+"""Runs in an engine's interpreter, where DFlash Lens is not installed. Only relative imports reach these modules."""

@@ -1,0 +1,1 @@
+"""The only folder of ours on a launched vLLM's PYTHONPATH."""

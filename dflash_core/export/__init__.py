@@ -1,0 +1,1 @@
+"""Writing a drafter as a folder or a GGUF that engines load."""

@@ -1,0 +1,1 @@
+"""What every family of drafters is built on."""

@@ -1,1 +1,0 @@
-"""What every family of drafter shares, and the interface that each one implements."""

@@ -1,6 +1,0 @@
-"""The review's rules that hold for every family, a module for each topic."""
-
-from dflash_core.families.common.rule_input import rules_in
-from dflash_core.families.common.rules import gguf_file, keys, layers, llamacpp, rope, sizes, target, tensors
-
-COMMON_RULES = rules_in(gguf_file, keys, layers, llamacpp, rope, sizes, target, tensors)

@@ -1,0 +1,1 @@
+"""What a drafter in GGUF stores differently, and can get wrong."""

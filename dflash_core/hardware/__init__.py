@@ -1,0 +1,1 @@
+"""Cards, telemetry and the memory plan."""

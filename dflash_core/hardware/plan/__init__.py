@@ -1,0 +1,1 @@
+"""Whether a setting fits a card, by arithmetic."""

@@ -1,0 +1,1 @@
+"""Watching running servers by their counters, without sending them a prompt."""

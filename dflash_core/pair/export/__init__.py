@@ -1,1 +1,0 @@
-"""Writing a drafter and its config as a folder that engines load."""

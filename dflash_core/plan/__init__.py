@@ -1,1 +1,0 @@
-"""Whether a setting fits in memory, by arithmetic on headers. Each engine brings its own sizing rules."""

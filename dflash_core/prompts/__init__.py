@@ -1,0 +1,1 @@
+"""Prompts, and reading them from files and data sets."""

@@ -1,0 +1,1 @@
+"""Traces of a target's answers, and running a drafter on them."""

@@ -1,0 +1,1 @@
+"""Where a trace comes from. `trace.py` has the one list of them."""

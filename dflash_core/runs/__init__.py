@@ -1,0 +1,1 @@
+"""What every kind of job shares: requests, contenders, records and the reporter."""

@@ -1,0 +1,1 @@
+"""Confidence intervals, and the one rule for best, tied and beaten."""

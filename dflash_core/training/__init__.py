@@ -1,0 +1,1 @@
+"""Following a training run: its checkpoints' scores, its health and its best step."""

@@ -1,1 +1,0 @@
-"""What a job is given and what it reports: prompts, requests, records and results. None of it needs torch."""
