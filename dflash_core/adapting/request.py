@@ -30,7 +30,8 @@ from dflash_core.prompts.given import default_prompts
 from dflash_core.prompts.prompt import Prompt
 from dflash_core.review.runnable import require_weights
 from dflash_core.runs.contender import Contender, open_contenders
-from dflash_core.runs.request import DEFAULT_NEW_TOKENS, JobRequest, TraceSource, given_options, validated
+from dflash_core.runs.options import given_options, validated
+from dflash_core.runs.request import DEFAULT_NEW_TOKENS, JobRequest, TraceSource
 from dflash_core.stats.intervals import MIN_TERMS
 
 FEWEST_PROMPTS, FEWEST_KEPT = 30, 3 * MIN_TERMS

@@ -12,7 +12,8 @@ from dflash_core.config.config import Config, config_of_document
 from dflash_core.engines.registry import REPLAY
 from dflash_core.errors import InputError
 from dflash_core.pair.pair import Pair
-from dflash_core.runs.request import ContenderRequest, Method, validated
+from dflash_core.runs.options import validated
+from dflash_core.runs.request import ContenderRequest, Method
 from dflash_core.stats.intervals import difference_of_ratios
 from dflash_core.store.run_record import Status
 

@@ -22,8 +22,9 @@ from dflash_core.prompts.given import default_prompts
 from dflash_core.review.runnable import require_weights
 from dflash_core.runs.contender import open_contenders
 from dflash_core.runs.contender_list import contender_list
+from dflash_core.runs.options import given_options, validated
 from dflash_core.runs.records import KeyFigures
-from dflash_core.runs.request import TraceSource, given_options, validated
+from dflash_core.runs.request import TraceSource
 from dflash_core.settings import require_allowed_url
 from dflash_core.sharing.report import Report
 from dflash_core.store import runs

@@ -12,7 +12,8 @@ from dflash_core.errors import InputError
 from dflash_core.formatting import join_truncated, plural
 from dflash_core.parsing.jsonfile import to_text
 from dflash_core.runs.contender import open_contenders
-from dflash_core.runs.request import TraceSource, label_and_flag
+from dflash_core.runs.options import label_and_flag
+from dflash_core.runs.request import TraceSource
 
 
 def bench_words(request: BenchRequest) -> list[str]:

@@ -21,7 +21,8 @@ from dflash_core.prompts.prompt import Prompt
 from dflash_core.review.review import fixed, review_config
 from dflash_core.review.runnable import require_weights
 from dflash_core.runs.contender import Contender
-from dflash_core.runs.request import JobRequest, given_options, validated
+from dflash_core.runs.options import given_options, validated
+from dflash_core.runs.request import JobRequest
 from dflash_core.stats.intervals import MIN_TERMS
 
 

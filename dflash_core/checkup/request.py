@@ -16,7 +16,8 @@ from dflash_core.hardware.plan.prompts import prompt_lengths
 from dflash_core.pair.generate import checked_config
 from dflash_core.pair.pair import Pair
 from dflash_core.prompts.given import default_prompts
-from dflash_core.runs.request import DEFAULT_NEW_TOKENS, JobRequest, given_options, validated
+from dflash_core.runs.options import given_options, validated
+from dflash_core.runs.request import DEFAULT_NEW_TOKENS, JobRequest
 
 
 class CheckupRequest(JobRequest, frozen=True):

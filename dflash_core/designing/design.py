@@ -23,7 +23,7 @@ from dflash_core.pair.examples import NoFiles
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair
 from dflash_core.parsing.jsonfile import JsonFile
-from dflash_core.runs.request import given_options, validated
+from dflash_core.runs.options import given_options, validated
 from dflash_core.target.target import Target
 
 FamilyName = Literal["dflash", "dspark", "eagle3"]

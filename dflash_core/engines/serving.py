@@ -26,7 +26,8 @@ from dflash_core.hardware.plan.setting import USUAL_CONTEXT_LENGTH, Setting
 from dflash_core.limits import MAX_DRAFTS, require_block_size
 from dflash_core.pair.pair import open_model
 from dflash_core.runs.contender import Contender, method_inside
-from dflash_core.runs.request import Method, validated
+from dflash_core.runs.options import validated
+from dflash_core.runs.request import Method
 from dflash_core.target.target import Target
 
 EXPORTED = "EXPORTED_DRAFTER"

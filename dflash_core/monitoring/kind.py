@@ -14,8 +14,8 @@ from dflash_core.monitoring.alerts import Measured, Reference
 from dflash_core.monitoring.records import MonitorRequest
 from dflash_core.monitoring.results import MonitorRun
 from dflash_core.monitoring.shared import monitor_report
+from dflash_core.runs.options import given_options, validated
 from dflash_core.runs.records import KeyFigures
-from dflash_core.runs.request import given_options, validated
 from dflash_core.runs.stored import about_run
 from dflash_core.settings import require_allowed_url
 from dflash_core.sharing.report import Report

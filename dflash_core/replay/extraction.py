@@ -10,7 +10,8 @@ from dflash_core.hardware.cards import sized_card
 from dflash_core.hardware.plan.caches import RecurrentCache, target_caches
 from dflash_core.hardware.plan.setting import USUAL_CONTEXT_LENGTH, Setting
 from dflash_core.limits import TRACE_BATCH_PROMPTS
-from dflash_core.runs.request import Method, validated
+from dflash_core.runs.options import validated
+from dflash_core.runs.request import Method
 from dflash_core.store.home import data_folder
 from dflash_core.target.borrowed import borrowed_matrices
 from dflash_core.target.quantisation import UNSTATED, quantisation_of, require_known_quantisation

@@ -15,8 +15,9 @@ from dflash_core.pair.pair import open_model
 from dflash_core.review.runnable import require_weights
 from dflash_core.runs.contender import open_contenders
 from dflash_core.runs.contender_list import contender_list
+from dflash_core.runs.options import given_options, validated
 from dflash_core.runs.records import KeyFigures
-from dflash_core.runs.request import Method, given_options, validated
+from dflash_core.runs.request import Method
 from dflash_core.runs.stored import about_run
 from dflash_core.sharing.report import Report
 from dflash_core.store.run_record import Run

@@ -9,7 +9,8 @@ from dflash_core.checkpoint.listing import Checkpoint
 from dflash_core.checkpoint.stamps import version_of
 from dflash_core.pair.content import Opener
 from dflash_core.pair.pair import open_model
-from dflash_core.runs.request import BaseRequest, validated
+from dflash_core.runs.options import validated
+from dflash_core.runs.request import BaseRequest
 from dflash_core.store.facts import RunFacts
 
 
