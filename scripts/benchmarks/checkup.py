@@ -6,29 +6,25 @@ python -m scripts.benchmarks.checkup FOLDER PROMPTS [--separately] [--serve]
 import argparse
 import json
 import os
+import shlex
 import shutil
-import signal
 import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import httpx2
-
-from dflash_core.engines.registry import VLLM
 from dflash_core.kinds import load_results
 from dflash_core.pair.examples import DEMO_TARGET
 from dflash_core.settings import variable
 from dflash_core.store import runs
-from scripts.dashboard import eventually, free_port
+from scripts.dashboard import LENS, free_port
+from scripts.served import served_by
 
 PROMPTS = 24
 
 
 def timed(home: Path, *words: object) -> tuple[str, float]:
-    command, started = [str(Path(sys.executable).with_name("dflash-lens")), *map(str, words)], time.perf_counter()
+    command, started = [LENS, *map(str, words)], time.perf_counter()
     done = subprocess.run(command, env=os.environ | {variable("home"): str(home)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout, time.perf_counter() - started
@@ -50,27 +46,9 @@ def separately_s(scratch: Path, pair: list[object], work: list[object], drafts: 
 
 def served_lengths(command: list[str], home: Path, work: list[object]) -> tuple[float, float]:
     """By its counters, which include drafts accepted past an answer's end, and by the tokens that it delivered."""
-    url = f"http://127.0.0.1:{(port := free_port())}"
-
-    def is_up() -> bool:
-        assert server.poll() is None, (home / "log").read_text()
-        with suppress(httpx2.TransportError):
-            return bool(httpx2.get(f"{url}/health", trust_env=False).is_success)
-        return False
-
-    with (home / "log").open("w") as log:
-        server = subprocess.Popen(
-            [*command, "--port", str(port)],
-            env={**os.environ, **VLLM.environment},
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    try:
-        eventually(is_up, patience_s=600)
+    port = free_port()
+    with served_by(shlex.join([*command, "--port", str(port)]), port, home / "log") as url:
         timed(home, "bench", "--engine", "vllm", "--url", url, *work)
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
     os.environ[variable("home")] = str(home)
     results = load_results(runs.recent_runs()[0].id)
     ((_, counts),) = results.facts.counted

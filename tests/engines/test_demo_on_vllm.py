@@ -23,9 +23,10 @@ from dflash_core.store import runs
 from dflash_core.store.run_record import RECORD
 from dflash_core.target.target import read_target
 from scripts.dashboard import eventually, free_port
+from scripts.served import served_by
 from tests.conftest import ROOT
 from tests.support.jobs import after, worker_of
-from tests.support.local import UNCOMPILED, run_lens, served_by
+from tests.support.local import UNCOMPILED, run_lens
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("cold_workers")]
 

@@ -23,12 +23,12 @@ from scripts.browser import button, visit
 from scripts.dashboard import Dashboard, eventually, free_port
 from scripts.demo_prompts import TRAINED
 from scripts.reporter import MemoryReporter
+from scripts.served import served_by
 from tests.conftest import ROOT
 from tests.support.browsing import choose_prompts, enter, unfold
 from tests.support.files import write_json
 from tests.support.in_process import request_for
 from tests.support.jobs import asking, calibration_of, ended, start_benchmark, worker_of
-from tests.support.local import served_by
 from tests.support.trainers import run_in_engines
 
 pytestmark = pytest.mark.engines

@@ -13,6 +13,7 @@ from dflash_core.kinds import load_results
 from dflash_core.store import runs
 from scripts.dashboard import free_port
 from scripts.reporter import MemoryReporter, run_benchmark
+from scripts.served import served_by
 from tests.support.families import LLAMA3, family_drafter
 from tests.support.gemma4 import write_assistant, write_gemma4
 from tests.support.ggufs import (
@@ -29,7 +30,6 @@ from tests.support.ggufs import (
 from tests.support.in_process import ran
 from tests.support.jobs import asking
 from tests.support.like_llamacpp import draft_as_llama_cpp
-from tests.support.local import served_by
 
 pytestmark = pytest.mark.llamacpp
 

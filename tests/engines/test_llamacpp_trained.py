@@ -20,8 +20,8 @@ from dflash_core.prompts.reading import load_prompts
 from dflash_core.store import runs
 from scripts.dashboard import free_port
 from scripts.demo_prompts import TRAINED
+from scripts.served import served_by
 from tests.support.ggufs import LLAMA_SERVER, exported, rewritten, stored_tensors
-from tests.support.local import served_by
 from tests.support.tiny import GREEDY
 
 pytestmark = pytest.mark.llamacpp

@@ -14,8 +14,9 @@ from dflash_core.engines.registry import VLLM
 from dflash_core.engines.vllm import METRICS_FLAGS
 from dflash_core.pair.examples import DEMO_DRAFTER, DEMO_TARGET
 from scripts.dashboard import free_port
+from scripts.served import served_by
 from tests.support.ggufs import LLAMA_SERVER
-from tests.support.local import UNCOMPILED, served_by
+from tests.support.local import UNCOMPILED
 from tests.support.watching import BAD, chat, watched_through_a_restart
 
 DEMO = [DEMO_DRAFTER, "--target", DEMO_TARGET]

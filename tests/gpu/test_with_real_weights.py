@@ -19,9 +19,9 @@ from dflash_core.pair.examples import DEMO_TARGET
 from dflash_core.prompts.given import default_prompts
 from dflash_core.runs.contender import Contender
 from scripts.dashboard import free_port
+from scripts.served import served_by
 from tests.support.in_process import ran, request_for
 from tests.support.jobs import ended, start_benchmark
-from tests.support.local import served_by
 
 MOST_REQUESTS = 16
 

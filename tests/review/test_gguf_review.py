@@ -14,6 +14,7 @@ from dflash_core.pair.examples import SHAPES_DRAFTER, SHAPES_TARGET
 from dflash_core.pair.pair import open_model
 from dflash_core.review.verdict import State, for_engine, verdicts
 from scripts.dashboard import free_port
+from scripts.served import ServerExitedError, served_by
 from tests.support.files import write_json
 from tests.support.ggufs import (
     LLAMA_SERVER,
@@ -26,7 +27,6 @@ from tests.support.ggufs import (
     tiny_drafter,
     tiny_target,
 )
-from tests.support.local import ServerExitedError, served_by
 
 WINDOW, PATTERN = "dflash.attention.sliding_window", "dflash.attention.sliding_window_pattern"
 NO_WINDOW = {WINDOW: None, PATTERN: None, "dflash.attention.causal": None}
