@@ -193,9 +193,10 @@ def main(arguments):
     stub = Stub(
         kind, speculates, per_request or kind == "sglang", key, delay_s=float(os.environ.get("STUB_DELAY_S", 0))
     )
-    if os.environ.get("STUB_DELAY_BY_LOAD"):  # Alone, its longest draft is the fastest. Under load, none is.
+    if os.environ.get("STUB_DELAY_BY_LOAD"):
+        # Alone, its longest draft is the fastest. Under load none is, by so much that none is the best fixed length.
         drafts = speculation.get("num_speculative_tokens") or int(flags.get("--speculative-num-draft-tokens", 1)) - 1
-        stub.delay_by_load = lambda load: {0: 0.016, 1: 0.012}.get(drafts, 0.002) if load == 1 else 0.02 * speculates
+        stub.delay_by_load = lambda load: {0: 0.032, 1: 0.024}.get(drafts, 0.002) if load == 1 else 0.15 * speculates
     Server((flags["--host"], int(flags["--port"])), stub.handler).serve_forever()
 
 
