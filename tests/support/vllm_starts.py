@@ -3,6 +3,7 @@
 Standard input has the target, the prompts' tokens, and each drafter's speculative config. vLLM is imported only once.
 """
 
+import gc
 import json
 import os
 import sys
@@ -13,10 +14,12 @@ import vllm.v1.worker.cpu_worker  # noqa: F401
 from vllm import LLM, SamplingParams
 from vllm.v1.spec_decode.metrics import SpecDecodingStats
 
+gc.disable()  # A collection in a fork would copy most of its memory.
 given = json.load(sys.stdin)
 
 
-def accepted_by_step(speculation):
+def write_steps_and_exit(speculation):
+    """Shutting the engine down would take seconds."""
     steps, observe = [], SpecDecodingStats.observe_draft
 
     def observing(self, num_draft_tokens, num_accepted_tokens):
@@ -29,6 +32,7 @@ def accepted_by_step(speculation):
         given["target"],
         dtype="float32",
         enforce_eager=True,
+        kv_cache_memory_bytes=2**26,
         disable_log_stats=False,
         speculative_config=speculation,
         **limits,
@@ -38,13 +42,14 @@ def accepted_by_step(speculation):
         engine.generate(
             {"prompt_token_ids": tokens}, SamplingParams(temperature=0, max_tokens=given["new_tokens"]), use_tqdm=False
         )
-    return steps
+    Path(speculation["model"], "steps.json").write_text(json.dumps(steps))
+    os._exit(0)
 
 
 for speculation in given["speculations"]:
     if not os.fork():
         try:
-            Path(speculation["model"], "steps.json").write_text(json.dumps(accepted_by_step(speculation)))
+            write_steps_and_exit(speculation)
         except Exception:
             traceback.print_exc()
         os._exit(0)
