@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from dflash_core.config.output_file import write_keeping_earlier
-from dflash_core.store import runs
+from dflash_core.store.database import database
 from scripts.dashboard import eventually
 from tests.support.engine import running
 from tests.support.files import contents, mode_of, write_json
@@ -18,7 +18,13 @@ def stored():
     with running() as stub:
         run = measured(attached(stub)).run
     eventually(lambda: is_gone(int(run.processes[-1][0])))
-    return runs.load_run(run.id).id  # The last connection to close moves SQLite's log into the store's file.
+    return run.id
+
+
+def stored_rows():
+    """The store's bytes change whenever SQLite moves its log into the file, so only its rows can be compared."""
+    with database() as connection:
+        return list(connection.iterdump())
 
 
 def test_a_runs_export_is_private_and_leaves_every_other_file_alone(lens, stored, tmp_path):
@@ -46,11 +52,16 @@ def test_a_models_files_and_the_store_are_refused_also_through_links(lens, store
     (tmp_path / "link.json").symlink_to(target / "tokenizer.json")
     (tmp_path / "store.json").symlink_to(home / "store.sqlite3")
     shutil.copy(home / "store.sqlite3", tmp_path / "backup")
-    before, in_store = contents(tmp_path), [home / "store.sqlite3", home / "token", home / "runs" / "1" / "log.txt"]
+    in_store = [home / "store.sqlite3", home / "token", home / "runs" / "1" / "log.txt"]
+
+    def state():
+        return contents(tmp_path) | {"store.json": (tmp_path / "store.json").readlink()}, stored_rows()
+
+    before = state()
     for path in (*target.iterdir(), *drafter.iterdir(), *tmp_path.glob("*.json"), tmp_path / "backup", *in_store):
         assert lens("runs", "export", stored, "-o", path).status == 2, path
     assert lens("export", drafter, "--target", target, "-o", home / "traces" / "served").status == 2
-    assert contents(tmp_path) == before and lens("runs", "show", stored).status == 0
+    assert state() == before and lens("runs", "show", stored).status == 0
     assert lens("export", drafter, "--target", target, "-o", home / "exports" / "served").status == 0
     assert lens("runs", "export", stored, "-o", target / "benchmark.json").status == 0
 
