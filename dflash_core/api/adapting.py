@@ -8,12 +8,11 @@ from typing import Unpack
 
 from dflash_core.adapting.kind import ADAPTATION
 from dflash_core.adapting.request import adapt_request
-from dflash_core.api.options import configured_api_key, prompts_and_trace
+from dflash_core.api.options import prompts_and_trace
+from dflash_core.api.running import finished_job
 from dflash_core.checkpoint.files import Progress, no_progress
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.config.config import Config
-from dflash_core.jobs.job import require_finished
-from dflash_core.jobs.launch import start_job
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair
 from dflash_core.prompts.given import Prompts, given_prompts
@@ -84,8 +83,7 @@ def adapt(
         skip_memory_check=skip_memory_check,
         **prompts_and_trace(prompts, pair, pair.target, tracing),
     )
-    job = start_job(ADAPTATION, request, configured_api_key(), name)
-    require_finished(job.wait(progress))
+    job = finished_job(ADAPTATION, request, progress, name)
     facts, verdict = (stored := job.result()).facts, " ".join(stored.verdict)
     about = (job.run_id, verdict, facts.commands, Path(facts.served) if facts.served else None)
     if (found := facts.adaptation) is None:

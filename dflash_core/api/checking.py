@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
-from dflash_core.api.options import configured_api_key, prompts_and_trace
+from dflash_core.api.options import prompts_and_trace
+from dflash_core.api.running import finished_job
 from dflash_core.checkpoint.files import Progress, no_progress
 from dflash_core.checkpoint.sources.local import pasted_path
 from dflash_core.checkup.facts import Step
@@ -14,8 +15,6 @@ from dflash_core.checkup.request import checkup_request, notice
 from dflash_core.config.config import Config
 from dflash_core.finding import Finding
 from dflash_core.hardware.cards import given_cards
-from dflash_core.jobs.job import require_finished
-from dflash_core.jobs.launch import start_job
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair
 from dflash_core.prompts.given import Prompts
@@ -69,8 +68,7 @@ def checkup(
         **prompts_and_trace(prompts, pair, pair.target, tracing),
     )
     progress(notice(pair, config), None)
-    job = start_job(CHECKUP, request, configured_api_key(), name)
-    require_finished(job.wait(progress))
+    job = finished_job(CHECKUP, request, progress, name)
     facts = (found := job.result()).facts
     about = (job.run_id, str(found.outcome), str(found.verdict), found.config or config)
     return CheckupResult(*about, found.acceptance_length, facts.command, facts.findings, facts.steps)

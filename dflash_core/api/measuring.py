@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Unpack
 
-from dflash_core.api.options import configured_api_key, prompts_and_trace
+from dflash_core.api.options import prompts_and_trace
+from dflash_core.api.running import finished_job
 from dflash_core.benchmark.comparison import ComparedRun, read_exported
 from dflash_core.benchmark.gates import GateResult, gates_for
 from dflash_core.benchmark.kind import BENCHMARK, benchmark_request
@@ -20,8 +21,6 @@ from dflash_core.calibration.verdict import Outcome
 from dflash_core.checkpoint.files import Progress, no_progress
 from dflash_core.config.config import Config
 from dflash_core.errors import InputError, RunError
-from dflash_core.jobs.job import require_finished
-from dflash_core.jobs.launch import start_job
 from dflash_core.kinds import load_results
 from dflash_core.pair.generate import generate_config
 from dflash_core.pair.pair import Pair, open_model
@@ -126,8 +125,7 @@ def benchmark(
     gates = gates_for(
         request, min_acceptance_length, _reference(against), max_drop, against_contender, allowed, progress
     )
-    job = start_job(BENCHMARK, request, api_key or configured_api_key(), name)
-    require_finished(job.wait(progress))
+    job = finished_job(BENCHMARK, request, progress, name, api_key)
     results = job.result()
     if results.best is None:
         raise RunError(f"Run {job.run_id} measured nothing. {' '.join(results.remarks)}")
@@ -195,8 +193,7 @@ def calibrate(
         skip_memory_check=skip_memory_check,
         **{"answers_from_file": answers_from_file} | prompts_and_trace(prompts, pair, pair.target, tracing),
     )
-    job = start_job(CALIBRATION, request, configured_api_key(), name)
-    require_finished(job.wait(progress))
+    job = finished_job(CALIBRATION, request, progress, name)
     if (found := job.result().found) is None:
         raise RunError(f"Run {job.run_id} finished without a result.")
     measured = found.applied_to(start) if found.is_trusted else None
@@ -236,8 +233,7 @@ def evaluate(
         skip_memory_check=skip_memory_check,
         **prompts_and_trace(prompts, None, opened, tracing),
     )
-    job = start_job(TRAINING, request, configured_api_key())
-    require_finished(job.wait(progress))
+    job = finished_job(TRAINING, request, progress)
     curve = job.result().curve
     row = next((row for row in curve.rows if row.location == request.subject and row.is_present), curve.rows[-1])
     if row.status is not StepStatus.SCORED:

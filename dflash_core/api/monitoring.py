@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dflash_core.api.options import configured_api_key
+from dflash_core.api.running import finished_job
 from dflash_core.checkpoint.files import no_progress
-from dflash_core.jobs.job import require_finished
-from dflash_core.jobs.launch import start_job
 from dflash_core.kinds import load_results
 from dflash_core.monitoring.alerts import Alert
 from dflash_core.monitoring.kind import MONITOR, monitor_request
@@ -40,8 +38,7 @@ def monitor(
     request = monitor_request(
         [urls] if isinstance(urls, str) else urls, reference, interval_s=interval_s, duration_s=duration_s
     )
-    job = start_job(MONITOR, request, api_key or configured_api_key(), name)
-    require_finished(job.wait(no_progress))
+    job = finished_job(MONITOR, request, no_progress, name, api_key)
     overall = (stored := job.result()).overall
     figures = (overall.acceptance_length, overall.acceptance_rate, overall.tokens_per_s, overall.by_position)
     return MonitorResult(job.run_id, stored.verdict, *figures, stored.facts.alerts)

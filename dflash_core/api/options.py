@@ -9,12 +9,7 @@ from dflash_core.jobs.tracing import stored_prompts
 from dflash_core.pair.pair import Pair
 from dflash_core.prompts.given import Prompts, default_prompts, given_prompts
 from dflash_core.runs.request import TraceOptions
-from dflash_core.settings import current_settings
 from dflash_core.target.target import Target
-
-
-def configured_api_key() -> str:
-    return current_settings().api_key.get_secret_value()
 
 
 def prompts_and_trace(

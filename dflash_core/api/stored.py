@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from dflash_core.api.options import configured_api_key, prompts_and_trace
+from dflash_core.api.options import prompts_and_trace
+from dflash_core.api.running import finished_job
 from dflash_core.benchmark.request import DEFAULT_ENGINE
 from dflash_core.checkpoint.files import Progress, no_progress
 from dflash_core.choosing.kind import CHOICE, choice_request
 from dflash_core.engines.registry import engine_named
-from dflash_core.jobs.job import require_finished
-from dflash_core.jobs.kind import JobKind, Request
-from dflash_core.jobs.launch import start_job
 from dflash_core.kinds import job_kind, run_list, shared_report
 from dflash_core.pair.pair import open_model
 from dflash_core.prompts.given import Prompts
@@ -87,7 +85,7 @@ def choose(
         gpus=gpus,
         **prompts_and_trace(prompts, None, opened, tracing),
     )
-    return _finished(CHOICE, request, name, progress)
+    return load_run(finished_job(CHOICE, request, progress, name).run_id)
 
 
 def track(
@@ -108,7 +106,8 @@ def track(
     opened = read_target(open_model(os.fspath(target)))
     options = {"max_new_tokens": max_new_tokens, "drafts": drafts, "dtype": dtype, "gpus": gpus}
     options |= prompts_and_trace(prompts, None, opened, tracing)
-    return _finished(TRAINING, training_request(list(map(str, folders)), opened, against, **options), name, progress)
+    request = training_request(list(map(str, folders)), opened, against, **options)
+    return load_run(finished_job(TRAINING, request, progress, name).run_id)
 
 
 def read_weights(
@@ -116,10 +115,4 @@ def read_weights(
 ) -> dict[str, Any]:
     """Every value's statistics and faults, and the changes from another checkpoint."""
     request = weights_request(open_model(os.fspath(path)), None if against is None else open_model(os.fspath(against)))
-    return _finished(WEIGHTS, request, "", progress)
-
-
-def _finished(kind: JobKind[Request, Any], request: Request, name: str, progress: Progress) -> dict[str, Any]:
-    job = start_job(kind, request, configured_api_key(), name)
-    require_finished(job.wait(progress))
-    return load_run(job.run_id)
+    return load_run(finished_job(WEIGHTS, request, progress).run_id)
